@@ -1,0 +1,3 @@
+from bapps.cli import main
+
+main()

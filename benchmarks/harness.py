@@ -1,0 +1,74 @@
+"""Timing, memory and tables, shared by every benchmark."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+SHARED = Path(os.environ.get("BAPPS_TEST_DATA", Path(__file__).parents[2] / "shared"))
+KODAK = SHARED / "data" / "kodak"
+BAPPS = (sys.executable, "-m", "bapps")
+
+os.environ.setdefault("BAPPS_WEIGHTS", str(SHARED / "weights"))
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 3,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
+    """Return each contender's best time. They take turns, so that drift hits all alike."""
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            start = clock()
+            work()
+            best[name] = min(best[name], clock() - start)
+    return best
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def run(*command: object) -> Cost:
+    """Run a command to its end. Memory is the peak resident sum over its process tree."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start, peak = time.perf_counter(), 0
+        process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=errors)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                root = psutil.Process(process.pid)
+                tree = [root, *root.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in tree))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.1)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            raise RuntimeError(f"{command} failed:\n{errors.read()}")
+        return Cost(seconds, peak / 1e6, output.read())
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, as docs/benchmarks.md holds it."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return f"{value:,}" if isinstance(value, int) else str(value)
+
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(cell, row)) + " |", flush=True)

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, so each keeps to one thread.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("BAPPS_TEST_DATA", Path(__file__).parents[2] / "shared"))
+os.environ.setdefault("BAPPS_WEIGHTS", str(SHARED / "weights"))
+
+
+def needed(path):
+    """Other people's data is not in the repository: skip without it, but never in CI."""
+    if not Path(path).exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is absent")
+    return Path(path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    return needed(SHARED)
+
+
+@pytest.fixture(scope="session")
+def kodak(shared):
+    return shared / "data" / "kodak"
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run `bapps` as a user would. Unless `fails` is set, it must succeed; never a traceback."""
+
+    def run(*arguments, fails=False, **options):
+        command = [sys.executable, "-m", "bapps", *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        assert (result.returncode != 0) == fails, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run
