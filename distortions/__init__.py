@@ -1,0 +1,47 @@
+"""Image distortions that give the same bytes on every CPU.
+
+Pixels are `uint8` sRGB: H×W×3 in NumPy, 3×H×W in torch. A `Distortion` holds ranges, and draws a
+`Recipe`, which holds values and is pure. Severity runs from 0 (barely visible) to 1 (gross).
+
+    chain = get("gaussian_blur", severity=0.4) >> get("jpeg", severity=(0.2, 0.8))
+    recipe = chain.sample(seed=7)
+    distorted = recipe(image)
+"""
+
+from distortions import operators, presets
+from distortions.base import Chain, Distortion, OneOf, SomeOf
+from distortions.errors import SpecError
+from distortions.operator import Operator
+from distortions.parameters import Choice, Graded, Parameter, Seed, Uniform
+from distortions.recipe import Recipe, Step, apply_many
+from distortions.registry import custom_operators, names, register, register_preset
+from distortions.spec import from_spec, get
+from distortions.stream import Stream
+from distortions.versions import codec_versions
+
+__all__ = [
+    "Chain",
+    "Choice",
+    "Distortion",
+    "Graded",
+    "OneOf",
+    "Operator",
+    "Parameter",
+    "Recipe",
+    "Seed",
+    "SomeOf",
+    "SpecError",
+    "Step",
+    "Stream",
+    "Uniform",
+    "apply_many",
+    "codec_versions",
+    "custom_operators",
+    "from_spec",
+    "get",
+    "names",
+    "operators",
+    "presets",
+    "register",
+    "register_preset",
+]

@@ -1,0 +1,160 @@
+"""Distortions hold ranges and draw recipes from them; these are the ways to combine them."""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from distortions.errors import SpecError, inside
+from distortions.parameters import Uniform
+from distortions.recipe import Recipe, Step
+from distortions.stream import Stream
+
+Key = int | str | tuple[int | str, ...]
+Spec = str | dict[str, Any]
+
+
+class Distortion:
+    """A distribution over recipes. Subclasses define `draw` and `spec`."""
+
+    def draw(self, stream: Stream) -> Recipe:
+        raise NotImplementedError
+
+    def draw_pair(self, stream: Stream) -> tuple[Recipe, Recipe]:
+        """The two sides of a triplet."""
+        return self.draw(stream), self.draw(stream)
+
+    def spec(self) -> Spec:
+        """Plain values, with presets expanded, from which `from_spec` makes an equal distortion."""
+        raise NotImplementedError
+
+    def sample(self, seed: Key | None = None) -> Recipe:
+        """Draw a recipe. Without a seed, one comes from `random`, which torch seeds per worker."""
+        if seed is None:
+            seed = random.getrandbits(64)
+        return self.draw(Stream(*seed) if isinstance(seed, tuple) else Stream(seed))
+
+    def __call__(self, image: Any, seed: Key | None = None) -> Any:
+        """Distort an array, a Pillow image or a tensor with a newly drawn recipe."""
+        return self.sample(seed)(image)
+
+    def __rshift__(self, other: "Distortion") -> "Chain":
+        return Chain([self, other])
+
+    def __repr__(self) -> str:
+        return f"from_spec({self.spec()!r})"
+
+
+def _members(members: Iterable[Distortion]) -> tuple[Distortion, ...]:
+    found = tuple(members)
+    if not found:
+        raise SpecError("needs at least one distortion")
+    for member in found:
+        if not isinstance(member, Distortion):
+            raise SpecError(f"{member!r} is not a distortion: make one with `get`")
+    return found
+
+
+class Chain(Distortion):
+    """Every member, in order."""
+
+    members: tuple[Distortion, ...]
+
+    def __init__(self, members: Iterable[Distortion]) -> None:
+        nested = (m.members if isinstance(m, Chain) else (m,) for m in _members(members))
+        self.members = tuple(member for group in nested for member in group)
+
+    def draw(self, stream: Stream) -> Recipe:
+        return _in_order(self.members, stream)
+
+    def draw_pair(self, stream: Stream) -> tuple[Recipe, Recipe]:
+        first = second = Recipe()
+        for member in self.members:
+            one, other = member.draw_pair(stream)
+            first, second = first >> one, second >> other
+        return first, second
+
+    def spec(self) -> Spec:
+        return {"chain": [member.spec() for member in self.members]}
+
+
+def _in_order(members: Iterable[Distortion], stream: Stream) -> Recipe:
+    steps: tuple[Step, ...] = ()
+    for member in members:
+        steps += member.draw(stream).steps
+    return Recipe(steps)
+
+
+class _Weighted(Distortion):
+    def __init__(self, members: Iterable[Distortion], weights: Sequence[float] | None) -> None:
+        self.members = _members(members)
+        self.weights = None
+        if weights is not None:
+            with inside("weights"):
+                if not isinstance(weights, list | tuple) or len(weights) != len(self.members):
+                    raise SpecError(f"must be {len(self.members)} numbers, one per distortion")
+                self.weights = [Uniform(0.0, 1e12).check(weight) for weight in weights]
+                if not any(self.weights):
+                    raise SpecError("at least one must be above 0")
+
+    def _table(self, key: str, **options: Any) -> dict[str, Any]:
+        options["weights"] = self.weights
+        members = [member.spec() for member in self.members]
+        return {key: members} | {name: value for name, value in options.items() if value}
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise SpecError(f"must be true or false, not {value!r}", (name,))
+    return value
+
+
+class OneOf(_Weighted):
+    """One member. With `shared`, both sides of a pair come from the same one."""
+
+    def __init__(
+        self,
+        members: Iterable[Distortion],
+        weights: Sequence[float] | None = None,
+        shared: bool = False,
+    ) -> None:
+        super().__init__(members, weights)
+        self.shared = _flag("shared", shared)
+
+    def draw(self, stream: Stream) -> Recipe:
+        return stream.choice(self.members, self.weights).draw(stream)
+
+    def draw_pair(self, stream: Stream) -> tuple[Recipe, Recipe]:
+        if self.shared:
+            return stream.choice(self.members, self.weights).draw_pair(stream)
+        return super().draw_pair(stream)
+
+    def spec(self) -> Spec:
+        return self._table("one_of", shared=self.shared)
+
+
+class SomeOf(_Weighted):
+    """`count` different members (a number or a range), as listed or, with `shuffle`, as drawn."""
+
+    def __init__(
+        self,
+        members: Iterable[Distortion],
+        count: int | Sequence[int] = 2,
+        weights: Sequence[float] | None = None,
+        shuffle: bool = False,
+    ) -> None:
+        super().__init__(members, weights)
+        self.shuffle = _flag("shuffle", shuffle)
+        self._chances = self.weights or [1.0] * len(self.members)
+        with inside("count"):
+            self.count, self._draw_count = Uniform(0, sum(map(bool, self._chances))).given(count)
+
+    def draw(self, stream: Stream) -> Recipe:
+        chances, chosen = self._chances.copy(), []
+        for _ in range(self._draw_count(stream, None)):
+            chosen.append(stream.choice(range(len(chances)), chances))
+            chances[chosen[-1]] = 0.0
+        order = chosen if self.shuffle else sorted(chosen)
+        return _in_order([self.members[position] for position in order], stream)
+
+    def spec(self) -> Spec:
+        return self._table("some_of", shuffle=self.shuffle) | {"count": self.count}

@@ -1,0 +1,35 @@
+"""The refusal of a distortion's description."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class SpecError(ValueError):
+    """`reason` says what is wrong, and `path` where: the keys and positions that lead to it."""
+
+    def __init__(self, reason: str, path: tuple[str | int, ...] = ()) -> None:
+        super().__init__(reason, path)
+        self.reason, self.path = reason, path
+
+    def __str__(self) -> str:
+        where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
+        return f"{where.lstrip('.')}: {self.reason}" if where else self.reason
+
+
+@contextmanager
+def inside(*keys: str | int) -> Iterator[None]:
+    """Put `keys` in front of the path of any refusal."""
+    try:
+        yield
+    except SpecError as error:
+        raise SpecError(error.reason, (*keys, *error.path)) from None
+    except ValueError as error:
+        raise SpecError(str(error), keys) from error
+
+
+def not_among(what: str, given: object, choices: Iterable[object]) -> SpecError:
+    valid = sorted(map(str, choices))
+    for nearest in difflib.get_close_matches(str(given).lower(), valid, n=1, cutoff=0.5):
+        return SpecError(f"unknown {what} {given!r}; did you mean {nearest!r}?")
+    return SpecError(f"unknown {what} {given!r}; choose from: {', '.join(valid) or '(none)'}")

@@ -1,0 +1,102 @@
+"""The base of every operator."""
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from distortions.base import Distortion, Spec
+from distortions.errors import SpecError, inside, not_among
+from distortions.images import Pixels
+from distortions.parameters import SEVERITY, Draw, Graded, Parameter
+from distortions.recipe import Recipe, Step
+from distortions.registry import register
+from distortions.stream import Stream
+
+
+class Operator(Distortion):
+    """One kind of damage. A subclass declares its parameters and applies them:
+
+        class Dim(Operator):
+            levels = Graded(2, 120)
+
+            @staticmethod
+            def apply(image, levels):
+                return np.maximum(image, levels) - levels
+
+    It is registered under `name`, by default the class's name in snake case, unless that starts
+    with an underscore. `apply` must be pure and must not write to `image`. An operator that reads
+    neighbouring pixels says how far in `margin`. One that gains from batches returns a key from
+    `batch_key`, and is then given the steps that share it, whatever their images' sizes.
+    """
+
+    name: ClassVar[str]
+    parameters: ClassVar[dict[str, Parameter]] = {}
+
+    # Each of these is called with the drawn parameters as keywords.
+    apply: ClassVar[Callable[..., Pixels]]
+    margin: ClassVar[Callable[..., int]] = staticmethod(lambda **_: 0)
+    batch_key: ClassVar[Callable[..., Hashable]] = staticmethod(lambda **_: None)
+
+    def __init_subclass__(cls) -> None:
+        own = {key: value for key, value in vars(cls).items() if isinstance(value, Parameter)}
+        for key in own:
+            if key in ("name", "op", "severity", "apply") or hasattr(Operator, key):
+                raise ValueError(f"{cls.__name__} cannot call a parameter {key!r}: rename it")
+        cls.parameters = cls.parameters | own
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+        # cloudpickle makes a class empty and fills it in later: that one waits for `register`.
+        if hasattr(cls, "apply") and not cls.__name__.startswith("_") and _is_filled(cls):
+            register(cls)
+
+    def __init__(self, severity: float | Sequence[float] | None = None, **settings: Any) -> None:
+        self._settings: dict[str, Any] = {}
+        self._draws = {key: parameter.draw for key, parameter in self.parameters.items()}
+        self._draw_severity: Draw | None = None
+        graded = {key for key, kind in self.parameters.items() if isinstance(kind, Graded)}
+        if severity is not None and graded <= settings.keys():
+            cause = f"{', '.join(sorted(graded))} is given" if graded else f"{self.name} has none"
+            raise SpecError(f"has no effect, since {cause}: leave it out", ("severity",))
+        if graded - settings.keys():
+            self._draw_severity = SEVERITY.draw
+        if severity is not None:
+            with inside("severity"):
+                self._settings["severity"], self._draw_severity = SEVERITY.given(severity)
+        for key in sorted(settings):
+            with inside(key):
+                self._settings[key], self._draws[key] = self._parameter(key).given(settings[key])
+
+    @classmethod
+    def _parameter(cls, key: str) -> Parameter:
+        if key not in cls.parameters:
+            raise not_among(f"{cls.name} parameter", key, ["severity", *cls.parameters])
+        return cls.parameters[key]
+
+    @classmethod
+    def checked_values(cls, stored: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+        """The values of a stored step, held to the same limits as a user's."""
+        values = {}
+        for key, value in stored.items():
+            with inside(key):
+                values[key] = cls._parameter(key).check(value)
+        if missing := sorted(cls.parameters.keys() - values.keys()):
+            raise SpecError(f"{cls.name} lacks {', '.join(missing)}")
+        return tuple((key, values[key]) for key in cls.parameters)
+
+    @classmethod
+    def apply_batch(
+        cls, images: Sequence[Pixels], parameters: Sequence[Mapping[str, Any]]
+    ) -> Sequence[Pixels]:
+        return [cls.apply(image, **each) for image, each in zip(images, parameters, strict=True)]
+
+    def draw(self, stream: Stream) -> Recipe:
+        severity = self._draw_severity(stream, None) if self._draw_severity else None
+        values = tuple([(key, draw(stream, severity)) for key, draw in self._draws.items()])
+        return Recipe((Step(self.name, severity, values),))
+
+    def spec(self) -> Spec:
+        return {"name": self.name, **self._settings} if self._settings else self.name
+
+
+def _is_filled(cls: type) -> bool:
+    return any(key not in ("name", "parameters") and key[:2] != "__" for key in vars(cls))

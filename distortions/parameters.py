@@ -1,0 +1,128 @@
+"""The kinds of parameter that an operator declares.
+
+Values are drawn with addition, multiplication and division alone, which IEEE 754 fixes to the
+last bit, and kept to four decimals, so that they are the same on every machine.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+from distortions.errors import SpecError, not_among
+from distortions.stream import Stream
+
+Draw = Callable[[Stream, Any], Any]
+
+
+def _constant(value: Any, stream: Stream, severity: Any) -> Any:
+    return value
+
+
+class Parameter:
+    def draw(self, stream: Stream, severity: Any) -> Any:
+        """A value, for when the user gave none."""
+        raise NotImplementedError
+
+    def check(self, value: Any) -> Any:
+        """Return one value in its JSON form, or raise a `ValueError`."""
+        raise NotImplementedError
+
+    def given(self, setting: Any) -> tuple[Any, Draw]:
+        """Check a user's setting; return its JSON form and the function that draws from it."""
+        value = self.check(setting)
+        return value, partial(_constant, value)
+
+
+class Uniform(Parameter):
+    """A number drawn evenly from `low` to `high`; a whole one if both are `int`.
+
+    A user may give a number or a `(low, high)` range within `limits`.
+    """
+
+    def __init__(self, low: float, high: float, *, limits: tuple[float, float] | None = None):
+        self.low, self.high = low, high
+        self.limits = limits or (low, high)
+        self.whole = isinstance(low, int) and isinstance(high, int)
+
+    def draw(self, stream: Stream, severity: Any) -> Any:
+        if self.whole:
+            return self.low + stream.integer(int(self.high - self.low) + 1)
+        return round(stream.uniform(self.low, self.high) * 1e4) / 1e4
+
+    def check(self, value: Any) -> Any:
+        low, high = self.limits
+        number = isinstance(value, Real) and not isinstance(value, bool)
+        if not (number and low <= value <= high) or (self.whole and value != int(value)):
+            kind = "a whole number" if self.whole else "a number"
+            raise SpecError(f"must be {kind} from {low:g} to {high:g}, not {value!r}")
+        return int(value) if self.whole else float(value)
+
+    def given(self, setting: Any) -> tuple[Any, Draw]:
+        if not isinstance(setting, list | tuple):
+            return super().given(setting)
+        ends = [self.check(end) for end in setting]
+        if len(ends) != 2 or ends[0] > ends[1]:
+            raise SpecError(f"a range is [low, high], not {list(setting)!r}")
+        return super().given(ends[0]) if ends[0] == ends[1] else (ends, Uniform(*ends).draw)
+
+
+class Graded(Uniform):
+    """A number that follows severity: `knots` are its values at even steps from 0 to 1.
+
+    With `signed`, it is negated half of the time.
+    """
+
+    def __init__(
+        self, *knots: float, limits: tuple[float, float] | None = None, signed: bool = False
+    ) -> None:
+        if len(knots) < 2:
+            raise ValueError("Graded needs its values at severity 0 and 1, at least")
+        super().__init__(-max(knots) if signed else min(knots), max(knots), limits=limits)
+        self.knots, self.signed = knots, signed
+        self.whole = all(isinstance(knot, int) for knot in knots)
+
+    def draw(self, stream: Stream, severity: Any) -> Any:
+        knots = self.knots
+        position = severity * (len(knots) - 1)
+        index = int(position) if severity < 1 else len(knots) - 2
+        value = knots[index] + (knots[index + 1] - knots[index]) * (position - index)
+        if self.signed and stream.integer(2):
+            value = -value
+        return round(value) if self.whole else round(value * 1e4) / 1e4
+
+
+class Choice(Parameter):
+    """One of `options`. A user may give one, or a list to draw from."""
+
+    def __init__(self, *options: Any) -> None:
+        self.options = options
+
+    def draw(self, stream: Stream, severity: Any) -> Any:
+        return self.options[stream.integer(len(self.options))]
+
+    def check(self, value: Any) -> Any:
+        if value not in self.options:
+            raise not_among("value", value, self.options)
+        return self.options[self.options.index(value)]
+
+    def given(self, setting: Any) -> tuple[Any, Draw]:
+        if not isinstance(setting, list | tuple) or not setting:
+            return super().given(setting)
+        options = [self.check(option) for option in setting]
+        return options, Choice(*options).draw
+
+
+class Seed(Parameter):
+    """The seed of whatever is random from pixel to pixel."""
+
+    def draw(self, stream: Stream, severity: Any) -> int:
+        return stream.seed()
+
+    def check(self, value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) >> 53:
+            raise SpecError(f"must be a whole number from 0 to 2**53 - 1, not {value!r}")
+        return int(value)
+
+
+SEVERITY = Uniform(0.0, 1.0)

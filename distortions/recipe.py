@@ -1,0 +1,124 @@
+"""Recipes: distortions with everything random already drawn."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distortions.errors import SpecError, inside
+from distortions.images import Pixels, checked, through_array
+from distortions.parameters import SEVERITY
+from distortions.registry import OPERATORS
+
+VERSION = 1
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Step(NamedTuple):
+    """An operator's name, the severity (None if none was used), and its (name, value) pairs."""
+
+    op: str
+    severity: float | None
+    values: tuple[tuple[str, Any], ...]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.values)
+
+    def __str__(self) -> str:
+        if self.severity is not None:
+            return f"{self.op} {self.severity:.2f}"
+        shown = ", ".join(f"{key}={value}" for key, value in self.values if key != "seed")
+        return f"{self.op}({shown})" if shown else self.op
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """Steps to apply in order. Calling a recipe is pure, and leaves its input unchanged."""
+
+    steps: tuple[Step, ...] = ()
+
+    def __call__(self, image: Any) -> Any:
+        if not isinstance(image, np.ndarray):
+            return through_array(self, image)
+        result = checked(image)
+        for op, _, values in self.steps:
+            result = OPERATORS[op].apply(result, **dict(values))
+            result = _vetted(op, result, image)
+        return result if self.steps else result.copy()
+
+    def __rshift__(self, other: "Recipe") -> "Recipe":
+        return Recipe(self.steps + other.steps)
+
+    def __str__(self) -> str:
+        return " > ".join(map(str, self.steps)) or "unchanged"
+
+    @property
+    def margin(self) -> int:
+        """The pixels of context that a patch needs on each side."""
+        return sum([OPERATORS[op].margin(**dict(values)) for op, _, values in self.steps])
+
+    def to_json(self) -> str:
+        steps = []
+        for op, severity, values in self.steps:
+            step: dict[str, Any] = {"op": op}
+            if severity is not None:
+                step["severity"] = severity
+            step.update(values)
+            steps.append(step)
+        return _encode({"version": VERSION, "steps": steps})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Recipe":
+        try:
+            stored = json.loads(text)
+            version = stored["version"]
+            entries = [dict(entry) for entry in stored["steps"]] if version == VERSION else []
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise SpecError('not a recipe: expected JSON with "version" and "steps"') from error
+        if version != VERSION:
+            raise SpecError(
+                f"the recipe has format version {version!r} and this release reads {VERSION}: "
+                "upgrade bapps"
+            )
+        steps = []
+        for position, entry in enumerate(entries):
+            with inside("steps", position):
+                op, severity = str(entry.pop("op", "")), entry.pop("severity", None)
+                severity = None if severity is None else SEVERITY.check(severity)
+                steps.append(Step(op, severity, OPERATORS[op].checked_values(entry)))
+        return cls(tuple(steps))
+
+
+def _vetted(op: str, result: Any, image: Pixels) -> Pixels:
+    """An operator may be a user's: catch its mistakes here, where it can still be named."""
+    if getattr(result, "shape", None) != image.shape or result.dtype != np.uint8:
+        raise ValueError(f"{op}.apply must return a uint8 array of its input's shape")
+    return result.copy() if result is image else np.ascontiguousarray(result)
+
+
+def apply_many(recipes: Sequence[Recipe], images: Sequence[Pixels]) -> list[Pixels]:
+    """Apply each recipe to its image. Steps with the same `batch_key` run as one batch."""
+    if len(recipes) != len(images):
+        raise ValueError(f"{len(recipes)} recipes need as many images, not {len(images)}")
+    results = [checked(image) for image in images]
+    remaining = [iter(recipe.steps) for recipe in recipes]
+    active: Sequence[int] = range(len(results))
+    while active:
+        batches: dict[tuple[str, Hashable], dict[int, dict[str, Any]]] = defaultdict(dict)
+        for row in active:
+            for op, _, values in remaining[row]:
+                operator, parameters = OPERATORS[op], dict(values)
+                if (key := operator.batch_key(**parameters)) is not None:
+                    batches[op, key][row] = parameters
+                    break
+                results[row] = _vetted(op, operator.apply(results[row], **parameters), results[row])
+        for (op, _), batch in batches.items():
+            done = OPERATORS[op].apply_batch([results[row] for row in batch], list(batch.values()))
+            for row, result in zip(batch, done, strict=True):
+                results[row] = _vetted(op, result, results[row])
+        active = [row for batch in batches.values() for row in batch]
+    return [new.copy() if new is old else new for new, old in zip(results, images, strict=True)]
