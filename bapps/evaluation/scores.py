@@ -1,0 +1,91 @@
+"""The paper's two scores, from distances and the shares of people who gave each answer."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bapps.errors import BappsError
+
+Floats = NDArray[np.float64]
+
+
+def as_floats(values: Any) -> Floats:
+    """Flatten a list, an array or a tensor on any device into float64."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().double().numpy()
+    return np.asarray(values, dtype=np.float64).reshape(-1)
+
+
+def _checked(share: str, **given: ArrayLike) -> list[Floats]:
+    columns = {name: as_floats(values) for name, values in given.items()}
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
+        raise BappsError(f"every row needs its distances and its label, but {lengths} values")
+    if not len(columns[share]):
+        raise BappsError("there are no rows to score")
+    for name, column in columns.items():
+        if np.isnan(column).any():
+            fix = "; leave out unlabelled rows" if name == share else ""
+            raise BappsError(f"{name} is NaN in row {np.isnan(column).argmax()}{fix}")
+    outside = (columns[share] < 0) | (columns[share] > 1)
+    if outside.any():
+        row = outside.argmax()
+        raise BappsError(f"{share} is a share from 0 to 1, but row {row} has {columns[share][row]}")
+    return list(columns.values())
+
+
+def agreement(d0: ArrayLike, d1: ArrayLike, judge: ArrayLike) -> Floats:
+    """Return, for each triplet, the share of votes for the side that the metric finds closer."""
+    first, second, votes = _checked("judge", d0=d0, d1=d1, judge=judge)
+    return np.where(first == second, 0.5, np.where(second < first, votes, 1 - votes))
+
+
+def score_2afc(d0: ArrayLike, d1: ArrayLike, judge: ArrayLike) -> float:
+    """Return the mean agreement with `judge`, the share of people who chose p1. A tie earns half.
+
+    >>> score_2afc([0.1, 0.4], [0.3, 0.2], judge=[0.0, 0.5])
+    0.75
+    """
+    return float(agreement(d0, d1, judge).mean())
+
+
+def human_agreement(judge: ArrayLike) -> Floats:
+    """Return, for each triplet, the chance that two votes drawn with replacement agree."""
+    (votes,) = _checked("judge", judge=judge)
+    return votes**2 + (1 - votes) ** 2
+
+
+class Ranking:
+    """JND pairs in order of rising distance. Tied pairs enter together, so order cannot matter."""
+
+    def __init__(self, distances: ArrayLike, same: ArrayLike) -> None:
+        values, shares = _checked("same", distance=distances, same=same)
+        self._order = np.argsort(values)
+        self._same = shares[self._order]
+        ordered = values[self._order]
+        self._ends = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True))
+
+    def average_precision(self, counts: ArrayLike = 1) -> float:
+        """Return the area under the precision envelope, with each pair counted `counts` times."""
+        times = np.broadcast_to(counts, self._same.shape)[self._order]
+        found = np.cumsum(times * self._same)[self._ends]
+        if not found[-1]:
+            return 0.0
+        precision = found / np.maximum(np.cumsum(times)[self._ends], 1)
+        envelope = np.maximum.accumulate(precision[::-1])[::-1]
+        return float((np.diff(found, prepend=0) * envelope).sum() / found[-1])
+
+
+def score_jnd(d: ArrayLike, same: ArrayLike) -> float:
+    """Return the average precision with which small distances find the pairs called the same.
+
+    `same` is the share of people who said "same", and counts as that much of a true positive.
+
+    >>> score_jnd([0.1, 0.2, 0.3], same=[1, 1, 0])
+    1.0
+    """
+    ranking = Ranking(d, same)
+    if not as_floats(same).any():
+        raise BappsError("no pair was ever called the same, so there is no precision to measure")
+    return ranking.average_precision()

@@ -1,0 +1,75 @@
+"""Distances between images, found by name. Lower is closer, for every metric."""
+
+import importlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from bapps.errors import BappsError, unknown
+from bapps.metrics.base import Metric, ValueRange
+from bapps.metrics.l2 import L2, PSNR
+from bapps.metrics.lpips import FeatureDistance, pretrained_distance
+from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk
+from bapps.metrics.ssim import SSIM
+from bapps.metrics.trunks import ARCHITECTURES, Backbone, Trunk
+
+__all__ = [
+    "Backbone",
+    "FeatureDistance",
+    "Metric",
+    "Trunk",
+    "WeightsUnavailable",
+    "at_hand",
+    "metric",
+    "names",
+]
+
+
+def _trained(path: Path, value_range: ValueRange | None) -> Metric:
+    # Imported late, because learning builds on this package.
+    checkpoint = importlib.import_module("bapps.learning.checkpoint")
+    return checkpoint.load_metric(path, value_range=value_range)
+
+
+def _mini(name: str, value_range: ValueRange | None) -> Metric:
+    mini = _trained(SHIPPED / "mini.safetensors", value_range)
+    mini.name = name
+    return mini
+
+
+_TRUNK_OF = {prefix + trunk: trunk for prefix in ("lpips-", "") for trunk in ARCHITECTURES}
+_BUILDERS: dict[str, Callable[[str, ValueRange | None], Metric]] = {
+    "l2": L2,
+    "psnr": PSNR,
+    "ssim": SSIM,
+    **dict.fromkeys(_TRUNK_OF, pretrained_distance),
+    **({"mini": _mini} if (SHIPPED / "mini.safetensors").exists() else {}),
+}
+
+
+def names() -> list[str]:
+    """List the bundled metrics."""
+    return list(_BUILDERS)
+
+
+def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) -> Metric:
+    """Return a bundled metric by its name, or a trained one by its path.
+
+    It takes `uint8` images, and floats too once `value_range` states their range. A trunk that is
+    neither on this machine nor fetchable raises `WeightsUnavailable`.
+    """
+    if isinstance(name, str) and name.lower() in _BUILDERS:
+        return _BUILDERS[name.lower()](name.lower(), value_range)
+    path = Path(name)
+    if path.is_file():
+        return _trained(path, value_range)
+    if path.suffix or len(path.parts) > 1:
+        raise BappsError(f"there is no metric file at {path}")
+    raise BappsError(unknown("metric", str(name), _BUILDERS))
+
+
+def at_hand(name: str) -> bool:
+    """Tell whether `metric(name)` is a bundled metric that works without any download."""
+    if name in _TRUNK_OF:
+        return find_trunk(ARCHITECTURES[_TRUNK_OF[name]].weights) is not None
+    return name in _BUILDERS

@@ -1,0 +1,169 @@
+"""Finding, fetching and caching the ImageNet trunks.
+
+A trunk is looked for in the folder `BAPPS_WEIGHTS`, then in the cache, then among torchvision's
+own downloads. Only then is it fetched from its publisher, once.
+"""
+
+import hashlib
+import io
+import json
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from bapps.console import progress
+from bapps.errors import BappsError
+from bapps.store.cache import cache_dir
+
+State = dict[str, Tensor]
+
+SHIPPED = Path(__file__).parent / "weights"
+PREFIX = "features."
+TIMEOUT_SECONDS = 15
+
+
+class WeightsUnavailable(BappsError):
+    """A trunk is not on this machine, and could not be fetched."""
+
+
+def _trunk_tensors(state: State) -> State:
+    return {key: tensor for key, tensor in state.items() if key.startswith(PREFIX)}
+
+
+def _decode_torch(data: bytearray) -> State:
+    return _trunk_tensors(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))
+
+
+def _decode_safetensors_start(data: bytearray) -> State:
+    """Read the trunk from a safetensors file that is cut off after it."""
+    start = 8 + int.from_bytes(data[:8], "little")
+    body = memoryview(data)[start:]
+    return {
+        key: torch.frombuffer(body[slice(*entry["data_offsets"])], dtype=torch.float32)
+        .view(entry["shape"])
+        .clone()
+        for key, entry in json.loads(data[8:start]).items()
+        if key.startswith(PREFIX)
+    }
+
+
+class Source(NamedTuple):
+    url: str  # `{hub}` stands for the Hugging Face Hub, or the mirror in HF_ENDPOINT
+    sha256: str  # or its first digits, where the publisher gives no more
+    torchvision_file: str
+    decode: Callable[[bytearray], State] = _decode_torch
+    length: int | None = None  # of the start of the file, where the rest is not needed
+
+
+SOURCES = {
+    "alexnet": Source(
+        "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
+        "7be5be79",
+        "alexnet-owt-7be5be79.pth",
+    ),
+    "squeezenet1_1": Source(
+        "https://download.pytorch.org/models/squeezenet1_1-b8a52dc0.pth",
+        "b8a52dc0",
+        "squeezenet1_1-b8a52dc0.pth",
+    ),
+    "vgg16": Source(
+        "{hub}/timm/vgg16.tv_in1k/resolve/b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
+        "/model.safetensors",
+        "d7d175e1efcf3c245e9f8f2dd2643071784a0867e18e7ace320ddc2836fae3ff",
+        "vgg16-397923af.pth",
+        _decode_safetensors_start,
+        58_861_562,
+    ),
+}
+
+
+def _cached(trunk: str) -> Path:
+    return cache_dir() / "weights" / f"{trunk}.safetensors"
+
+
+def find_trunk(trunk: str) -> Path | None:
+    """Return the file on this machine that holds a trunk's weights, if there is one."""
+    downloaded = SOURCES[trunk].torchvision_file
+    places = [_cached(trunk), Path(torch.hub.get_dir()) / "checkpoints" / downloaded]
+    if folder := os.environ.get("BAPPS_WEIGHTS"):
+        names = (f"{trunk}.safetensors", f"{trunk}.pth", downloaded)
+        places = [Path(folder).expanduser() / name for name in names] + places
+    return next((place for place in places if place.is_file()), None)
+
+
+def trunk_file(trunk: str) -> Path:
+    """Return the file that holds a trunk's weights, fetching it first if need be."""
+    if found := find_trunk(trunk):
+        return found
+    target = _cached(trunk)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_suffix(".lock")):
+            if not target.exists():
+                partial = target.with_suffix(".partial")
+                partial.write_bytes(safetensors.torch.save(_fetch(trunk)))
+                partial.replace(target)
+    # The HTTP library, and so its exceptions, differ between versions of huggingface_hub.
+    except Exception as error:
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise WeightsUnavailable(
+            f"could not fetch the {trunk} weights ({reason}); put torchvision's {trunk}.pth or "
+            f"{trunk}.safetensors in a folder, and name that folder in BAPPS_WEIGHTS"
+        ) from error
+    return target
+
+
+def _fetch(trunk: str) -> State:
+    from huggingface_hub import constants, get_session  # slow to import, and seldom needed
+
+    source = SOURCES[trunk]
+    url = source.url.format(hub=constants.ENDPOINT)
+    headers = {"Range": f"bytes=0-{source.length - 1}"} if source.length else {}
+    data = bytearray()
+    # No retries: a machine that is offline should hear so at once.
+    with get_session().stream(
+        "GET", url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True
+    ) as response:
+        response.raise_for_status()
+        total = source.length or int(response.headers.get("Content-Length", 0))
+        with progress(f"Fetching {trunk}, once (MiB)", total >> 20 or None) as advance:
+            for block in response.iter_bytes(2**20):
+                data += block
+                advance(len(block) >> 20)
+                if source.length and len(data) >= source.length:  # a mirror may ignore the range
+                    del data[source.length :]
+                    break
+    if not hashlib.sha256(data).hexdigest().startswith(source.sha256):
+        raise OSError(f"{url} does not have the expected SHA-256")
+    return source.decode(data)
+
+
+def read_trunk(path: Path) -> State:
+    """Read the `features.*` tensors of a weights file. Nothing in the file is executed."""
+    try:
+        if path.suffix == ".safetensors":
+            return _trunk_tensors(safetensors.torch.load_file(path))
+        return _trunk_tensors(torch.load(path, map_location="cpu", weights_only=True))
+    except (
+        safetensors.SafetensorError,
+        pickle.UnpicklingError,
+        AttributeError,
+        EOFError,
+        LookupError,
+        RuntimeError,
+    ) as error:
+        raise BappsError(
+            f"{path} is damaged, or is not a plain file of tensors; replace it or delete it"
+        ) from error
+
+
+def shipped(name: str) -> State:
+    """Read one of the small weight files inside the package."""
+    return safetensors.torch.load_file(SHIPPED / f"{name}.safetensors")

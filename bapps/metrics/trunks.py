@@ -1,0 +1,140 @@
+"""AlexNet, VGG16 and SqueezeNet 1.1 as backbones, with torchvision's layers and keys.
+
+They are spelled out here because importing torchvision takes seconds.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bapps.errors import BappsError, unknown
+from bapps.metrics.pretrained import read_trunk, trunk_file
+
+# LPIPS's input scaling, restated for images on [0, 1]. It equals ImageNet's.
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+
+
+class Backbone(nn.Module):
+    """Maps N×3×H×W images on [0, 1] to a list of N×C×h×w feature maps."""
+
+    channels: Sequence[int]
+    min_size: int
+
+
+def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, pad: int = 0) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, kernel, stride, pad), nn.ReLU(inplace=True)]
+
+
+def _alexnet() -> list[nn.Module]:
+    return [
+        *_conv(3, 64, 11, stride=4, pad=2),
+        nn.MaxPool2d(3, 2),
+        *_conv(64, 192, 5, pad=2),
+        nn.MaxPool2d(3, 2),
+        *_conv(192, 384, 3, pad=1),
+        *_conv(384, 256, 3, pad=1),
+        *_conv(256, 256, 3, pad=1),
+    ]
+
+
+def _vgg16() -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    inputs = 3
+    for width, depth in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        for _ in range(depth):
+            layers += _conv(inputs, width, 3, pad=1)
+            inputs = width
+        layers.append(nn.MaxPool2d(2, 2))
+    return layers[:-1]
+
+
+class _Fire(nn.Module):
+    def __init__(self, inputs: int, squeezed: int) -> None:
+        super().__init__()
+        self.squeeze = nn.Conv2d(inputs, squeezed, 1)
+        self.expand1x1 = nn.Conv2d(squeezed, 4 * squeezed, 1)
+        self.expand3x3 = nn.Conv2d(squeezed, 4 * squeezed, 3, padding=1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        squeezed = self.squeeze(maps).relu_()
+        return torch.cat([self.expand1x1(squeezed), self.expand3x3(squeezed)], dim=1).relu_()
+
+
+def _squeezenet() -> list[nn.Module]:
+    return [
+        *_conv(3, 64, 3, stride=2),
+        nn.MaxPool2d(3, 2, ceil_mode=True),
+        _Fire(64, 16),
+        _Fire(128, 16),
+        nn.MaxPool2d(3, 2, ceil_mode=True),
+        _Fire(128, 32),
+        _Fire(256, 32),
+        nn.MaxPool2d(3, 2, ceil_mode=True),
+        _Fire(256, 48),
+        _Fire(384, 48),
+        _Fire(384, 64),
+        _Fire(512, 64),
+    ]
+
+
+class Architecture(NamedTuple):
+    weights: str
+    layers: Callable[[], list[nn.Module]]
+    taps: dict[int, int]  # channels, by the number of layers before the tap
+    min_size: int
+
+
+ARCHITECTURES = {
+    "alex": Architecture("alexnet", _alexnet, {2: 64, 5: 192, 8: 384, 10: 256, 12: 256}, 31),
+    "vgg": Architecture("vgg16", _vgg16, {4: 64, 9: 128, 16: 256, 23: 512, 30: 512}, 16),
+    "squeeze": Architecture(
+        "squeezenet1_1",
+        _squeezenet,
+        {2: 64, 5: 128, 8: 256, 10: 384, 11: 384, 12: 512, 13: 512},
+        17,
+    ),
+}
+
+
+class Trunk(Backbone):
+    """`alex`, `vgg` or `squeeze`: trainable and random as built, frozen from `pretrained`."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        if name not in ARCHITECTURES:
+            raise BappsError(unknown("trunk", name, ARCHITECTURES))
+        architecture = ARCHITECTURES[name]
+        self.features = nn.Sequential(*architecture.layers())
+        self.taps = tuple(architecture.taps)
+        self.channels = tuple(architecture.taps.values())
+        self.min_size = architecture.min_size
+
+    @classmethod
+    def pretrained(cls, name: str) -> "Trunk":
+        """Load the ImageNet weights, or raise `WeightsUnavailable`."""
+        with torch.device("meta"):  # skips the random start, and leaves the caller's seed alone
+            trunk = cls(name)
+        path = trunk_file(ARCHITECTURES[name].weights)
+        state = read_trunk(path)
+        expected = trunk.state_dict()
+        for key in (*expected, *state):
+            if key not in state or key not in expected or state[key].shape != expected[key].shape:
+                raise BappsError(
+                    f"{path} does not hold torchvision's {ARCHITECTURES[name].weights}: "
+                    f"{key} is missing, surplus or of another shape; replace the file or delete it"
+                )
+        trunk.load_state_dict({key: value.float() for key, value in state.items()}, assign=True)
+        return trunk.requires_grad_(False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        mean, std = images.new_tensor([MEAN, STD])[..., None, None]
+        maps = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+        tapped = []
+        for depth, layer in enumerate(self.features, start=1):
+            maps = layer(maps)
+            if depth in self.taps:
+                tapped.append(maps)
+        return tapped
