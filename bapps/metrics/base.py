@@ -1,7 +1,7 @@
 """What every metric shares: input checks, scaling to [0, 1], chunking and triplets."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from bapps.errors import BappsError
 
 ValueRange = tuple[float, float]
+Images = Sequence[Tensor]
 
 # A network's output overshoots its range a little; more than this share of it is a wrong range.
 OVERSHOOT = 0.5
@@ -35,11 +36,11 @@ class Metric(nn.Module):
         self.name = name
         self.value_range = value_range
 
-    def distances(self, images: Tensor) -> Tensor:
-        """Map (1 + K)×N×3×H×W floats on [0, 1] to the K×N distances from `images[0]`."""
+    def distances(self, images: Images) -> Tensor:
+        """Map 1 + K batches of N×3×H×W floats on [0, 1] to the K×N distances from the first."""
         raise NotImplementedError
 
-    def maps(self, images: Tensor) -> Tensor:
+    def maps(self, images: Images) -> Tensor:
         """Like `distances`, but for each pixel: K×N×H×W."""
         raise BappsError(f"{self.name} has no spatial map; use l2, ssim or an LPIPS metric")
 
@@ -56,7 +57,7 @@ class Metric(nn.Module):
         """Return N×H×W local distances, which show where two images differ."""
         return self.chunked(self.maps, x, y)[0]
 
-    def chunked(self, compare: Callable[[Tensor], Tensor], *batches: Tensor) -> Tensor:
+    def chunked(self, compare: Callable[[Images], Tensor], *batches: Tensor) -> Tensor:
         """Check the batches, and pass them to `compare` in chunks, as `distances` takes them."""
         for batch in batches:
             self._check_form(batch)
@@ -69,18 +70,18 @@ class Metric(nn.Module):
         # Half precision would swamp the small differences that are being measured.
         with torch.autocast(device.type, enabled=False):
             parts = zip(*(batch.tensor_split(chunks) for batch in batches), strict=True)
-            return torch.cat([compare(self._stack(part)) for part in parts], dim=1)
+            return torch.cat([compare(self._scaled(part)) for part in parts], dim=1)
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, value_range={self.value_range}"
 
-    def _stack(self, batches: tuple[Tensor, ...]) -> Tensor:
+    def _scaled(self, batches: Images) -> Images:
         weights = next(itertools.chain(self.parameters(), self.buffers()), None)
         double = any(batch.dtype == torch.float64 for batch in batches)
         dtype = torch.float64 if double else torch.float32
         if weights is not None:
             dtype = weights.dtype
-        return torch.stack([self._unit(batch, dtype).expand(-1, 3, -1, -1) for batch in batches])
+        return [self._unit(batch, dtype).expand(-1, 3, -1, -1) for batch in batches]
 
     def _unit(self, batch: Tensor, dtype: torch.dtype) -> Tensor:
         if batch.dtype == torch.uint8:
@@ -119,7 +120,7 @@ class Metric(nn.Module):
                 f"value_range=({low}, {high}); state their true range, or clamp them"
             )
 
-    def _check_sizes(self, batches: tuple[Tensor, ...]) -> None:
+    def _check_sizes(self, batches: Images) -> None:
         sizes = [f"{batch.shape[3]}×{batch.shape[2]}" for batch in batches]
         if len(set(sizes)) > 1:
             raise BappsError(

@@ -10,22 +10,22 @@ tensor([-20.])
 import torch
 from torch import Tensor
 
-from bapps.metrics.base import Metric
+from bapps.metrics.base import Images, Metric
 
 # Caps the PSNR of identical images at 120 dB, which keeps values and gradients finite.
 LEAST_ERROR = 1e-12
 
 
 class L2(Metric):
-    def distances(self, images: Tensor) -> Tensor:
-        return (images[1:] - images[0]).square().mean(dim=(2, 3, 4))
+    def distances(self, images: Images) -> Tensor:
+        return torch.stack([(x - images[0]).square().mean(dim=(1, 2, 3)) for x in images[1:]])
 
-    def maps(self, images: Tensor) -> Tensor:
-        return (images[1:] - images[0]).square().mean(dim=2)
+    def maps(self, images: Images) -> Tensor:
+        return torch.stack([(x - images[0]).square().mean(dim=1) for x in images[1:]])
 
 
 class PSNR(L2):
     """The peak signal-to-noise ratio in decibels, negated so that lower is closer."""
 
-    def distances(self, images: Tensor) -> Tensor:
+    def distances(self, images: Images) -> Tensor:
         return 10 * torch.log10(super().distances(images).clamp_min(LEAST_ERROR))

@@ -9,18 +9,20 @@ authors' channel weights this is LPIPS v0.1; with weights of 1 it is the uncalib
 torch.Size([2, 5])
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bapps.metrics.base import Metric, ValueRange
+from bapps.metrics.base import Images, Metric, ValueRange
 from bapps.metrics.pretrained import shipped
 from bapps.metrics.trunks import Backbone, Trunk
 
 EPSILON = 1e-10
+# Feature values compared at a time on the CPU, so that the intermediate results stay in its cache.
+PIECE = 2**18
 
 
 class FeatureDistance(Metric):
@@ -58,32 +60,47 @@ class FeatureDistance(Metric):
         """Return K×N×channels mean squared differences. Times `weights`, they are the distances."""
         return self.chunked(self._channel_differences, ref, *others)
 
-    def distances(self, images: Tensor) -> Tensor:
+    def distances(self, images: Images) -> Tensor:
         return self._layers(images).sum(dim=-1)
 
-    def maps(self, images: Tensor) -> Tensor:
-        size = images.shape[-2:]
-        taps = self._weighted(images)
-        return torch.stack(
-            [functional.interpolate(tap, size, mode="bilinear") for tap in taps]
-        ).sum(0)
+    def maps(self, images: Images) -> Tensor:
+        size = images[0].shape[-2:]
+        taps = [functional.interpolate(tap, size, mode="bilinear") for tap in self._local(images)]
+        return torch.stack(taps).sum(dim=0)
 
-    def squared_differences(self, images: Tensor) -> Iterator[Tensor]:
+    def squared_differences(self, images: Images) -> Iterator[Tensor]:
         """For images as `distances` takes them, yield each tap's K×N×h×w×C squared differences."""
-        for tap in self.backbone(images.flatten(0, 1)):
-            features = tap.permute(0, 2, 3, 1).unflatten(0, images.shape[:2])
-            unit = features / (torch.linalg.vector_norm(features, dim=-1, keepdim=True) + EPSILON)
-            yield (unit[1:] - unit[0]).square()
+        for tap in self.backbone.tapped(images):
+            yield torch.stack(_squared_differences([maps.permute(0, 2, 3, 1) for maps in tap]))
 
-    def _weighted(self, images: Tensor) -> Iterator[Tensor]:
+    def _local(self, images: Images) -> Iterator[Tensor]:
+        """Yield each tap's K×N×h×w distances."""
         weights = self.weights.split(list(self.backbone.channels))
-        return map(torch.matmul, self.squared_differences(images), weights)
+        for tap, weight in zip(self.backbone.tapped(images), weights, strict=True):
+            count, channels, height, width = tap[0].shape
+            step = PIECE // channels if tap[0].is_cpu else count * height * width
+            pieces = (maps.permute(0, 2, 3, 1).flatten(0, 2).split(step) for maps in tap)
+            local = [
+                torch.stack([squares @ weight for squares in _squared_differences(piece)])
+                for piece in zip(*pieces, strict=True)
+            ]
+            yield torch.cat(local, dim=1).view(-1, count, height, width)
 
-    def _layers(self, images: Tensor) -> Tensor:
-        return torch.stack([tap.mean(dim=(2, 3)) for tap in self._weighted(images)], dim=-1)
+    def _layers(self, images: Images) -> Tensor:
+        return torch.stack([tap.mean(dim=(2, 3)) for tap in self._local(images)], dim=-1)
 
-    def _channel_differences(self, images: Tensor) -> Tensor:
+    def _channel_differences(self, images: Images) -> Tensor:
         return torch.cat([tap.mean(dim=(2, 3)) for tap in self.squared_differences(images)], dim=-1)
+
+
+def _squared_differences(features: Sequence[Tensor]) -> list[Tensor]:
+    """Compare channels-last features with the first of them, each scaled to unit length."""
+    lengths = [torch.linalg.vector_norm(f, dim=-1, keepdim=True) + EPSILON for f in features]
+    unit = features[0] / lengths[0]
+    return [
+        torch.addcdiv(unit, other, length, value=-1).square_()
+        for other, length in zip(features[1:], lengths[1:], strict=True)
+    ]
 
 
 def pretrained_distance(name: str, value_range: ValueRange | None = None) -> FeatureDistance:

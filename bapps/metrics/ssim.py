@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bapps.metrics.base import Metric
+from bapps.metrics.base import Images, Metric
 
 WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
@@ -36,8 +36,8 @@ def _band(size: int) -> Tensor:
     return band / band.sum(dim=0)
 
 
-def similarity_terms(images: Tensor) -> tuple[Tensor, Tensor]:
-    x, y = images[0] - 0.5, images[1:] - 0.5
+def similarity_terms(images: Images) -> tuple[Tensor, Tensor]:
+    x, y = images[0] - 0.5, torch.stack(list(images[1:])) - 0.5
     total, gap = x + y, x - y
     mean_total, mean_gap = _blur(total), _blur(gap)
     spread_total = (_blur(total * total) - mean_total.square()).clamp_min(0)
@@ -50,11 +50,11 @@ class SSIM(Metric):
     min_size = WINDOW
     chunk_pixels = 2**17
 
-    def distances(self, images: Tensor) -> Tensor:
+    def distances(self, images: Images) -> Tensor:
         luminance, structure = similarity_terms(images)
         return 1 - (luminance * structure).mean(dim=(2, 3, 4))
 
-    def maps(self, images: Tensor) -> Tensor:
+    def maps(self, images: Images) -> Tensor:
         luminance, structure = similarity_terms(images)
         return functional.pad(
             1 - (luminance * structure).mean(dim=2), [WINDOW // 2] * 4, "replicate"

@@ -3,13 +3,15 @@
 They are spelled out here because importing torchvision takes seconds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from bapps.errors import BappsError, unknown
+from bapps.metrics.base import Images
+from bapps.metrics.convolution import FastConv2d
 from bapps.metrics.pretrained import read_trunk, trunk_file
 
 # LPIPS's input scaling, restated for images on [0, 1]. It equals ImageNet's.
@@ -23,20 +25,28 @@ class Backbone(nn.Module):
     channels: Sequence[int]
     min_size: int
 
+    def tapped(self, images: Images) -> Iterator[Images]:
+        """Yield, for each tap, the features of each batch."""
+        if len({batch.requires_grad for batch in images}) > 1:
+            # Apart, so that a loss does not propagate back through its target.
+            return zip(*map(self, images), strict=True)
+        return (tap.chunk(len(images)) for tap in self(torch.cat(list(images))))
 
-def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, pad: int = 0) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, kernel, stride, pad), nn.ReLU(inplace=True)]
+
+def _conv(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
+    return [FastConv2d(inputs, outputs, kernel), nn.ReLU(inplace=True)]
 
 
 def _alexnet() -> list[nn.Module]:
     return [
-        *_conv(3, 64, 11, stride=4, pad=2),
+        nn.Conv2d(3, 64, 11, stride=4, padding=2),
+        nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2),
-        *_conv(64, 192, 5, pad=2),
+        *_conv(64, 192, 5),
         nn.MaxPool2d(3, 2),
-        *_conv(192, 384, 3, pad=1),
-        *_conv(384, 256, 3, pad=1),
-        *_conv(256, 256, 3, pad=1),
+        *_conv(192, 384, 3),
+        *_conv(384, 256, 3),
+        *_conv(256, 256, 3),
     ]
 
 
@@ -45,7 +55,7 @@ def _vgg16() -> list[nn.Module]:
     inputs = 3
     for width, depth in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
         for _ in range(depth):
-            layers += _conv(inputs, width, 3, pad=1)
+            layers += _conv(inputs, width, 3)
             inputs = width
         layers.append(nn.MaxPool2d(2, 2))
     return layers[:-1]
@@ -56,7 +66,7 @@ class _Fire(nn.Module):
         super().__init__()
         self.squeeze = nn.Conv2d(inputs, squeezed, 1)
         self.expand1x1 = nn.Conv2d(squeezed, 4 * squeezed, 1)
-        self.expand3x3 = nn.Conv2d(squeezed, 4 * squeezed, 3, padding=1)
+        self.expand3x3 = FastConv2d(squeezed, 4 * squeezed, 3)
 
     def forward(self, maps: Tensor) -> Tensor:
         squeezed = self.squeeze(maps).relu_()
@@ -65,7 +75,8 @@ class _Fire(nn.Module):
 
 def _squeezenet() -> list[nn.Module]:
     return [
-        *_conv(3, 64, 3, stride=2),
+        nn.Conv2d(3, 64, 3, stride=2),
+        nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, ceil_mode=True),
         _Fire(64, 16),
         _Fire(128, 16),
