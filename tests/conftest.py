@@ -46,3 +46,37 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def make_store():
+    """Write a dataset from `{subset: {column: N×H×W×3}}`; a `judge` or `same` column labels it."""
+    import numpy as np
+
+    from bapps.store.folder import Store, claim
+    from bapps.store.index import Subset
+    from bapps.store.labels import HUMAN, Labels, write_labels
+    from bapps.store.shards import write_shard
+
+    def make(root, subsets, shard_rows=16):
+        with claim(Path(root)) as draft:
+            for subset, columns in subsets.items():
+                count, size = columns["p0"].shape[:2]
+                names = [f"{row:06d}" for row in range(count)]
+                entry = draft.index.subsets[subset] = Subset(
+                    size=size, view="native", source="test"
+                )
+                for start in range(0, count, shard_rows):
+                    rows = slice(start, start + shard_rows)
+                    with write_shard(draft.root, subset, str(start), names[rows], size) as writer:
+                        for column in columns.keys() - {"judge", "same"}:
+                            writer.put(column, 0, columns[column][rows])
+                    entry.shards.append(writer.shard)
+                for column in columns.keys() & {"judge", "same"}:
+                    values, votes = np.asarray(columns[column]), np.zeros(count, int)
+                    labels = Labels(np.array(names, bytes), values, votes, "test data")
+                    write_labels(draft.root, HUMAN, subset, labels)
+            draft.commit()
+        return Store(root)
+
+    return make

@@ -1,0 +1,1 @@
+"""Finding, decoding and telling apart the user's photos."""

@@ -1,0 +1,184 @@
+"""Decoding image files of every form into upright sRGB."""
+
+import io
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from bapps.errors import BappsError, require
+from bapps.photos.colour import Converter
+from bapps.photos.finding import HEIF_SUFFIXES, RAW_SUFFIXES
+from bapps.photos.photo import Photo
+
+MOST_PIXELS = 500_000_000
+MOST_BYTES = 4 * 2**30
+
+_FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "AVIF", "GIF", "PPM", "JPEG2000"]
+_HEIF_BRANDS = {b"heic", b"heix", b"hevc", b"heim", b"heis"}
+_PLAIN_MODES = {"L", "LA", "RGB", "RGBA", "CMYK"}
+_JPEG_END = b"\xff\xd9"
+_pillow_limit = threading.RLock()
+
+
+def read_photo(path: str | os.PathLike[str]) -> np.ndarray:
+    """Read an image file as upright sRGB, `uint8` H×W×3. What is transparent becomes white."""
+    path = Path(path)
+    if not path.is_file():
+        raise BappsError(f"there is no file {path}")
+    try:
+        return decode(read_bytes(path), path.suffix).pixels()
+    except BappsError as error:
+        raise BappsError(f"cannot read {path}: {error}") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    if path.stat().st_size > MOST_BYTES:
+        raise BappsError(f"the file is over the limit of {MOST_BYTES >> 30} GiB")
+    return path.read_bytes()
+
+
+def measure(data: bytes, suffix: str) -> tuple[int, int]:
+    """The stored width and height, from the header. Most damage is noticed here too."""
+    with _naming_damage():
+        image = _open(data, suffix)
+        if image is None:
+            with _open_raw(data) as raw:
+                return raw.sizes.width, raw.sizes.height
+        size = image.size
+        if image.format == "PNG":
+            image.verify()
+        elif image.format in ("JPEG", "MPO") and not data.endswith(_JPEG_END):
+            decode(data, suffix, rough=True)  # Either cut short, or followed by a phone's extras.
+        return size
+
+
+def decode(data: bytes, suffix: str, *, rough: bool = False) -> Photo:
+    """Decode a file's bytes. `rough` allows a smaller picture, where that is quicker."""
+    with _naming_damage():
+        image = _open(data, suffix)
+        if image is None:
+            with _open_raw(data) as raw:
+                # LibRaw's default curve is BT.709's; these numbers are sRGB's.
+                return Photo.of(raw.postprocess(use_camera_wb=True, gamma=(2.4, 12.92)))
+        profile = image.info.get("icc_profile")
+        if _has_deep_colour(image, data):
+            return _decode_deep_colour(image, data, profile)
+        if rough:
+            image.draft(None, (256, 256))
+        is_huge = image.width * image.height > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
+        with _lifting_pillow_limit() if is_huge else nullcontext():
+            image.load()
+        # Read after loading: Pillow turns a TIFF by itself, and then drops the tag.
+        orientation = _orientation(image)
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+            return _deep_grey(image, profile, orientation)
+        if image.mode in ("I", "F", "LAB"):
+            raise BappsError(f"its samples (mode {image.mode}) have no known range or colour space")
+        if image.mode not in _PLAIN_MODES or "transparency" in image.info:
+            mode = "L" if image.mode in ("1", "L") else "RGB"
+            image = image.convert(mode + "A" * image.has_transparency_data)
+        return Photo(image, Converter(image.mode, profile), orientation)
+
+
+def _open(data: bytes, suffix: str) -> Image.Image | None:
+    """Read the header. None stands for a RAW file, in which Pillow would find the thumbnail."""
+    if not data:
+        raise BappsError("the file is empty")
+    if suffix.lower() in RAW_SUFFIXES:
+        return None
+    formats = _FORMATS
+    if suffix.lower() in HEIF_SUFFIXES or data[8:12] in _HEIF_BRANDS:
+        require("pillow_heif", "heic", "HEIC").register_heif_opener()
+        formats = [*formats, "HEIF"]
+    try:
+        with _lifting_pillow_limit():
+            image = Image.open(io.BytesIO(data), formats=formats)
+    except UnidentifiedImageError:
+        raise BappsError(_why_unreadable(data)) from None
+    _check_pixels(*image.size)
+    tags = getattr(image, "tag_v2", {})
+    is_preview = tags.get(ExifTags.Base.NewSubfileType, 0) & 1
+    return None if is_preview or ExifTags.Base.DNGVersion in tags else image
+
+
+def _open_raw(data: bytes) -> Any:
+    raw = require("rawpy", "raw", "a RAW photo").imread(io.BytesIO(data))
+    _check_pixels(raw.sizes.width, raw.sizes.height)
+    return raw
+
+
+def _why_unreadable(data: bytes) -> str:
+    if data.startswith(b"\xff\xd8"):
+        return "a JPEG that is damaged, or has more than 8 bits a sample"
+    if data.startswith((b"II*\0", b"MM\0*")):
+        return "a TIFF that is damaged, or holds floating-point or other unusual samples"
+    return "not an image of a known format, or its header is damaged"
+
+
+def _check_pixels(width: int, height: int) -> None:
+    if width * height > MOST_PIXELS:
+        raise BappsError(f"{width}×{height} is over the limit of {MOST_PIXELS // 10**6} megapixels")
+
+
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _has_deep_colour(image: Image.Image, data: bytes) -> bool:
+    """Whether Pillow would drop the low 8 bits of each sample."""
+    if image.format == "PNG":
+        depth, is_grey = data[24], data[25] in (0, 4)
+        return depth == 16 and not is_grey
+    tags = getattr(image, "tag_v2", {})
+    is_interleaved = tags.get(ExifTags.Base.PlanarConfiguration, 1) == 1
+    return (
+        image.mode == "RGB" and is_interleaved and 16 in tags.get(ExifTags.Base.BitsPerSample, ())
+    )
+
+
+def _decode_deep_colour(image: Image.Image, data: bytes, profile: bytes | None) -> Photo:
+    samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if samples is None:
+        raise BappsError("the file is damaged or cut short")
+    has_alpha = image.has_transparency_data
+    samples = cv2.cvtColor(samples, cv2.COLOR_BGRA2RGBA if has_alpha else cv2.COLOR_BGRA2RGB)
+    # OpenCV turns a TIFF by itself. Asking Pillow for a PNG's late EXIF would decode it again.
+    orientation = _orientation(image) if image.format == "PNG" and b"eXIf" in data else 1
+    return Photo(samples, Converter("RGB" + "A" * has_alpha, profile), orientation)
+
+
+def _deep_grey(image: Image.Image, profile: bytes | None, orientation: int) -> Photo:
+    grey = np.asarray(image).astype(np.uint16)
+    if "transparency" not in image.info:
+        return Photo(grey, Converter("L", profile), orientation)
+    alpha = (grey != image.info["transparency"]) * np.uint16(65535)
+    return Photo(np.dstack([grey, alpha]), Converter("LA", profile), orientation)
+
+
+@contextmanager
+def _lifting_pillow_limit() -> Iterator[None]:
+    """Pillow's own limit is below today's cameras, and can only be set for the whole process."""
+    with _pillow_limit, warnings.catch_warnings(action="ignore"):
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
+    except (BappsError, MemoryError):
+        raise
+    except Exception as error:  # Decoders raise errors of every type on damaged bytes.
+        raise BappsError(f"the file is damaged or cut short ({error})") from error

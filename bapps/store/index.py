@@ -1,0 +1,107 @@
+"""`index.json`: what a dataset holds. It is written last, so a dataset with one is whole."""
+
+import hashlib
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError, computed_field, field_validator
+
+from bapps.errors import BappsError
+from bapps.store.files import write_text
+from bapps.store.subsets import check_name
+
+FORMAT_VERSION = 1
+INDEX_FILE = "index.json"
+WORK_FOLDER = ".work"
+DIGEST_MODULUS = 2**128
+
+
+class Shard(BaseModel):
+    path: str
+    rows: int
+    bytes: int
+    sha256: str
+    digest: str
+    """The sum of the rows' hashes, which no order or grouping of rows can change."""
+
+    @field_validator("path")
+    @classmethod
+    def _stays_inside(cls, path: str) -> str:
+        parts = PurePosixPath(path).parts
+        if parts[:1] != ("shards",) or ".." in parts or "\\" in path:
+            raise ValueError(f"{path!r} is not under shards/")
+        return path
+
+
+class Subset(BaseModel):
+    size: int
+    """The side of a patch, in pixels."""
+    view: str
+    """How the pixels were resampled on their way in: see `bapps.views`."""
+    source: str
+    """`generated`, or where the rows were imported from, in words and without a path."""
+    shards: list[Shard] = []
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def digest(self) -> int:
+        return sum(int(shard.digest, 16) for shard in self.shards) % DIGEST_MODULUS
+
+
+class Skipped(BaseModel, frozen=True):
+    path: str
+    reason: str
+
+
+class Index(BaseModel):
+    format: Literal["bapps"] = "bapps"
+    format_version: int = FORMAT_VERSION
+    subsets: dict[str, Subset] = {}
+    skipped: list[Skipped] = []
+    record: dict[str, Any] | None = None
+    """What regenerates the generated subsets: see `bapps.building.record`."""
+    libraries: dict[str, str] = {}
+
+    @field_validator("subsets")
+    @classmethod
+    def _well_named(cls, subsets: dict[str, Subset]) -> dict[str, Subset]:
+        return {check_name(name): subsets[name] for name in sorted(subsets)}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def fingerprint(self) -> str:
+        """A hash of row ids and pixels alone."""
+        contents = [(name, s.rows, s.digest) for name, s in sorted(self.subsets.items())]
+        return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
+
+
+def check_version(path: Path, version: object, supported: int = FORMAT_VERSION) -> None:
+    if version != supported:
+        raise BappsError(
+            f"{path} has format version {version}, and this release reads version {supported}: "
+            "upgrade bapps"
+        )
+
+
+def read_index(path: Path) -> Index:
+    try:
+        fields = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BappsError(f"{path} is damaged: {error}") from error
+    if not isinstance(fields, dict) or fields.get("format") != "bapps":
+        raise BappsError(f"{path} is not the index of a bapps dataset")
+    check_version(path, fields.get("format_version"))
+    try:
+        return Index.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise BappsError(f"{path} is damaged at {key}: {first['msg']}") from error
+
+
+def write_index(path: Path, index: Index) -> None:
+    write_text(path, index.model_dump_json(indent=1) + "\n")

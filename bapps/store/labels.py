@@ -1,0 +1,93 @@
+"""Label sets. Each keeps a file per subset, `labels/<set>/<subset>.h5`, apart from the pixels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from bapps.errors import BappsError
+from bapps.store.files import atomic
+from bapps.store.index import FORMAT_VERSION, check_version
+from bapps.store.shards import open_hdf5
+from bapps.store.subsets import folder_of
+
+HUMAN = "human"
+"""The label set that is served when none is named."""
+MODEL_PREFIX = "model:"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels of some or all rows of one subset."""
+
+    names: np.ndarray
+    """Row names, as UTF-8 bytes."""
+    values: np.ndarray
+    """The share who chose p1 (2AFC) or said "same" (JND)."""
+    votes: np.ndarray
+    """How many people judged each row; 0 where that is unknown, or a model did."""
+    source: str
+    """Who or what judged, in words. It is published, and only the same source may overwrite."""
+
+
+def origin_of(label_set: str) -> str:
+    """`human` or `model-labelled`: how to call a label set wherever it shows."""
+    return "model-labelled" if label_set.startswith(MODEL_PREFIX) else "human"
+
+
+def label_sets(root: Path, subset: str) -> list[str]:
+    names = (unquote(folder.name) for folder in (root / "labels").glob("*"))
+    return sorted(name for name in names if _path(root, name, subset).is_file())
+
+
+def read_labels(root: Path, label_set: str, subset: str) -> Labels | None:
+    path = _path(root, label_set, subset)
+    if not path.is_file():
+        return None
+    try:
+        with open_hdf5(path) as file:
+            check_version(path, file.attrs["format_version"])
+            names, values, votes = (file[column][()] for column in ("name", "value", "votes"))
+            return Labels(names, values, votes, file.attrs["source"])
+    except (OSError, KeyError) as error:
+        raise BappsError(f"the label file {path} is damaged: {error}") from error
+
+
+def write_labels(root: Path, label_set: str, subset: str, labels: Labels) -> None:
+    """Replace a subset's labels in one step. No rows at all removes them."""
+    path = _path(root, label_set, subset)
+    present = read_labels(root, label_set, subset)
+    if present is not None and present.source != labels.source:
+        raise BappsError(
+            f"{subset} already has the labels {label_set!r} from {present.source}: "
+            "give the new ones another name"
+        )
+    if fault := label_fault(labels):
+        raise BappsError(f"labels of {subset}: {fault}")
+    if not len(labels.names):
+        path.unlink(missing_ok=True)
+        return
+    with atomic(path) as partial, open_hdf5(partial, "w") as file:
+        file.attrs.update(
+            format_version=FORMAT_VERSION, origin=origin_of(label_set), source=labels.source
+        )
+        file.create_dataset("name", data=labels.names, fletcher32=True)
+        file.create_dataset("value", data=labels.values, dtype=np.float32, fletcher32=True)
+        file.create_dataset("votes", data=labels.votes, dtype=np.int32, fletcher32=True)
+
+
+def label_fault(labels: Labels) -> str | None:
+    if not len(labels.names) == len(labels.values) == len(labels.votes):
+        return "names, values and votes differ in number"
+    if len(np.unique(labels.names)) != len(labels.names):
+        return "a row is labelled twice"
+    for row in np.flatnonzero(~((labels.values >= 0) & (labels.values <= 1))):
+        return f"row {labels.names[row].decode()} has {labels.values[row]}, not a share from 0 to 1"
+    return None
+
+
+def _path(root: Path, label_set: str, subset: str) -> Path:
+    if not label_set.strip("."):
+        raise BappsError(f"{label_set!r} cannot name a label set")
+    return root / "labels" / quote(label_set, safe="") / f"{folder_of(subset)}.h5"

@@ -1,0 +1,107 @@
+"""Reading rows by position, in NumPy."""
+
+import copy
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from bapps.errors import BappsError, unknown
+from bapps.store import integrity
+from bapps.store.index import Index
+from bapps.store.labels import HUMAN, label_sets, read_labels
+from bapps.store.shards import Layout, mapped, read_layout, read_provenance
+from bapps.store.subsets import LABEL_COLUMN, PIXEL_COLUMNS, kind_of
+
+Positions = Sequence[int] | np.ndarray
+
+
+class Rows:
+    """The rows of one or more subsets, ordered by subset and then by name.
+
+    A row's id is `<subset>/<name>`. No file stays open here, so workers can take a copy.
+    """
+
+    def __init__(self, root: Path, index: Index, subsets: list[str], labels: str | None) -> None:
+        self.root, self.index, self.subsets = root, index, subsets
+        self.kind = _common(subsets, [kind_of(s) for s in subsets], "kinds")
+        self.size = _common(subsets, [index.subsets[s].size for s in subsets], "patch sizes")
+        self.columns = PIXEL_COLUMNS[self.kind]
+        self.label_column = LABEL_COLUMN[self.kind]
+        self.label_set = labels or HUMAN
+        present = {name for subset in subsets for name in label_sets(root, subset)}
+        if labels and labels not in present:
+            where = ", ".join(subsets)
+            raise BappsError(
+                unknown("label set", labels, present) if present else f"{where}: no labels yet"
+            )
+        integrity.check(root, [shard for s in subsets for shard in index.subsets[s].shards])
+        self._layouts: list[Layout] = []
+        self.table = np.concatenate([self._read(number) for number in range(len(subsets))])
+        """A record a row: `subset` (a position in `subsets`), `name`, `label` (or NaN), `votes`."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, positions: Positions) -> Self:
+        """Some of these rows, by position or by mask."""
+        part = copy.copy(self)
+        part.table = self.table[positions]
+        return part
+
+    def labelled(self) -> Self:
+        return self.take(np.flatnonzero(~np.isnan(self.table["label"])))
+
+    def ids(self, positions: Positions) -> list[str]:
+        records = self.table[["subset", "name"]][positions].tolist()
+        return [f"{self.subsets[subset]}/{name.decode()}" for subset, name in records]
+
+    def pixels(self, positions: Positions) -> dict[str, np.ndarray]:
+        """A new N×H×W×3 array for each patch column."""
+        places = self.table[["shard", "position"]][positions].tolist()
+        shape = (len(places), self.size, self.size, 3)
+        patches = {column: np.empty(shape, np.uint8) for column in self.columns}
+        for row, (shard, position) in enumerate(places):
+            for column, stored in mapped(self._layouts[shard]).items():
+                patches[column][row] = stored[position]
+        return patches
+
+    def provenance(self, positions: Positions) -> list[dict[str, Any]]:
+        records = self.table[positions]
+        texts = np.empty(len(records), object)
+        for shard in np.unique(records["shard"]):
+            held = records["shard"] == shard
+            texts[held] = read_provenance(self._layouts[shard].path, records["position"][held])
+        return [json.loads(text) for text in texts]
+
+    def _read(self, number: int) -> np.ndarray:
+        subset = self.subsets[number]
+        shards = self.index.subsets[subset].shards
+        layouts, groups = zip(
+            *(read_layout(self.root / shard.path, subset) for shard in shards), strict=True
+        )
+        names = np.concatenate(groups)
+        numbers = [("subset", "i4"), ("shard", "i4"), ("position", "i4"), ("votes", "i4")]
+        table = np.zeros(len(names), [*numbers, ("label", "f4"), ("name", names.dtype)])
+        table["subset"], table["name"], table["label"] = number, names, np.nan
+        table["shard"] = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+        table["shard"] += len(self._layouts)
+        table["position"] = np.concatenate([np.arange(len(group)) for group in groups])
+        self._layouts += layouts
+        if labels := read_labels(self.root, self.label_set, subset):
+            _, ours, theirs = np.intersect1d(names, labels.names, return_indices=True)
+            table["label"][ours], table["votes"][ours] = labels.values[theirs], labels.votes[theirs]
+        # Shorter names first, so that 1000000 follows 999999.
+        return table[np.lexsort((names, np.strings.str_len(names)))]
+
+
+def _common(subsets: list[str], values: list[Any], what: str) -> Any:
+    for subset, value in zip(subsets, values, strict=True):
+        if value != values[0]:
+            raise BappsError(
+                f"{subsets[0]} and {subset} have different {what}, so they cannot be joined: "
+                f"choose subsets, as in '{kind_of(subsets[0])}/*' or '{subsets[0]}'"
+            )
+    return values[0]
