@@ -46,8 +46,6 @@ class Distortion:
 
 def _members(members: Iterable[Distortion]) -> tuple[Distortion, ...]:
     found = tuple(members)
-    if not found:
-        raise SpecError("needs at least one distortion")
     for member in found:
         if not isinstance(member, Distortion):
             raise SpecError(f"{member!r} is not a distortion: make one with `get`")
@@ -55,7 +53,7 @@ def _members(members: Iterable[Distortion]) -> tuple[Distortion, ...]:
 
 
 class Chain(Distortion):
-    """Every member, in order."""
+    """Every member, in order. An empty chain changes nothing."""
 
     members: tuple[Distortion, ...]
 
@@ -87,6 +85,8 @@ def _in_order(members: Iterable[Distortion], stream: Stream) -> Recipe:
 class _Weighted(Distortion):
     def __init__(self, members: Iterable[Distortion], weights: Sequence[float] | None) -> None:
         self.members = _members(members)
+        if not self.members:
+            raise SpecError("there must be at least one distortion to choose from")
         self.weights = None
         if weights is not None:
             with inside("weights"):

@@ -26,6 +26,11 @@ def checked(image: Pixels) -> Pixels:
     return np.ascontiguousarray(image)
 
 
+def inner(image: Pixels, border: int) -> Pixels:
+    """A view without the outer `border` pixels."""
+    return image[border:-border, border:-border] if border else image
+
+
 def through_array(function: Callable[[Pixels], Pixels], image: Any) -> Any:
     """Apply `function` to a Pillow image or a 3×H×W tensor, and return the same kind."""
     if isinstance(image, Image.Image):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from distortions.base import Distortion, Spec
 from distortions.errors import SpecError, inside, not_among
@@ -11,6 +11,15 @@ from distortions.parameters import SEVERITY, Draw, Graded, Parameter
 from distortions.recipe import Recipe, Step
 from distortions.registry import register
 from distortions.stream import Stream
+
+
+class Aliases(NamedTuple):
+    """What other collections call the same kind of damage."""
+
+    paper: str = ""
+    kadid: str = ""
+    tid: str = ""
+    imagenet_c: str = ""
 
 
 class Operator(Distortion):
@@ -30,6 +39,7 @@ class Operator(Distortion):
     """
 
     name: ClassVar[str]
+    aliases: ClassVar[Aliases] = Aliases()
     parameters: ClassVar[dict[str, Parameter]] = {}
 
     # Each of these is called with the drawn parameters as keywords.
@@ -45,8 +55,7 @@ class Operator(Distortion):
         cls.parameters = cls.parameters | own
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
-        # cloudpickle makes a class empty and fills it in later: that one waits for `register`.
-        if hasattr(cls, "apply") and not cls.__name__.startswith("_") and _is_filled(cls):
+        if hasattr(cls, "apply") and not cls.__name__.startswith("_"):
             register(cls)
 
     def __init__(self, severity: float | Sequence[float] | None = None, **settings: Any) -> None:
@@ -85,8 +94,12 @@ class Operator(Distortion):
 
     @classmethod
     def apply_batch(
-        cls, images: Sequence[Pixels], parameters: Sequence[Mapping[str, Any]]
+        cls,
+        images: Sequence[Pixels],
+        parameters: Sequence[Mapping[str, Any]],
+        borders: Sequence[int],
     ) -> Sequence[Pixels]:
+        """Results of their images' sizes. The outer `borders` pixels of each are never read."""
         return [cls.apply(image, **each) for image, each in zip(images, parameters, strict=True)]
 
     def draw(self, stream: Stream) -> Recipe:
@@ -96,7 +109,3 @@ class Operator(Distortion):
 
     def spec(self) -> Spec:
         return {"name": self.name, **self._settings} if self._settings else self.name
-
-
-def _is_filled(cls: type) -> bool:
-    return any(key not in ("name", "parameters") and key[:2] != "__" for key in vars(cls))

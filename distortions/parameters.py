@@ -70,36 +70,39 @@ class Uniform(Parameter):
 class Graded(Uniform):
     """A number that follows severity: `knots` are its values at even steps from 0 to 1.
 
-    With `signed`, it is negated half of the time.
+    Half of the time it is negated if `signed`, or follows the knots `otherwise` if there are any.
     """
 
     def __init__(
-        self, *knots: float, limits: tuple[float, float] | None = None, signed: bool = False
+        self,
+        *knots: float,
+        limits: tuple[float, float] | None = None,
+        signed: bool = False,
+        otherwise: tuple[float, ...] = (),
     ) -> None:
         if len(knots) < 2:
             raise ValueError("Graded needs its values at severity 0 and 1, at least")
-        super().__init__(-max(knots) if signed else min(knots), max(knots), limits=limits)
-        self.knots, self.signed = knots, signed
+        self.knots = knots
+        self.otherwise = tuple(-knot for knot in knots) if signed else otherwise
+        super().__init__(min(knots + self.otherwise), max(knots + self.otherwise), limits=limits)
         self.whole = all(isinstance(knot, int) for knot in knots)
 
     def draw(self, stream: Stream, severity: Any) -> Any:
-        knots = self.knots
+        knots = self.otherwise if self.otherwise and stream.integer(2) else self.knots
         position = severity * (len(knots) - 1)
         index = int(position) if severity < 1 else len(knots) - 2
         value = knots[index] + (knots[index + 1] - knots[index]) * (position - index)
-        if self.signed and stream.integer(2):
-            value = -value
         return round(value) if self.whole else round(value * 1e4) / 1e4
 
 
 class Choice(Parameter):
-    """One of `options`. A user may give one, or a list to draw from."""
+    """One of `usual`. A user may give one of these or of `also`, or a list to draw from."""
 
-    def __init__(self, *options: Any) -> None:
-        self.options = options
+    def __init__(self, *usual: Any, also: tuple[Any, ...] = ()) -> None:
+        self.usual, self.options = usual, usual + also
 
     def draw(self, stream: Stream, severity: Any) -> Any:
-        return self.options[stream.integer(len(self.options))]
+        return stream.choice(self.usual)
 
     def check(self, value: Any) -> Any:
         if value not in self.options:

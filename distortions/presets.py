@@ -2,19 +2,60 @@
 
 from typing import Any
 
-from distortions.base import Distortion, SomeOf
-from distortions.registry import register_preset
+from distortions.base import Distortion, OneOf, SomeOf
+from distortions.registry import OPERATORS, custom_operators, names, register_preset
 from distortions.spec import get
+
+_NOISES = (
+    "uniform_noise",
+    "gaussian_noise",
+    "pink_noise",
+    "blue_noise",
+    "colored_noise",
+    "checkerboard",
+)
+_SPATIAL = (
+    "shift",
+    "affine",
+    "homography",
+    "linear_warp",
+    "cubic_warp",
+    "ghosting",
+    "chromatic_aberration",
+)
+_OTHERS = (
+    "lightness_shift",
+    "color_shift",
+    "contrast",
+    "saturation",
+    "gaussian_blur",
+    "bilateral_blur",
+    "jpeg",
+)
 
 
 def traditional(severity: Any = (0.0, 1.0)) -> Distortion:
-    members = [get(name, severity) for name in ("gaussian_blur", "jpeg")]
-    return SomeOf(members, count=(1, 2), shuffle=True)
+    """One of the paper's 20 distortions or, as often, two in a row.
+
+    The paper has 308 of the 380 ordered pairs, without saying which. That is the number left by
+    never pairing two noises or two spatial distortions.
+    """
+    families = [OneOf([get(name, severity) for name in family]) for family in (_NOISES, _SPATIAL)]
+    members = [*families, *(get(name, severity) for name in _OTHERS)]
+    weights = [len(_NOISES), len(_SPATIAL)] + [1] * len(_OTHERS)
+    return SomeOf(members, count=(1, 2), weights=weights, shuffle=True)
 
 
-def traditional_jnd(severity: Any = (0.0, 0.3)) -> Distortion:
+def traditional_jnd(severity: Any = (0.0, 0.4)) -> Distortion:
+    """The same, mild enough that people often miss the difference."""
     return traditional(severity)
 
 
-register_preset("traditional", traditional)
-register_preset("traditional_jnd", traditional_jnd)
+def extended(severity: Any = (0.0, 1.0)) -> Distortion:
+    """One or two of all the operators that this package ships."""
+    shipped = [name for name in names() if OPERATORS[name] not in custom_operators()]
+    return SomeOf([get(name, severity) for name in shipped], count=(1, 2), shuffle=True)
+
+
+for _preset in (traditional, traditional_jnd, extended):
+    register_preset(_preset.__name__, _preset)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distortions.errors import SpecError, inside
-from distortions.images import Pixels, checked, through_array
+from distortions.images import Pixels, checked, inner, through_array
 from distortions.parameters import SEVERITY
 from distortions.registry import OPERATORS
 
@@ -100,25 +100,38 @@ def _vetted(op: str, result: Any, image: Pixels) -> Pixels:
     return result.copy() if result is image else np.ascontiguousarray(result)
 
 
-def apply_many(recipes: Sequence[Recipe], images: Sequence[Pixels]) -> list[Pixels]:
-    """Apply each recipe to its image. Steps with the same `batch_key` run as one batch."""
-    if len(recipes) != len(images):
-        raise ValueError(f"{len(recipes)} recipes need as many images, not {len(images)}")
+def apply_many(
+    recipes: Sequence[Recipe], images: Sequence[Pixels], crop: int | Sequence[int] = 0
+) -> list[Pixels]:
+    """Apply each recipe to its image, then cut `crop` pixels (one number, or one each) all round.
+
+    Steps with the same `batch_key` run as one batch, and may skip the pixels that will be cut.
+    """
+    crops = [crop] * len(images) if isinstance(crop, int) else crop
+    if not len(recipes) == len(images) == len(crops):
+        raise ValueError(f"{len(recipes)} recipes need as many images and crops")
     results = [checked(image) for image in images]
-    remaining = [iter(recipe.steps) for recipe in recipes]
+    remaining = [list(reversed(recipe.steps)) for recipe in recipes]
     active: Sequence[int] = range(len(results))
     while active:
         batches: dict[tuple[str, Hashable], dict[int, dict[str, Any]]] = defaultdict(dict)
         for row in active:
-            for op, _, values in remaining[row]:
+            while remaining[row]:
+                op, _, values = remaining[row].pop()
                 operator, parameters = OPERATORS[op], dict(values)
                 if (key := operator.batch_key(**parameters)) is not None:
                     batches[op, key][row] = parameters
                     break
                 results[row] = _vetted(op, operator.apply(results[row], **parameters), results[row])
         for (op, _), batch in batches.items():
-            done = OPERATORS[op].apply_batch([results[row] for row in batch], list(batch.values()))
+            # A later step may read any pixel, as a codec's blocks and an image's histogram do.
+            borders = [0 if remaining[row] else crops[row] for row in batch]
+            inputs = [results[row] for row in batch]
+            done = OPERATORS[op].apply_batch(inputs, list(batch.values()), borders)
             for row, result in zip(batch, done, strict=True):
                 results[row] = _vetted(op, result, results[row])
         active = [row for batch in batches.values() for row in batch]
-    return [new.copy() if new is old else new for new, old in zip(results, images, strict=True)]
+    return [
+        inner(result if recipe.steps else result.copy(), border)
+        for recipe, result, border in zip(recipes, results, crops, strict=True)
+    ]

@@ -60,7 +60,7 @@ def from_spec(spec: Any) -> Distortion:
     value = options.pop(kind)
     if kind == "name":
         return get(str(value), **options)
-    if not isinstance(value, list | tuple) or not value:
+    if not isinstance(value, list | tuple):
         raise SpecError(f"must be a list of distortions, not {value!r}", (kind,))
     members = []
     for position, member in enumerate(value):

@@ -1,0 +1,102 @@
+"""Convolution with integer kernels, and the kernels. Borders are mirrored."""
+
+import math
+from itertools import accumulate, pairwise
+
+import cv2
+import numpy as np
+
+from distortions.exact.grid import polar, snap
+from distortions.images import Pixels
+
+# Up to this total weight, float32 errs by a fraction of the distance to the nearest tie.
+_FLOAT32_WEIGHT = 1024
+
+
+def convolve(image: Pixels, kernel: np.ndarray) -> Pixels:
+    """The mean around each pixel, weighted by a 2-D kernel of integers and rounded half up.
+
+    OpenCV takes large kernels through a Fourier transform, which is never exact. But the true
+    result is a multiple of 1 / total, so a nudge of a quarter or half of that clears every tie.
+    """
+    if kernel.dtype.kind not in "iu":
+        raise ValueError("a kernel holds integers: scale and round it")
+    total = int(kernel.sum())
+    nudge = 0.0 if total % 2 else 0.5 / total
+    if np.abs(kernel).sum() <= _FLOAT32_WEIGHT:
+        return cv2.filter2D(image, -1, (kernel / total).astype(np.float32), delta=nudge)
+    precise = cv2.filter2D(image.astype(np.float64), -1, kernel / total, delta=nudge + 0.5)
+    return precise.clip(0, 255, out=precise).astype(np.uint8)
+
+
+def symmetric_kernel(half: list[float], total: int) -> np.ndarray:
+    """Whole weights that sum to `total`, from one side of a profile, the centre first.
+
+    Running sums are rounded, so that thin tails keep their mass.
+    """
+    running = list(accumulate(reversed(half[1:]), initial=0.0))
+    unit = total / (2 * running[-1] + half[0])
+    side = [after - before for before, after in pairwise([round(x * unit) for x in running])]
+    while side and not side[0]:
+        del side[0]
+    return np.array([*side, total - 2 * sum(side), *reversed(side)])
+
+
+def separable(image: Pixels, kernel: np.ndarray, total: int) -> Pixels:
+    """Filter rows and columns. `total`, the kernel's sum, is 256, or 128 with negative lobes."""
+    taps = kernel.astype(np.float32)
+    # Uneven scales keep OpenCV off its fixed-point path, whose scalar and vector ties differ.
+    return cv2.sepFilter2D(image, -1, taps, taps * np.float32(1 / total**2))
+
+
+def gaussian_radius(sigma: float) -> int:
+    return math.ceil(3 * sigma)
+
+
+def gaussian_kernel(sigma: float) -> np.ndarray:
+    """One dimension, summing to 256."""
+    rate = -0.5 / (sigma * sigma)
+    return symmetric_kernel(
+        [math.exp(rate * x * x) for x in range(gaussian_radius(sigma) + 1)], 256
+    )
+
+
+def gaussian_blur(image: Pixels, sigma: float) -> Pixels:
+    return separable(image, gaussian_kernel(sigma), 256)
+
+
+def _whole(weights: np.ndarray) -> np.ndarray:
+    """Round a kernel: to float32's budget if its peak keeps four levels there, else finely."""
+    share = weights / weights.sum()
+    total = 900 if share.max() * 900 >= 4 else 1 << 16
+    kernel = np.rint(share * total).astype(np.int32)
+    top, left = kernel.any(axis=1).argmax(), kernel.any(axis=0).argmax()
+    return kernel[top : len(kernel) - top, left : len(kernel) - left]
+
+
+def _offsets(radius: float) -> tuple[np.ndarray, np.ndarray]:
+    x = np.arange(-math.ceil(radius), math.ceil(radius) + 1.0)
+    return x, x[:, None]
+
+
+def _along_and_across(radius: float, degrees: float) -> tuple[np.ndarray, np.ndarray]:
+    (x, y), (cos, sin) = _offsets(radius), polar(1.0, degrees)
+    return x * cos + y * sin, y * cos - x * sin
+
+
+def disc_kernel(radius: float) -> np.ndarray:
+    """A disc with a soft rim."""
+    x, y = _offsets(radius)
+    return _whole((snap(radius, 256) + 0.5 - np.sqrt(x * x + y * y)).clip(0, 1))
+
+
+def motion_kernel(length: float, degrees: float) -> np.ndarray:
+    """A centred line, one pixel wide, with soft edges."""
+    along, across = _along_and_across(length / 2, degrees)
+    return _whole((length / 2 + 0.5 - abs(along)).clip(0, 1) * (1 - abs(across)).clip(0, 1))
+
+
+def elliptical_kernel(sigma: float, minor_sigma: float, degrees: float) -> np.ndarray:
+    """A Gaussian with `sigma` along the given direction and `minor_sigma` across it."""
+    along, across = _along_and_across(gaussian_radius(sigma), degrees)
+    return _whole(np.exp(-0.5 * ((along / sigma) ** 2 + (across / minor_sigma) ** 2)))

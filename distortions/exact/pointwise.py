@@ -1,0 +1,65 @@
+"""Arithmetic on single pixels. Results are rounded half up and clipped to 0–255."""
+
+import cv2
+import numpy as np
+
+from distortions.exact.grid import snap
+from distortions.images import Pixels
+
+# Half of the grid's step. It keeps results off ties, which code paths round in different ways.
+_NUDGE = 1 / 8192
+
+
+def blend(
+    first: np.ndarray,
+    first_weight: float,
+    second: np.ndarray,
+    second_weight: float,
+    offset: float = 0.0,
+) -> Pixels:
+    """A weighted sum of integer arrays. It is exact while each term stays under 2,048."""
+    return cv2.addWeighted(
+        first,
+        snap(first_weight, 4096),
+        second,
+        snap(second_weight, 4096),
+        snap(offset, 4096) + _NUDGE,
+        dtype=cv2.CV_8U,
+    )
+
+
+def scale(image: Pixels, gain: float, offset: float) -> Pixels:
+    return blend(image, gain, image, 0.0, offset)
+
+
+def mix_channels(image: Pixels, matrix: np.ndarray) -> Pixels:
+    """Multiply each pixel by a 3×3 matrix with entries under 16, keeping the sum of each row."""
+    running = np.rint(matrix.cumsum(axis=1) * 512)
+    affine = np.full((3, 4), 0.5)
+    affine[:, :3] = running
+    affine[:, 1:3] -= running[:, :2]
+    return cv2.transform(image, affine / 512)
+
+
+def curve(image: Pixels, table: np.ndarray) -> Pixels:
+    """Look each value up in a table of 256 levels, which may be floats from 0 to 255."""
+    levels = (table + (0.5 + _NUDGE)).astype(np.uint8)
+    if image.size < 1 << 18 or image.size % 2:
+        return cv2.LUT(image, levels)
+    # Two values at a time, once the image is large enough to pay for the table of pairs.
+    wide = levels.astype(np.uint16)
+    pairs = (wide[:, None] << 8 | wide).ravel()
+    return cv2.LUT(image.reshape(1, -1).view(np.uint16), pairs).view(np.uint8).reshape(image.shape)
+
+
+def luma(image: Pixels) -> np.ndarray:
+    """BT.601 luma, H×W."""
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def with_luma_of(image: Pixels, colors: Pixels) -> Pixels:
+    """The chroma of `colors` under the luma of `image`."""
+    wanted, present = luma(image), luma(colors)
+    raised = cv2.add(colors, cv2.cvtColor(cv2.subtract(wanted, present), cv2.COLOR_GRAY2RGB))
+    excess = cv2.cvtColor(cv2.subtract(present, wanted), cv2.COLOR_GRAY2RGB)
+    return cv2.subtract(raised, excess, dst=raised)

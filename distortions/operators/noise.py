@@ -1,0 +1,164 @@
+"""Noise that is added whatever the image holds. `sigma` is in levels of 255."""
+
+import math
+
+import cv2
+import numpy as np
+
+from distortions import exact
+from distortions.images import Pixels, inner
+from distortions.operator import Aliases, Operator
+from distortions.parameters import Choice, Graded, Seed, Uniform
+
+_SIGMAS = (0, 255)
+
+
+class GaussianNoise(Operator):
+    """Adds white Gaussian noise: to each channel its own, or the same to all if `gray`."""
+
+    aliases = Aliases(
+        "Gaussian white noise", "white noise", "additive Gaussian noise", "Gaussian noise"
+    )
+    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    gray = Choice(False, also=(True,))
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, sigma: float, gray: bool, seed: int) -> Pixels:
+        return exact.add_white_noise(image, seed, sigma, gray)
+
+
+class UniformNoise(Operator):
+    """Adds white noise that is spread evenly within ± `amplitude`."""
+
+    aliases = Aliases("uniform white noise")
+    amplitude = Graded(5.0, 14, 26, 48, 95, limits=(0, 255))
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, amplitude: float, seed: int) -> Pixels:
+        gain = round(amplitude * 16) / 2048
+
+        def band(rows: slice) -> Pixels:
+            values = exact.random_values(seed, image[rows].shape, part=rows.start)
+            return exact.blend(image[rows], 1.0, values, gain, -127.5 * gain)
+
+        return exact.in_bands(image, band)
+
+
+class ColoredNoise(Operator):
+    """Adds Gaussian noise of power 1 / f^`exponent`, from violet (−2) to brown (2)."""
+
+    aliases = Aliases("Gaussian coloured noise")
+    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    exponent = Choice(-2.0, -1.5, -0.5, 0.5, 1.5, 2.0, also=(-1.0, 0.0, 1.0))
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, sigma: float, exponent: float, seed: int) -> Pixels:
+        field = exact.spectral(seed, image.shape, exact.power_law, exponent)
+        return exact.add_noise(image, field, sigma)
+
+
+class PinkNoise(Operator):
+    """Adds Gaussian noise whose power falls as 1 / f."""
+
+    aliases = Aliases("Gaussian pink noise")
+    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, sigma: float, seed: int) -> Pixels:
+        return ColoredNoise.apply(image, sigma, 1.0, seed)
+
+
+class BlueNoise(Operator):
+    """Adds Gaussian noise whose power rises with f."""
+
+    aliases = Aliases("Gaussian blue noise")
+    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, sigma: float, seed: int) -> Pixels:
+        return ColoredNoise.apply(image, sigma, -1.0, seed)
+
+
+def _above(frequency: np.ndarray, cutoff: float) -> np.ndarray:
+    return (frequency > cutoff).astype(np.float64)
+
+
+class HighFrequencyNoise(Operator):
+    """Adds Gaussian noise with no power under 0.33 cycles per pixel."""
+
+    aliases = Aliases(tid="high frequency noise")
+    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, sigma: float, seed: int) -> Pixels:
+        return exact.add_noise(image, exact.spectral(seed, image.shape, _above, 0.33), sigma)
+
+
+class CorrelatedNoise(Operator):
+    """Adds white Gaussian noise that was averaged over squares of `grain` pixels."""
+
+    aliases = Aliases(tid="spatially correlated noise")
+    sigma = Graded(1.5, 4, 8, 15, 30, limits=_SIGMAS)
+    grain = Uniform(2, 4, limits=(2, 8))
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, sigma: float, grain: int, seed: int) -> Pixels:
+        height, width = image.shape[:2]
+        field = exact.white(seed, (height + 2 * grain, width + 2 * grain, 3))
+        sums = inner(cv2.boxFilter(field, -1, (grain, grain), normalize=False), grain)
+        return exact.add_noise(image, sums, sigma / grain)
+
+
+class ChromaNoise(Operator):
+    """Adds white Gaussian noise to the colour components, and keeps luma."""
+
+    aliases = Aliases(
+        kadid="white noise in colour component", tid="additive noise in colour components"
+    )
+    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, sigma: float, seed: int) -> Pixels:
+        return exact.with_luma_of(image, exact.add_white_noise(image, seed, sigma))
+
+
+class Checkerboard(Operator):
+    """Adds and subtracts `amplitude` in alternate squares of `cell` pixels."""
+
+    aliases = Aliases("checkerboard")
+    amplitude = Graded(1.0, 3, 6, 12, 30, limits=(0, 255))
+    cell = Uniform(1, 4, limits=(1, 64))
+
+    @staticmethod
+    def apply(image: Pixels, amplitude: float, cell: int) -> Pixels:
+        height, width = image.shape[:2]
+        stripe = (b"\0" * 3 * cell + b"\2" * 3 * cell) * (width // (2 * cell) + 2)
+        period = stripe[: 3 * width] * cell + stripe[3 * cell : 3 * (cell + width)] * cell
+        board = np.frombuffer(period * (height // (2 * cell) + 1), np.uint8, image.size)
+        return exact.blend(image, 1.0, board.reshape(image.shape), amplitude, -amplitude)
+
+
+class ImpulseNoise(Operator):
+    """Sets about `share` of the values to 0 or 255."""
+
+    aliases = Aliases(kadid="impulse noise", tid="impulse noise", imagenet_c="impulse noise")
+    share = Graded(0.0003, 0.002, 0.008, 0.03, 0.12, limits=(0, 0.9))
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, share: float, seed: int) -> Pixels:
+        # More throws than hits, because some land on the same value.
+        throws = math.ceil(-math.log1p(-share) * image.size)
+        words = exact.random_values(seed, (throws,), np.uint64)
+        places = ((words >> 32) * image.size >> 32).view(np.int64)
+        result = image.copy()
+        result.put(places, (words.astype(np.uint8) & 1) * 255)
+        return result

@@ -1,0 +1,162 @@
+"""Pixels in the wrong place. Distances are in pixels, angles in degrees."""
+
+import math
+from typing import ClassVar
+
+import cv2
+import numpy as np
+
+from distortions import exact
+from distortions.images import Pixels
+from distortions.operator import Aliases, Operator
+from distortions.parameters import Graded, Seed, Uniform
+from distortions.stream import Stream
+
+# How far `affine` and `homography` reach grows with the image. Their margins are for 64 px patches.
+_HALF_PATCH = 32
+
+
+def _offset(distance: float, angle: float) -> tuple[float, float]:
+    """From one pixel up, offsets are whole, so that they move the image without blurring it."""
+    x, y = exact.polar(distance, angle)
+    return (x, y) if distance < 1 else (round(x), round(y))
+
+
+class _Offset(Operator):
+    angle = Uniform(0.0, 360.0)
+
+    @staticmethod
+    def margin(distance: float, **_: float) -> int:
+        return math.ceil(distance)
+
+
+class Shift(_Offset):
+    """Moves the image by `distance` towards `angle`."""
+
+    aliases = Aliases("shift")
+    distance = Graded(0.15, 1.5, 4, 9, 20, limits=(0, 1000))
+
+    @staticmethod
+    def apply(image: Pixels, distance: float, angle: float) -> Pixels:
+        return exact.translate(image, *_offset(distance, angle))
+
+
+class Ghosting(_Offset):
+    """Lays a copy with `opacity` over the image, moved by `distance` towards `angle`."""
+
+    aliases = Aliases("ghosting")
+    distance = Graded(1.0, 2, 4, 8, 20, limits=(0, 1000))
+    opacity = Graded(0.1, 0.25, 0.4, 0.5, 0.5, limits=(0, 1))
+
+    @staticmethod
+    def apply(image: Pixels, distance: float, angle: float, opacity: float) -> Pixels:
+        return exact.blend(image, 1 - opacity, Shift.apply(image, distance, angle), opacity)
+
+
+class ChromaticAberration(_Offset):
+    """Moves red by `distance` towards `angle`, and blue the opposite way."""
+
+    aliases = Aliases("chromatic aberration", "colour shift", "chromatic aberrations")
+    distance = Graded(0.25, 0.8, 1.8, 4, 12, limits=(0, 1000))
+
+    @staticmethod
+    def apply(image: Pixels, distance: float, angle: float) -> Pixels:
+        x, y = _offset(distance, angle)
+        red, green, blue = cv2.split(image)
+        return cv2.merge([exact.translate(red, x, y), green, exact.translate(blue, -x, -y)])
+
+
+class Affine(Operator):
+    """Turns, scales and shears about the centre: by a random matrix `strain` from the identity."""
+
+    aliases = Aliases("affine warp")
+    strain = Graded(0.01, 0.06, 0.16, 0.35, 0.8, limits=(0, 1))
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, strain: float, seed: int) -> Pixels:
+        stream = Stream(seed)
+        xx, xy, yx, yy = (stream.uniform(-1, 1) for _ in range(4))
+        size = strain / math.sqrt(xx * xx + xy * xy + yx * yx + yy * yy)
+        return exact.warp_affine(image, 1 + xx * size, xy * size, yx * size, 1 + yy * size)
+
+    @staticmethod
+    def margin(strain: float, **_: float) -> int:
+        return math.ceil(_HALF_PATCH * 1.42 * strain)
+
+
+class Homography(Operator):
+    """Tips the image away towards `angle`: that edge's depth grows by the share `tilt`."""
+
+    aliases = Aliases("homography")
+    tilt = Graded(0.01, 0.08, 0.2, 0.4, 0.68, limits=(0, 0.7))
+    angle = Uniform(0.0, 360.0)
+
+    @staticmethod
+    def apply(image: Pixels, tilt: float, angle: float) -> Pixels:
+        return exact.warp_perspective(image, *exact.polar(-tilt, angle))
+
+    @staticmethod
+    def margin(tilt: float, **_: float) -> int:
+        return math.ceil(_HALF_PATCH * 1.42 * tilt)
+
+
+class _GridWarp(Operator):
+    kernel: ClassVar[str]
+    # The deviation of the grid's values for each pixel of `distance`.
+    gain: ClassVar[float] = 1.0
+    seed = Seed()
+
+    @classmethod
+    def apply(cls, image: Pixels, distance: float, spacing: int, seed: int) -> Pixels:
+        field = exact.smooth_field(seed, image.shape, spacing, cls.kernel)
+        return exact.displace(image, field, distance * cls.gain / exact.UNIT)
+
+    @staticmethod
+    def margin(distance: float, **_: float) -> int:
+        return math.ceil(2.5 * distance)
+
+
+class LinearWarp(_GridWarp):
+    """Moves points `spacing` apart by about `distance`, and interpolates linearly between them."""
+
+    aliases = Aliases("linear warp")
+    kernel = "linear"
+    distance = Graded(0.2, 1, 2.5, 5, 11, limits=(0, 100))
+    spacing = Uniform(16, 32, limits=(2, 1024))
+
+
+class CubicWarp(_GridWarp):
+    """Moves points `spacing` apart by about `distance`, and bends smoothly between them."""
+
+    aliases = Aliases("cubic warp")
+    kernel = "cubic"
+    distance = Graded(0.2, 1, 2.5, 5, 11, limits=(0, 100))
+    spacing = LinearWarp.spacing
+
+
+class ElasticWarp(_GridWarp):
+    """Moves pixels by about `distance`, along noise smoothed by a Gaussian of `spacing`."""
+
+    aliases = Aliases(imagenet_c="elastic transform")
+    kernel = "gaussian"
+    gain = 3.545  # smoothing divides the deviation by 2√π
+    distance = Graded(0.15, 0.6, 1.3, 2.6, 6, limits=(0, 100))
+    spacing = Uniform(3, 6, limits=(1, 256))
+
+
+class Jitter(Operator):
+    """Reads each pixel from its own random spot, up to `distance` away in x and in y."""
+
+    aliases = Aliases(kadid="jitter")
+    distance = Graded(0.15, 0.5, 1, 2, 6, limits=(0, 100))
+    seed = Seed()
+
+    @staticmethod
+    def apply(image: Pixels, distance: float, seed: int) -> Pixels:
+        field = exact.random_values(seed, (2, *image.shape[:2]), np.int8) | 1
+        return exact.displace(image, field, distance / 128)
+
+    @staticmethod
+    def margin(distance: float, **_: float) -> int:
+        return math.ceil(distance)
