@@ -61,18 +61,18 @@ class Ranking:
 
     def __init__(self, distances: ArrayLike, same: ArrayLike) -> None:
         values, shares = _checked("same", distance=distances, same=same)
+        if not shares.any():
+            raise BappsError("no pair was called the same, so there is no precision to measure")
         self._order = np.argsort(values)
         self._same = shares[self._order]
         ordered = values[self._order]
         self._ends = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True))
 
-    def average_precision(self, counts: ArrayLike = 1) -> float:
-        """Return the area under the precision envelope, with each pair counted `counts` times."""
-        times = np.broadcast_to(counts, self._same.shape)[self._order]
+    def average_precision(self, weights: ArrayLike = 1) -> float:
+        """Return the area under the precision envelope, under positive row `weights`."""
+        times = np.broadcast_to(weights, self._same.shape)[self._order]
         found = np.cumsum(times * self._same)[self._ends]
-        if not found[-1]:
-            return 0.0
-        precision = found / np.maximum(np.cumsum(times)[self._ends], 1)
+        precision = found / np.cumsum(times)[self._ends]
         envelope = np.maximum.accumulate(precision[::-1])[::-1]
         return float((np.diff(found, prepend=0) * envelope).sum() / found[-1])
 
@@ -85,7 +85,4 @@ def score_jnd(d: ArrayLike, same: ArrayLike) -> float:
     >>> score_jnd([0.1, 0.2, 0.3], same=[1, 1, 0])
     1.0
     """
-    ranking = Ranking(d, same)
-    if not as_floats(same).any():
-        raise BappsError("no pair was ever called the same, so there is no precision to measure")
-    return ranking.average_precision()
+    return Ranking(d, same).average_precision()

@@ -7,8 +7,12 @@ from pathlib import Path
 
 from bapps.errors import BappsError, unknown
 from bapps.metrics.base import Metric, ValueRange
+from bapps.metrics.dists import DISTS
+from bapps.metrics.fsim import FSIM
+from bapps.metrics.gmsd import GMSD
 from bapps.metrics.l2 import L2, PSNR
 from bapps.metrics.lpips import FeatureDistance, pretrained_distance
+from bapps.metrics.ms_ssim import MSSSIM
 from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk
 from bapps.metrics.ssim import SSIM
 from bapps.metrics.trunks import ARCHITECTURES, Backbone, Trunk
@@ -42,6 +46,10 @@ _BUILDERS: dict[str, Callable[[str, ValueRange | None], Metric]] = {
     "l2": L2,
     "psnr": PSNR,
     "ssim": SSIM,
+    "ms-ssim": MSSSIM,
+    "fsim": FSIM,
+    "gmsd": GMSD,
+    "dists": DISTS,
     **dict.fromkeys(_TRUNK_OF, pretrained_distance),
     **({"mini": _mini} if (SHIPPED / "mini.safetensors").exists() else {}),
 }
@@ -70,6 +78,6 @@ def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) 
 
 def at_hand(name: str) -> bool:
     """Tell whether `metric(name)` is a bundled metric that works without any download."""
-    if name in _TRUNK_OF:
-        return find_trunk(ARCHITECTURES[_TRUNK_OF[name]].weights) is not None
+    if trunk := {**_TRUNK_OF, "dists": "vgg"}.get(name):
+        return find_trunk(ARCHITECTURES[trunk].weights) is not None
     return name in _BUILDERS

@@ -43,6 +43,7 @@ class FeatureDistance(Metric):
         super().__init__(name, value_range)
         self.backbone = backbone.eval()
         self.min_size = backbone.min_size
+        self.chunk_pixels = backbone.chunk_pixels
         start = torch.ones(sum(backbone.channels)) if weights is None else weights
         self.weights = nn.Parameter(start, requires_grad=False)
 

@@ -21,6 +21,7 @@ from torch import Tensor
 from bapps.console import progress
 from bapps.errors import BappsError
 from bapps.store.cache import cache_dir
+from bapps.store.files import atomic
 
 State = dict[str, Tensor]
 
@@ -65,7 +66,7 @@ class Source(NamedTuple):
 SOURCES = {
     "alexnet": Source(
         "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
-        "7be5be79",
+        "7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02",
         "alexnet-owt-7be5be79.pth",
     ),
     "squeezenet1_1": Source(
@@ -107,9 +108,9 @@ def trunk_file(trunk: str) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
             if not target.exists():
-                partial = target.with_suffix(".partial")
-                partial.write_bytes(safetensors.torch.save(_fetch(trunk)))
-                partial.replace(target)
+                state = _fetch(trunk)
+                with atomic(target) as partial:
+                    partial.write_bytes(safetensors.torch.save(state))
     # The HTTP library, and so its exceptions, differ between versions of huggingface_hub.
     except Exception as error:
         reason = str(error).partition("\n")[0] or type(error).__name__

@@ -1,7 +1,7 @@
 """SSIM (Wang, Bovik, Sheikh and Simoncelli, 2004), as the distance 1 − index.
 
 The index is the mean, over the three sRGB channels and every whole 11×11 Gaussian window
-(σ 1.5, population covariance), of
+(σ 1.5, population covariance), of luminance times structure:
 
     (2 μx μy + C1) / (μx² + μy² + C1) · (2 σxy + C2) / (σx² + σy² + C2).
 
@@ -9,8 +9,6 @@ The index is the mean, over the three sRGB channels and every whole 11×11 Gauss
 >>> SSIM("ssim", value_range=(0, 1))(image, image)
 tensor([0., 0.])
 """
-
-import functools
 
 import torch
 from torch import Tensor
@@ -22,40 +20,44 @@ WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
 
 
-def _blur(planes: Tensor) -> Tensor:
-    height, width = planes.shape[-2:]
-    rows, columns = _band(height).to(planes), _band(width).to(planes)
-    return rows.T @ (planes @ columns)
+def _local_means(images: Tensor) -> Tensor:
+    offsets = torch.arange(WINDOW, dtype=torch.float64) - WINDOW // 2
+    window = torch.softmax(-offsets.square() / (2 * SIGMA**2), dim=0).to(images)
+    # With all planes as channels of one image, the convolution is vectorised across them.
+    planes = images.flatten(0, -3)[None]
+    count = planes.shape[1]
+    for shape in ((1, WINDOW), (WINDOW, 1)):
+        planes = functional.conv2d(planes, window.view(shape).repeat(count, 1, 1, 1), groups=count)
+    return planes.view(*images.shape[:-2], *planes.shape[-2:])
 
 
-@functools.cache
-@torch.inference_mode(False)
-def _band(size: int) -> Tensor:
-    offset = torch.arange(size)[:, None] - torch.arange(size - WINDOW + 1) - WINDOW // 2
-    band = torch.exp(-offset.double().square() / (2 * SIGMA**2)) * (offset.abs() <= WINDOW // 2)
-    return band / band.sum(dim=0)
+def ssim_terms(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the luminance and structure terms of every window, for N×C×H×W images on [0, 1].
+
+    In terms of x + y and x − y, four local means do in place of five, and no term can exceed 1.
+    """
+    mixed = torch.stack([x + y, x - y])
+    # Variances are differences of squares, which round less when the values are centred.
+    centre = mixed.detach().mean(dim=(-2, -1), keepdim=True)
+    mixed = mixed.sub_(centre)
+    means = _local_means(mixed)
+    variances = _local_means(mixed * mixed).addcmul_(means, means, value=-1).clamp_min_(0)
+    return _similarity((means + centre).square_(), C1), _similarity(variances, C2)
 
 
-def similarity_terms(images: Images) -> tuple[Tensor, Tensor]:
-    x, y = images[0] - 0.5, torch.stack(list(images[1:])) - 0.5
-    total, gap = x + y, x - y
-    mean_total, mean_gap = _blur(total), _blur(gap)
-    spread_total = (_blur(total * total) - mean_total.square()).clamp_min(0)
-    spread_gap = (_blur(gap * gap) - mean_gap.square()).clamp_min(0)
-    luminance = 1 - 2 * mean_gap.square() / ((mean_total + 1).square() + mean_gap.square() + 2 * C1)
-    return luminance, 1 - 2 * spread_gap / (spread_total + spread_gap + 2 * C2)
+def _similarity(powers: Tensor, constant: float) -> Tensor:
+    of_sum, of_difference = powers[0] + 2 * constant, powers[1]
+    return (of_sum - of_difference) / (of_sum + of_difference)
 
 
 class SSIM(Metric):
     min_size = WINDOW
-    chunk_pixels = 2**17
 
     def distances(self, images: Images) -> Tensor:
-        luminance, structure = similarity_terms(images)
-        return 1 - (luminance * structure).mean(dim=(2, 3, 4))
+        indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])
+        return 1 - torch.stack([index.mean(dim=(1, 2, 3)) for index in indices])
 
     def maps(self, images: Images) -> Tensor:
-        luminance, structure = similarity_terms(images)
-        return functional.pad(
-            1 - (luminance * structure).mean(dim=2), [WINDOW // 2] * 4, "replicate"
-        )
+        indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])
+        local = 1 - torch.stack([index.mean(dim=1) for index in indices])
+        return functional.pad(local, [WINDOW // 2] * 4, mode="replicate")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from bapps.errors import BappsError, unknown
-from bapps.metrics.base import Images
+from bapps.metrics.base import Images, Metric
 from bapps.metrics.convolution import FastConv2d
 from bapps.metrics.pretrained import read_trunk, trunk_file
 
@@ -24,6 +24,7 @@ class Backbone(nn.Module):
 
     channels: Sequence[int]
     min_size: int
+    chunk_pixels = Metric.chunk_pixels
 
     def tapped(self, images: Images) -> Iterator[Images]:
         """Yield, for each tap, the features of each batch."""
@@ -96,10 +97,11 @@ class Architecture(NamedTuple):
     layers: Callable[[], list[nn.Module]]
     taps: dict[int, int]  # channels, by the number of layers before the tap
     min_size: int
+    chunk_pixels: int = Metric.chunk_pixels
 
 
 ARCHITECTURES = {
-    "alex": Architecture("alexnet", _alexnet, {2: 64, 5: 192, 8: 384, 10: 256, 12: 256}, 31),
+    "alex": Architecture("alexnet", _alexnet, {2: 64, 5: 192, 8: 384, 10: 256, 12: 256}, 31, 2**19),
     "vgg": Architecture("vgg16", _vgg16, {4: 64, 9: 128, 16: 256, 23: 512, 30: 512}, 16),
     "squeeze": Architecture(
         "squeezenet1_1",
@@ -122,6 +124,7 @@ class Trunk(Backbone):
         self.taps = tuple(architecture.taps)
         self.channels = tuple(architecture.taps.values())
         self.min_size = architecture.min_size
+        self.chunk_pixels = architecture.chunk_pixels
 
     @classmethod
     def pretrained(cls, name: str) -> "Trunk":

@@ -1,0 +1,109 @@
+"""FSIMc (Zhang, Zhang, Mou and Zhang, 2011), as the distance 1 − index.
+
+Images are shrunk to about 256 pixels a side and taken to YIQ. At each pixel, the similarities of
+phase congruency, of gradient magnitude and, to the power 0.03, of I and Q are multiplied. The index
+is their mean, weighted by the larger phase congruency. On grey images it is plain FSIM.
+
+>>> image = torch.rand(1, 3, 32, 32)
+>>> FSIM("fsim", value_range=(0, 1))(image, image)
+tensor([0.])
+"""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from bapps.metrics.base import Images, Metric
+from bapps.metrics.filters import gradient_magnitude, length, shrink, similarity, yiq
+
+WAVELENGTHS = (6, 12, 24, 48)
+ORIENTATIONS = 4
+RADIAL_SPREAD = math.log(0.55)
+ANGULAR_SPREAD = math.pi / ORIENTATIONS / 1.2
+# The Rayleigh mean plus two deviations, over Kovesi's empirical correction.
+NOISE_MARGIN = (math.sqrt(math.pi / 2) + 2 * math.sqrt(2 - math.pi / 2)) / 1.7
+CONGRUENCY_CONSTANT, GRADIENT_CONSTANT, CHROMA_CONSTANT = 0.85, 160, 200
+CHROMA_POWER = 0.03
+EPSILON = 1e-4
+# Flat images have no phase congruency anywhere. This weights their pixels equally.
+LEAST_WEIGHT = 1e-8
+
+
+def _frequencies(size: int) -> Tensor:
+    """Kovesi's grid, which reaches ±0.5 for odd sizes too."""
+    return torch.fft.fftfreq(size, dtype=torch.float64) * size / (size - size % 2)
+
+
+@functools.lru_cache(maxsize=4)
+@torch.inference_mode(False)  # the cached result may serve a loss later
+def _filter_bank(
+    height: int, width: int, device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Return the orientations×scales×H×W log-Gabor filters, and each orientation's noise gain."""
+    vertical, horizontal = _frequencies(height)[:, None], _frequencies(width)
+    radius = torch.hypot(vertical, horizontal)
+    scaled = radius * torch.tensor(WAVELENGTHS)[:, None, None]
+    radial = torch.exp(-scaled.log().square() / (2 * RADIAL_SPREAD**2))
+    radial /= 1 + (radius / 0.45) ** 30
+    directions = torch.arange(ORIENTATIONS)[:, None, None] * math.pi / ORIENTATIONS
+    turn = (torch.atan2(-horizontal, vertical) - directions + math.pi) % math.tau - math.pi
+    filters = torch.exp(-turn.square() / (2 * ANGULAR_SPREAD**2))[:, None] * radial
+
+    # The median amplitude at the finest scale tells the noise power, and that the summed energy.
+    finest = filters[:, 0].square().sum(dim=(1, 2))
+    summed = torch.fft.ifft2(filters.sum(dim=1), norm="ortho").real.square().sum(dim=(1, 2))
+    gains = NOISE_MARGIN * torch.sqrt(summed / finest / math.log(2))
+    return (filters / (height * width)).to(device, dtype), gains.to(device, dtype.to_real())
+
+
+def phase_congruency(luma: Tensor) -> Tensor:
+    """Return Kovesi's phase congruency, from 0 to 1, of N×H×W planes on a scale of 255."""
+    spectrum = torch.fft.fft2(luma - luma.mean(dim=(1, 2), keepdim=True))
+    filters, noise_gains = _filter_bank(*luma.shape[1:], spectrum.device, spectrum.dtype)
+    responses = torch.fft.ifft2(spectrum[:, None, None] * filters, norm="forward")
+    even, odd = responses.real.contiguous(), responses.imag.contiguous()
+    amplitude = length(even, odd)
+    all_even, all_odd = even.sum(dim=2), odd.sum(dim=2)
+    total = length(all_even, all_odd)
+    off_phase = (even * all_odd[:, :, None]).addcmul_(odd, all_even[:, :, None], value=-1)
+    energy = (total * total - off_phase.abs_().sum(dim=2)) / (total + EPSILON)
+    noise = _median(amplitude[:, :, 0].flatten(2)) * noise_gains
+    return (energy - noise[..., None, None]).relu_().sum(dim=1) / (
+        amplitude.sum(dim=(1, 2)) + EPSILON
+    )
+
+
+def _median(values: Tensor) -> Tensor:
+    """The lower median along the last axis."""
+    if values.requires_grad or not values.is_cpu:
+        return values.median(dim=-1).values
+    middle = (values.shape[-1] - 1) // 2
+    ordered = values.numpy().copy()
+    ordered.partition(middle)  # ten times faster than torch's selection
+    return torch.from_numpy(ordered[..., middle])
+
+
+class FSIM(Metric):
+    min_size = 8
+    chunk_pixels = 2**16
+
+    def distances(self, images: Images) -> Tensor:
+        factor = max(1, int(min(images[0].shape[2:]) / 256 + 0.5))
+        planes = torch.stack([yiq(shrink(batch, factor)) for batch in images])
+        luma, chroma = planes[:, :, 0], planes[:, :, 1:]
+        congruency = torch.stack([phase_congruency(batch) for batch in luma])
+        slopes = gradient_magnitude(luma, 3 / 16, 10 / 16)
+        colour = torch.mul(*similarity(chroma[0], chroma[1:], CHROMA_CONSTANT).unbind(dim=2))
+        # The real part of the power, as in the authors' code: the base may be negative.
+        colour = colour.abs().clamp_min(1e-12) ** CHROMA_POWER * torch.where(
+            colour < 0, math.cos(math.pi * CHROMA_POWER), 1.0
+        )
+        local = (
+            similarity(congruency[0], congruency[1:], CONGRUENCY_CONSTANT)
+            * similarity(slopes[0], slopes[1:], GRADIENT_CONSTANT)
+            * colour
+        )
+        weights = torch.maximum(congruency[0], congruency[1:]) + LEAST_WEIGHT
+        return ((1 - local) * weights).sum(dim=(2, 3)) / weights.sum(dim=(2, 3))
