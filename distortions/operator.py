@@ -33,9 +33,10 @@ class Operator(Distortion):
                 return np.maximum(image, levels) - levels
 
     It is registered under `name`, by default the class's name in snake case, unless that starts
-    with an underscore. `apply` must be pure and must not write to `image`. An operator that reads
-    neighbouring pixels says how far in `margin`. One that gains from batches returns a key from
-    `batch_key`, and is then given the steps that share it, whatever their images' sizes.
+    with an underscore or the class sets `abstract = True`. `apply` must be pure and must not write
+    to `image`. An operator that reads neighbouring pixels says how far in `margin`. One that gains
+    from batches returns a key from `batch_key`, and `apply_batch` is then given the steps that
+    share it, whatever their images' sizes.
     """
 
     name: ClassVar[str]
@@ -55,7 +56,8 @@ class Operator(Distortion):
         cls.parameters = cls.parameters | own
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
-        if hasattr(cls, "apply") and not cls.__name__.startswith("_"):
+        is_base = cls.__name__.startswith("_") or vars(cls).get("abstract")
+        if hasattr(cls, "apply") and not is_base:
             register(cls)
 
     def __init__(self, severity: float | Sequence[float] | None = None, **settings: Any) -> None:

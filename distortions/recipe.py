@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,7 +31,8 @@ class Step(NamedTuple):
     def __str__(self) -> str:
         if self.severity is not None:
             return f"{self.op} {self.severity:.2f}"
-        shown = ", ".join(f"{key}={value}" for key, value in self.values if key != "seed")
+        telling = [(key, value) for key, value in self.values if key not in ("seed", "sha256")]
+        shown = ", ".join(f"{key}={value}" for key, value in telling)
         return f"{self.op}({shown})" if shown else self.op
 
 
@@ -72,9 +73,10 @@ class Recipe:
         return _encode({"version": VERSION, "steps": steps})
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> "Recipe":
+    def from_json(cls, text: str | bytes | Mapping[str, Any]) -> "Recipe":
+        """Read what `to_json` wrote, as text or already parsed."""
         try:
-            stored = json.loads(text)
+            stored = text if isinstance(text, Mapping) else json.loads(text)
             version = stored["version"]
             entries = [dict(entry) for entry in stored["steps"]] if version == VERSION else []
         except (ValueError, TypeError, KeyError, RecursionError) as error:

@@ -31,13 +31,22 @@ from distortions.exact.noise import (
     spectral,
     white,
 )
-from distortions.exact.pointwise import blend, curve, luma, mix_channels, scale, with_luma_of
+from distortions.exact.pointwise import (
+    add_levels,
+    blend,
+    curve,
+    luma,
+    mix_channels,
+    scale,
+    with_luma_of,
+)
 from distortions.exact.resizing import KERNELS, resize, shrunk
 from distortions.exact.warps import displace, smooth_field, translate, warp_affine, warp_perspective
 
 __all__ = [
     "KERNELS",
     "UNIT",
+    "add_levels",
     "add_noise",
     "add_white_noise",
     "bilateral",

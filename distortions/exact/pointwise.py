@@ -1,5 +1,7 @@
 """Arithmetic on single pixels. Results are rounded half up and clipped to 0–255."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -32,13 +34,23 @@ def scale(image: Pixels, gain: float, offset: float) -> Pixels:
     return blend(image, gain, image, 0.0, offset)
 
 
+def add_levels(image: Pixels, levels: Sequence[int]) -> Pixels:
+    """Add a whole number to each channel, in two steps: OpenCV is slow with negative ones."""
+    if max(levels) > 0:
+        image = cv2.add(image, (*[max(level, 0) for level in levels], 0))  # type: ignore[call-overload]
+        if min(levels) >= 0:
+            return image
+    return cv2.subtract(image, (*[max(-level, 0) for level in levels], 0))  # type: ignore[call-overload]
+
+
 def mix_channels(image: Pixels, matrix: np.ndarray) -> Pixels:
     """Multiply each pixel by a 3×3 matrix with entries under 16, keeping the sum of each row."""
-    running = np.rint(matrix.cumsum(axis=1) * 512)
-    affine = np.full((3, 4), 0.5)
-    affine[:, :3] = running
-    affine[:, 1:3] -= running[:, :2]
-    return cv2.transform(image, affine / 512)
+    rows = []
+    for red, green, blue in matrix.tolist():
+        total, red, blue = snap(red + green + blue, 512), snap(red, 512), snap(blue, 512)
+        rows.append([red, total - red - blue, blue, 1 / 1024])
+    rows[0][1] += 2**-21  # too little to matter, but OpenCV is slow with a diagonal matrix
+    return cv2.transform(image, np.array(rows))
 
 
 def curve(image: Pixels, table: np.ndarray) -> Pixels:

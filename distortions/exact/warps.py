@@ -4,6 +4,7 @@ Positions are multiples of 1/256: two such weights and a pixel fill float32 exac
 """
 
 import functools
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -15,35 +16,53 @@ from distortions.images import Pixels
 
 # A float32 of this size has steps of 1/128: adding it and taking it away again rounds a position.
 _ROUNDER = np.float32(3 << 15)
+_EDGE = cv2.BORDER_REPLICATE
+
+
+def _warped(image: Pixels, sample: Callable[[np.ndarray, slice], np.ndarray]) -> Pixels:
+    """Gather `sample(source, rows)`. The source has a fourth channel: OpenCV is faster with it."""
+    source = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
+    # Intel's IPP would take over some warps, with coarser weights. The switch is per thread.
+    use_ipp = cv2.ipp.useIPP()
+    cv2.ipp.setUseIPP(False)
+    try:
+        return in_bands(image, lambda rows: cv2.cvtColor(sample(source, rows), cv2.COLOR_RGBA2RGB))
+    finally:
+        cv2.ipp.setUseIPP(use_ipp)
 
 
 def warp_affine(image: Pixels, xx: float, xy: float, yx: float, yy: float) -> Pixels:
     """Read each pixel from the position that a 2×2 matrix takes it to, about the centre."""
     height, width = image.shape[:2]
-    x, y = width // 2, height // 2
     xx, xy, yx, yy = snap(xx, 256), snap(xy, 256), snap(yx, 256), snap(yy, 256)
-    return _warp(image, xx, xy, x - xx * x - xy * y, yx, yy, y - yx * x - yy * y)
 
+    def sample(source: np.ndarray, rows: slice) -> np.ndarray:
+        x, y = -(width // 2), rows.start - height // 2
+        first = (xx * x + xy * y + width // 2, yx * x + yy * y + height // 2)
+        matrix = np.array([[xx, xy, first[0]], [yx, yy, first[1]]])
+        size, flags = (width, rows.stop - rows.start), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(source, matrix, size, flags=flags, borderMode=_EDGE)
 
-def _warp(image: Pixels, *matrix: float) -> Pixels:
-    return cv2.warpAffine(
-        image,
-        np.array(matrix).reshape(2, 3),
-        image.shape[1::-1],
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
+    return _warped(image, sample)
 
 
 def translate(image: np.ndarray, x: float, y: float) -> np.ndarray:
-    """Move the content right by `x` and down by `y`."""
-    x, y = snap(x, 256), snap(y, 256)
+    """Move the content, of any number of channels, right by `x` and down by `y`."""
     height, width = image.shape[:2]
-    if x % 1 or y % 1 or abs(x) >= width or abs(y) >= height:
-        return _warp(image, 1.0, 0.0, -x, 0.0, 1.0, -y)
-    top, bottom, left, right = (int(max(shift, 0)) for shift in (y, -y, x, -x))
-    kept = image[bottom : height - top, right : width - left]
-    return cv2.copyMakeBorder(kept, top, bottom, left, right, cv2.BORDER_REPLICATE)
+    x, y = (
+        snap(min(max(x, 1 - width), width - 1), 256),
+        snap(min(max(y, 1 - height), height - 1), 256),
+    )
+    right, down = int(x), int(y)
+    if x != right or y != down:
+        across, along = (
+            np.array([max(rest, 0), 1 - abs(rest), max(-rest, 0)], np.float32)
+            for rest in (x - right, y - down)
+        )
+        image = cv2.sepFilter2D(image, -1, across, along, borderType=_EDGE)
+    above, below, before, after = max(down, 0), max(-down, 0), max(right, 0), max(-right, 0)
+    kept = image[below : height - above, after : width - before]
+    return cv2.copyMakeBorder(kept, above, below, before, after, _EDGE)
 
 
 @functools.lru_cache(maxsize=64)
@@ -51,11 +70,11 @@ def _positions(count: int) -> np.ndarray:
     return np.arange(count, dtype=np.float32)
 
 
-def _sample(image: Pixels, x: np.ndarray, y: np.ndarray) -> Pixels:
+def _remap(source: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Read at positions that still have `_ROUNDER` added."""
     x -= _ROUNDER
     y -= _ROUNDER
-    return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.remap(source, x, y, cv2.INTER_LINEAR, borderMode=_EDGE)
 
 
 def displace(image: Pixels, field: np.ndarray, pixels: float) -> Pixels:
@@ -63,13 +82,13 @@ def displace(image: Pixels, field: np.ndarray, pixels: float) -> Pixels:
     columns = _positions(image.shape[1]) + _ROUNDER
     lines = _positions(image.shape[0])[:, None] + _ROUNDER
 
-    def band(rows: slice) -> Pixels:
+    def sample(source: np.ndarray, rows: slice) -> np.ndarray:
         x, y = field[:, rows] * np.float32(pixels)
         x += columns
         y += lines[rows]
-        return _sample(image, x, y)
+        return _remap(source, x, y)
 
-    return in_bands(image, band)
+    return _warped(image, sample)
 
 
 def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
@@ -79,14 +98,14 @@ def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
     half = max(height, width) / 2
     depth_x, depth_y = columns * (tilt_x / half) + 1, lines * (tilt_y / half)
 
-    def band(rows: slice) -> Pixels:
+    def sample(source: np.ndarray, rows: slice) -> np.ndarray:
         depth = depth_x + depth_y[rows]
         x, y = columns / depth, np.divide(lines[rows], depth, out=depth)
         x += _ROUNDER + width // 2
         y += _ROUNDER + height // 2
-        return _sample(image, x, y)
+        return _remap(source, x, y)
 
-    return in_bands(image, band)
+    return _warped(image, sample)
 
 
 def smooth_field(seed: int, size: tuple[int, ...], spacing: int, kernel: str) -> np.ndarray:

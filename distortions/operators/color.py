@@ -1,6 +1,5 @@
 """Changes of colour. Luma and chroma are BT.601's, as in JPEG."""
 
-import cv2
 import numpy as np
 
 from distortions import exact
@@ -28,7 +27,7 @@ class ColorShift(Operator):
     def apply(image: Pixels, levels: float, angle: float) -> Pixels:
         cb, cr = exact.polar(levels, angle)
         offsets = [round(cb * b + cr * r) for b, r in zip(_BLUER, _REDDER, strict=True)]
-        return cv2.add(image, (*offsets, 0))
+        return exact.add_levels(image, offsets)
 
 
 class Saturation(Operator):

@@ -19,7 +19,7 @@ class LightnessShift(Operator):
 
     @staticmethod
     def apply(image: Pixels, levels: int) -> Pixels:
-        return cv2.add(image, (levels, levels, levels, 0))
+        return exact.add_levels(image, [levels] * 3)
 
 
 class Contrast(Operator):
