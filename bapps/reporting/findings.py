@@ -1,0 +1,114 @@
+"""What the measured samples say."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bapps.evaluation.scores import agreement
+from bapps.reporting.examples import Example
+from bapps.reporting.recipes import SIDES, steps_of
+from bapps.reporting.reference import QUANTILES, Strength, real_strength
+from bapps.reporting.sampling import Sample
+
+Samples = Sequence[Sample]
+
+
+def metric_names(samples: Samples) -> list[str]:
+    return list(dict.fromkeys(name for sample in samples for name in sample.distances))
+
+
+def quantiles(distances: np.ndarray) -> tuple[float, ...]:
+    return tuple(np.quantile(distances, QUANTILES).tolist())
+
+
+def pooled(samples: Samples, metric: str) -> np.ndarray:
+    return np.concatenate([s.distances[metric].ravel() for s in samples if metric in s.distances])
+
+
+def beside_real(samples: Samples) -> dict[str, tuple[Strength, Strength]]:
+    """By subset: how strong its distortions are, and how strong those of its real namesake."""
+    compared = {}
+    for sample in samples:
+        if sample.published is not None and (real := real_strength(sample.subset)):
+            gap = np.median(np.abs(np.diff(np.log(sample.published + 0.01))))
+            compared[sample.subset] = Strength(quantiles(sample.published), float(gap)), real
+    return compared
+
+
+class Agreement(NamedTuple):
+    share: float
+    choices: int
+
+
+def agreements(samples: Samples) -> dict[tuple[str, str], Agreement]:
+    """For each two metrics, how often they find the same side closer.
+
+    A dataset of JND pairs has no sides; there, the choice is between two pairs.
+    """
+    samples = [sample for sample in samples if sample.rows.kind == "2afc"] or samples
+    alike = defaultdict(list)
+    for sample in samples:
+        choices = {
+            metric: np.sign(np.diff(d.ravel()[: d.size // 2 * 2].reshape(-1, 2))).ravel()
+            for metric, d in sample.distances.items()
+        }
+        for first, second in itertools.combinations(choices, 2):
+            both = zip(choices[first], choices[second], strict=False)
+            alike[first, second] += [a == b for a, b in both]
+    return {pair: Agreement(float(np.mean(a)), len(a)) for pair, a in alike.items() if a}
+
+
+def operator_counts(samples: Samples) -> Counter[str]:
+    """How many sampled patches each operator or method had a part in."""
+    return Counter(
+        op
+        for sample in samples
+        for row in sample.provenance
+        for side in SIDES
+        for op in dict.fromkeys(step.op for step in steps_of(row, side))
+    )
+
+
+def by_severity(samples: Samples, metric: str) -> dict[str, np.ndarray]:
+    """By operator: n×2 (severity, distance), of the patches in which it is the severest step."""
+    points = defaultdict(list)
+    for sample in samples:
+        for row, found in zip(sample.provenance, sample.distances.get(metric, []), strict=False):
+            sides = [steps_of(row, side) for side in SIDES]
+            if sample.rows.kind == "jnd":
+                # A pair's one distance belongs to a recipe only if the other side is clean.
+                sides = [sides[0] + sides[1] if not all(sides) else []]
+            for steps, distance in zip(sides, found, strict=True):
+                if steps and all(step.severity is not None for step in steps):
+                    severest = max(steps, key=lambda step: step.severity or 0)
+                    points[severest.op].append((severest.severity, distance))
+    return {op: np.array(points[op]) for op in sorted(points)}
+
+
+def disagreements(samples: Samples, count: int) -> list[Example]:
+    """The labelled rows on which most of the votes go against most of the metrics, worst first."""
+    found = []
+    for sample in samples:
+        if not len(sample.labels) or not sample.distances:
+            continue
+        earned = np.full((len(sample.distances), len(sample.labels)), np.nan)
+        for number, distances in enumerate(sample.distances.values()):
+            known = min(len(distances), len(sample.labels))
+            earned[number, :known] = _earned(distances[:known], sample.labels[:known])
+        mean = np.ma.masked_invalid(earned).mean(axis=0).filled(1)
+        found += [(mean[at], int(at), sample) for at in np.flatnonzero(mean < 0.5)]
+    # Among equals the subsets take turns, since each is in random order.
+    found.sort(key=lambda entry: entry[:2])
+    return [sample.examples([at])[0] for _, at, sample in found[:count]]
+
+
+def _earned(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's share of votes for the metric's answer."""
+    if distances.shape[1] == 2:
+        return agreement(distances[:, 0], distances[:, 1], labels)
+    # A metric has no threshold of its own: let it call as many pairs the same as people did.
+    called_same = distances[:, 0] <= np.quantile(distances, labels.mean())
+    return np.where(called_same, labels, 1 - labels)

@@ -1,0 +1,126 @@
+"""Measuring a bounded sample of a dataset, once, for everything that is printed or drawn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+import bapps
+from bapps import metrics, views
+from bapps.console import note, progress
+from bapps.errors import BappsError
+from bapps.evaluation import Candidate, candidate
+from bapps.reporting import reference
+from bapps.reporting.examples import Example, draw, examples
+from bapps.store.folder import Store
+from bapps.store.labels import label_sets
+from bapps.store.rows import Positions, Rows
+
+USUAL_METRICS = ("l2", "ssim", "mini", "lpips-alex", "lpips-vgg")
+
+# In rows of 64 px, shared among the subsets. VGG costs thirty times as much as AlexNet.
+_ROWS = 2000
+_SLOW_ROWS = 200
+_SLOW_METRICS = {"lpips-vgg", "vgg", "dists"}
+_MOST_ROWS_A_SUBSET = 600
+_ROWS_AT_ONCE = 25
+
+
+@dataclass
+class Sample:
+    """Some rows of one subset, in random order."""
+
+    subset: str
+    rows: Rows
+    provenance: list[dict[str, Any]]
+    distances: dict[str, np.ndarray] = field(default_factory=dict)
+    """By metric: n×2 for triplets, n×1 for pairs. A slow metric has only the first rows."""
+    published: np.ndarray | None = None
+    """LPIPS-Alex in the published view, where real BAPPS has a subset to compare with."""
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Those of the labelled rows, which come first."""
+        return self.rows.labelled().table["label"]
+
+    def examples(self, positions: Positions) -> list[Example]:
+        return [
+            replace(row, distances={m: d[at] for m, d in self.distances.items() if at < len(d)})
+            for at, row in zip(positions, examples(self.rows, positions), strict=True)
+        ]
+
+    def first(self, count: int) -> list[Example]:
+        return self.examples(range(min(count, len(self.rows))))
+
+
+def usual_metrics(fetch: Sequence[str] = ()) -> list[Candidate]:
+    """The usual metrics that need no download, and those of `fetch` whose download succeeds."""
+    found = []
+    for name in USUAL_METRICS:
+        if name in fetch or metrics.at_hand(name):
+            try:
+                found.append(candidate(name))
+            except BappsError as error:
+                note(f"{name} is left out: {error}")
+    return found
+
+
+def measure(
+    store: Store,
+    chosen: Sequence[Candidate],
+    labels: str | None = None,
+    rows_a_subset: int | None = None,
+) -> list[Sample]:
+    """Load each subset as a user would, draw its sample, and measure it with each metric."""
+    subsets = store.index.subsets
+    # Subsets without the label set are shown unlabelled. If none has it, the loader says so.
+    holders = [name for name in subsets if labels in label_sets(store.root, name)] or subsets
+    samples, work = [], []
+    for name, subset in subsets.items():
+        rows = bapps.load(store.root, name, labels=labels if name in holders else None).rows
+        if labels and name not in holders:
+            rows.table["label"] = np.nan
+        share = min(1, (reference.PATCH_SIZE / subset.size) ** 2) / len(subsets)
+        rows = draw(rows, rows_a_subset or _bounded(_ROWS * share))
+        sample = Sample(name, rows, rows.provenance(range(len(rows))))
+        samples.append(sample)
+        for metric in chosen:
+            limited = metric.name in _SLOW_METRICS and not rows_a_subset
+            count = min(len(rows), _bounded(_SLOW_ROWS * share)) if limited else len(rows)
+            if subset.size >= getattr(metric.function, "min_size", 1):
+                work.append((sample, metric, count))
+    with progress("Measuring a sample", len(work)) as advance:
+        for sample, metric, count in work:
+            sample.distances[metric.name] = _distances(metric, sample.rows, count)
+            if metric.name == reference.METRIC:
+                sample.published = _published(metric, sample, subsets[sample.subset].view)
+            advance(1)
+    return samples
+
+
+def _bounded(rows: float) -> int:
+    return int(np.clip(rows, 2, _MOST_ROWS_A_SUBSET))
+
+
+def _published(metric: Candidate, sample: Sample, view: str) -> np.ndarray | None:
+    if sample.rows.size != reference.PATCH_SIZE or not reference.real_strength(sample.subset):
+        return None
+    if view == views.NATIVE:
+        return _distances(metric, sample.rows, len(sample.rows), as_published=True)
+    return sample.distances[metric.name] if view == views.PUBLISHED else None
+
+
+def _distances(metric: Candidate, rows: Rows, count: int, as_published: bool = False) -> np.ndarray:
+    parts = []
+    for start in range(0, count, _ROWS_AT_ONCE):
+        columns = list(rows.pixels(range(start, min(count, start + _ROWS_AT_ONCE))).values())
+        if as_published:
+            columns = [np.stack([views.published(patch) for patch in c]) for c in columns]
+        batches = [torch.from_numpy(c).permute(0, 3, 1, 2).contiguous() for c in columns]
+        parts.append(metric.distances(*batches))
+    distances = np.concatenate(parts)
+    if not np.isfinite(distances).all():
+        raise BappsError(f"{metric.name} gave NaN or infinity on {rows.subsets[0]}")
+    return distances
