@@ -1,13 +1,14 @@
 """Whatever a user offers as a metric, made to look alike."""
 
+import functools
 import importlib
 import inspect
 import os
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 
 from bapps.errors import BappsError, unknown
 from bapps.evaluation.scores import Floats, as_floats
+from bapps.learning.backbones import is_backbone
 from bapps.metrics import Metric, metric
 
 Function = Callable[[Tensor, Tensor], Any]
@@ -41,9 +43,8 @@ class Candidate:
         """Return the N×K distances from the first batch to each of the others. Lower is closer."""
         first, *rest = (batch.to(self.device) for batch in (first, *others))
         if isinstance(self.function, Metric):
-            measure = self.function.triplet if len(rest) == 2 else self.function
-            values = measure(first, *rest)
-            return np.column_stack([as_floats(v) for v in (values if len(rest) == 2 else [values])])
+            ours = self.function.chunked(self.function.distances, first, *rest)
+            return ours.T.cpu().double().numpy()
         with _in_eval_mode(self.function):
             values = np.column_stack([self._call(first, other) for other in rest])
         return -values if self.higher_is_closer else values
@@ -66,6 +67,7 @@ class Candidate:
 
 
 MetricLike = str | os.PathLike[str] | Function | Candidate
+Metrics = MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike]
 
 
 def candidate(
@@ -80,20 +82,50 @@ def candidate(
     if isinstance(given, Candidate):
         return given
     function: Function
-    if isinstance(given, str) and ":" in given and not Path(given).exists():
+    if isinstance(given, str) and _is_reference(given):
         name, function = given, _imported(given)
     elif isinstance(given, str | os.PathLike):
         function = metric(given)
         name = function.name
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     elif callable(given):
-        function = given
-        name = str(getattr(given, "name", getattr(given, "__name__", type(given).__name__)))
+        name, function = name_of(given), given
     else:
         raise BappsError(f"a metric is a name, a path or a callable, not {type(given).__name__}")
     flipped = higher_is_closer or getattr(function, "higher_is_closer", False)
     place = _place(function, device)
     return Candidate(name, function, place, flipped and not isinstance(function, Metric))
+
+
+def name_of(function: Function) -> str:
+    return str(getattr(function, "name", getattr(function, "__name__", type(function).__name__)))
+
+
+def named_candidates(
+    metrics: Metrics, higher_is_closer: bool = False, device: str | None = None
+) -> list[Candidate]:
+    """Take one metric, a list of them, or a dict that names them. The names must differ."""
+    resolve = functools.partial(candidate, higher_is_closer=higher_is_closer, device=device)
+    if isinstance(metrics, Mapping):
+        chosen = [replace(resolve(given), name=name) for name, given in metrics.items()]
+    elif isinstance(metrics, Sequence) and not isinstance(metrics, str):
+        chosen = [resolve(given) for given in metrics]
+    else:
+        chosen = [resolve(metrics)]
+    names = [each.name for each in chosen]
+    if not names:
+        raise BappsError("give at least one metric")
+    for name in names:
+        if names.count(name) > 1:
+            raise BappsError(f"two metrics are called {name}: drop one, or rename it")
+    if higher_is_closer and all(each.is_ours for each in chosen):
+        raise BappsError("higher-is-closer is for your own metric: in all of ours, lower is closer")
+    return chosen
+
+
+def _is_reference(name: str) -> bool:
+    is_spelled_so = ":" in name and name.rpartition(":")[2].isidentifier()
+    return is_spelled_so and not is_backbone(name) and not Path(name).exists()
 
 
 def _place(function: Function, device: str | None) -> torch.device:

@@ -1,33 +1,20 @@
 """An evaluation as a table, as JSON and as CSV."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple, fields
+from typing import TextIO
 
 import numpy as np
 
 from bapps.evaluation.results import CEILING, Comparison, Evaluation, Score
-
-Line = Sequence[object]
+from bapps.tables import write_table
 
 
 def aligned(lines: Sequence[Sequence[str]]) -> str:
     """Lay out columns without ever cutting or wrapping a figure, whatever the terminal's width."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def csv_text(lines: Iterable[Line]) -> str:
-    """Write CSV in which no text passes for a spreadsheet formula."""
-
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
-    return text.getvalue()
 
 
 def to_table(result: Evaluation) -> str:
@@ -55,7 +42,7 @@ def to_json(result: Evaluation) -> str:
     return json.dumps({**content, "unlabelled": result.unlabelled}, indent=1)
 
 
-def to_csv(result: Evaluation) -> str:
+def write_csv(result: Evaluation, file: TextIO) -> None:
     """A line for each score, mean and ceiling. Later metrics carry their test against the first."""
     tests = {
         (test.subset, test.metric): (test.baseline, test.difference, test.low, test.high, test.p)
@@ -67,14 +54,13 @@ def to_csv(result: Evaluation) -> str:
         (*astuple(score), *tests.get((score.subset, score.metric), [""] * 5))
         for score in _all_scores(result)
     )
-    return csv_text([header, *lines])
+    write_table(file, header, lines)
 
 
-def distances_csv(result: Evaluation) -> str:
+def write_distances(result: Evaluation, file: TextIO) -> None:
     """A line for each row and metric. Triplets fill `d0` and `d1`, JND pairs fill `d`."""
 
-    def lines() -> Iterator[Line]:
-        yield ["id", "metric", "d0", "d1", "d", "label", "labels", "origin", "view"]
+    def lines() -> Iterator[Sequence[object]]:
         for part in result.measured:
             rows = part.rows
             ids, about = rows.ids(np.arange(len(rows))), (rows.label_set, part.origin, part.view)
@@ -82,7 +68,8 @@ def distances_csv(result: Evaluation) -> str:
                 for row, d, label in zip(ids, distances.tolist(), rows.table["label"], strict=True):
                     yield [row, metric, *([*d, ""] if len(d) == 2 else ["", "", *d]), label, *about]
 
-    return csv_text(lines())
+    header = ["id", "metric", "d0", "d1", "d", "label", "labels", "origin", "view"]
+    write_table(file, header, lines())
 
 
 def _all_scores(result: Evaluation) -> list[Score]:

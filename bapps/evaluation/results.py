@@ -60,7 +60,7 @@ class Measured:
         self.view = rows.index.subsets[subset].view
         self.origin = origin_of(rows.label_set)
         self.labels = rows.table["label"].astype(float)
-        self.resampler = Resampler(subset, self.labels)
+        self.resampler = Resampler(self.labels, rows.kind == "jnd", seed=subset)
         self.outcomes = {name: self.resampler.outcome(d) for name, d in distances.items()}
         if kind_of(subset) == "2afc" and not rows.label_set.startswith(MODEL_PREFIX):
             self.outcomes[CEILING] = human_agreement(self.labels)

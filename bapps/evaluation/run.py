@@ -1,20 +1,19 @@
 """Scoring metrics on the labelled rows of datasets."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
 from bapps.console import progress
-from bapps.errors import BappsError
-from bapps.evaluation.candidates import Candidate, MetricLike, candidate
+from bapps.errors import BappsError, unknown
+from bapps.evaluation.candidates import Candidate, Metrics, name_of, named_candidates
 from bapps.evaluation.distances import row_distances
-from bapps.evaluation.results import CEILING, Evaluation, Measured
+from bapps.evaluation.results import Evaluation, Measured
 from bapps.loading.dataset import Patches
-from bapps.store.labels import MODEL_PREFIX, label_sets
+from bapps.metrics import Metric
+from bapps.store.folder import Store
+from bapps.store.labels import MODEL_PREFIX, label_sets, read_labels
 from bapps.store.rows import Rows
-
-Metrics = MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike]
 
 
 def evaluate(
@@ -37,19 +36,38 @@ def evaluate(
     left_out = {subset: len(subsets[subset]) - len(labelled[subset]) for subset in subsets}
     labelled = {subset: patches for subset, patches in labelled.items() if len(patches)}
     if not labelled:
-        raise BappsError(_no_labels(subsets))
-    candidates = _named(metrics, higher_is_closer, device)
+        present = {name for s, part in subsets.items() for name in label_sets(part.rows.root, s)}
+        raise BappsError(_no_labels(present - {datasets[0].rows.label_set}))
+    candidates = named_candidates(metrics, higher_is_closer, device)
     for subset, patches in labelled.items():
         _check_scorable(subset, patches.rows, candidates)
 
     distances: dict[str, dict[str, np.ndarray]] = {subset: {} for subset in labelled}
-    for name, chosen in candidates.items():
-        with progress(name, sum(map(len, labelled.values()))) as advance:
+    for chosen in candidates:
+        with progress(chosen.name, sum(map(len, labelled.values()))) as advance:
             for subset, patches in labelled.items():
-                named = replace(chosen, name=name)
-                distances[subset][name] = row_distances(named, patches, advance=advance)
+                distances[subset][chosen.name] = row_distances(chosen, patches, advance=advance)
     measured = [Measured(subset, labelled[subset].rows, distances[subset]) for subset in labelled]
     return Evaluation(measured, {subset: count for subset, count in left_out.items() if count})
+
+
+def each_subset(
+    store: Store,
+    patterns: str | Sequence[str] = "*",
+    labels: str | None = None,
+    value_range: tuple[float, float] | None = None,
+) -> list[Patches]:
+    """Open the matching subsets one by one, since they may differ in kind and patch size.
+
+    Those that lack the named labels are left out, unless all do.
+    """
+    subsets = store.subsets(patterns)
+    present = {subset: label_sets(store.root, subset) for subset in subsets}
+    having = [subset for subset in subsets if labels is None or labels in present[subset]]
+    if labels and not having:
+        choices = {name for names in present.values() for name in names}
+        raise BappsError(unknown("label set", labels, choices) if choices else _no_labels(set()))
+    return [Patches(store.rows(subset, labels), value_range) for subset in having]
 
 
 def _split(datasets: Sequence[Patches]) -> dict[str, Patches]:
@@ -70,9 +88,7 @@ def _split(datasets: Sequence[Patches]) -> dict[str, Patches]:
     return subsets
 
 
-def _no_labels(subsets: dict[str, Patches]) -> str:
-    others = {name for s, patches in subsets.items() for name in label_sets(patches.rows.root, s)}
-    others -= {patches.rows.label_set for patches in subsets.values()}
+def _no_labels(others: set[str]) -> str:
     fix = (
         f"name the labels to use ({', '.join(sorted(others))}) with --labels or labels="
         if others
@@ -81,33 +97,9 @@ def _no_labels(subsets: dict[str, Patches]) -> str:
     return f"these rows are unlabelled, so there is nothing to score: {fix}"
 
 
-def _named(metrics: Metrics, higher_is_closer: bool, device: str | None) -> dict[str, Candidate]:
-    named: dict[str, Candidate] = {}
-    for title, given in _listed(metrics):
-        chosen = candidate(given, higher_is_closer=higher_is_closer, device=device)
-        name = title or chosen.name
-        if name in (*named, CEILING):
-            raise BappsError(f"two metrics are called {name}: drop one, or name them in a dict")
-        named[name] = chosen
-    if not named:
-        raise BappsError("give at least one metric")
-    if higher_is_closer and all(chosen.is_ours for chosen in named.values()):
-        raise BappsError("higher-is-closer is for your own metric: in all of ours, lower is closer")
-    return named
-
-
-def _listed(metrics: Metrics) -> Iterator[tuple[str | None, MetricLike]]:
-    if isinstance(metrics, Mapping):
-        yield from metrics.items()
-    elif isinstance(metrics, Sequence) and not isinstance(metrics, str):
-        yield from ((None, given) for given in metrics)
-    else:
-        yield None, metrics
-
-
-def _check_scorable(subset: str, rows: Rows, candidates: dict[str, Candidate]) -> None:
-    for chosen in candidates.values():
-        if rows.label_set.startswith(MODEL_PREFIX) and rows.label_set.endswith(f":{chosen.name}"):
+def _check_scorable(subset: str, rows: Rows, candidates: list[Candidate]) -> None:
+    for chosen in candidates:
+        if rows.label_set.startswith(MODEL_PREFIX) and _made_labels(chosen, subset, rows):
             raise BappsError(
                 f"the labels {rows.label_set} are {chosen.name}'s own, so its score on them would "
                 "mean nothing: choose another metric or other labels"
@@ -116,3 +108,12 @@ def _check_scorable(subset: str, rows: Rows, candidates: dict[str, Candidate]) -
         raise BappsError(
             f"no pair of {subset} was called the same, so it has no mAP: choose other subsets"
         )
+
+
+def _made_labels(chosen: Candidate, subset: str, rows: Rows) -> bool:
+    function = chosen.function
+    names = (chosen.name, name_of(function))
+    if any(rows.label_set.endswith(f":{name}") for name in names):
+        return True
+    labels = read_labels(rows.root, rows.label_set, subset)
+    return bool(labels and isinstance(function, Metric) and function.fingerprint() in labels.source)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bapps.evaluation.scores import Floats, Ranking, agreement
-from bapps.store.subsets import kind_of
+from bapps.evaluation.scores import Floats, Ranking, agreement, as_floats
 
 DRAWS = 2000
 PRIOR_ROWS = 0.5
@@ -47,22 +47,21 @@ class Resampler:
     or the rank of a JND pair's distance. Unlike distances, two metrics' outcomes share a scale.
     """
 
-    def __init__(self, subset: str, labels: Floats) -> None:
+    def __init__(self, labels: Floats, is_jnd: bool, seed: str = "") -> None:
         self._labels = labels
-        self._is_jnd = kind_of(subset) == "jnd"
-        self._seed = zlib.crc32(subset.encode())
+        self._is_jnd = is_jnd
+        self._seed = zlib.crc32(seed.encode())
         # Precision is averaged over the pairs called the same, so only those are evidence.
         evidence = labels.sum() if self._is_jnd else len(labels)
-        shares = self._stream(0).dirichlet([evidence, PRIOR_ROWS, PRIOR_ROWS], DRAWS)
-        self._observed, self._top, self._bottom = shares.T
+        masses = self._stream(0).standard_gamma([evidence, PRIOR_ROWS, PRIOR_ROWS], (DRAWS, 3)).T
+        self._observed, self._top, self._bottom = masses / masses.sum(axis=0)
         self._draws: dict[bytes, Floats] = {}
 
     def outcome(self, distances: Floats) -> Floats:
         if not self._is_jnd:
             return agreement(distances[:, 0], distances[:, 1], self._labels)
-        ordered = np.sort(distances[:, 0])
-        places = [np.searchsorted(ordered, distances[:, 0], side) for side in ("left", "right")]  # type: ignore[call-overload]
-        return np.mean(places, axis=0)
+        _, place, ties = np.unique(distances[:, 0], return_inverse=True, return_counts=True)
+        return (np.cumsum(ties) - ties / 2)[place]
 
     def score(self, outcome: Floats) -> Estimate:
         return Estimate(self._score(outcome), self._observed * self._bootstrap(outcome) + self._top)
@@ -73,7 +72,7 @@ class Resampler:
         return Estimate(value, self._observed * gaps + self._top - self._bottom)
 
     def permuted_difference(self, first: Floats, second: Floats) -> Estimate:
-        """The difference, with draws in which the metrics swap outcomes on a random half of rows."""
+        """The difference, with draws in which the metrics swap outcomes on random rows."""
         stream, gap = self._stream(2), second - first
         swaps = (gap * stream.integers(2, size=len(gap), dtype=bool) for _ in range(DRAWS))
         draws = [self._score(first + swap) - self._score(second - swap) for swap in swaps]
@@ -97,6 +96,13 @@ class Resampler:
             weights = (stream.standard_exponential(len(outcome)) for _ in range(DRAWS))
             self._draws[key] = np.array([weighted(row_weights) for row_weights in weights])
         return self._draws[key]
+
+
+def score_with_interval(distances: Floats, labels: ArrayLike) -> tuple[float, float, float]:
+    """Return the score and its 95% interval, for distances as `row_distances` gives them."""
+    resampler = Resampler(as_floats(labels), is_jnd=distances.shape[1] == 1)
+    estimate = resampler.score(resampler.outcome(distances))
+    return (estimate.value, *estimate.interval())
 
 
 def _weighted_mean(values: Floats, weights: Floats) -> float:

@@ -1,6 +1,5 @@
 """Distances between images, found by name. Lower is closer, for every metric."""
 
-import importlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -30,9 +29,9 @@ __all__ = [
 
 
 def _trained(path: Path, value_range: ValueRange | None) -> Metric:
-    # Imported late, because learning builds on this package.
-    checkpoint = importlib.import_module("bapps.learning.checkpoint")
-    return checkpoint.load_metric(path, value_range=value_range)
+    from bapps.learning.checkpoint import load_metric  # late, because it builds on this package
+
+    return load_metric(path, value_range=value_range)
 
 
 def _mini(name: str, value_range: ValueRange | None) -> Metric:
@@ -61,19 +60,23 @@ def names() -> list[str]:
 
 
 def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) -> Metric:
-    """Return a bundled metric by its name, or a trained one by its path.
+    """Return a bundled metric or a backbone's by its name, or a trained one by its path.
 
     It takes `uint8` images, and floats too once `value_range` states their range. A trunk that is
     neither on this machine nor fetchable raises `WeightsUnavailable`.
     """
     if isinstance(name, str) and name.lower() in _BUILDERS:
         return _BUILDERS[name.lower()](name.lower(), value_range)
-    path = Path(name)
+    from bapps.learning.backbones import NAMES, backbone_metric, is_backbone
+
+    if isinstance(name, str) and is_backbone(name):
+        return backbone_metric(name, value_range)
+    path = Path(name).expanduser()
     if path.is_file():
         return _trained(path, value_range)
     if path.suffix or len(path.parts) > 1:
         raise BappsError(f"there is no metric file at {path}")
-    raise BappsError(unknown("metric", str(name), _BUILDERS))
+    raise BappsError(unknown("metric", str(name), [*_BUILDERS, *NAMES]))
 
 
 def at_hand(name: str) -> bool:

@@ -1,5 +1,6 @@
 """What every metric shares: input checks, scaling to [0, 1], chunking and triplets."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -71,6 +72,13 @@ class Metric(nn.Module):
         with torch.autocast(device.type, enabled=False):
             parts = zip(*(batch.tensor_split(chunks) for batch in batches), strict=True)
             return torch.cat([compare(self._scaled(part)) for part in parts], dim=1)
+
+    def fingerprint(self) -> str:
+        """Hash what decides the distances, so that a metric is recognised under another name."""
+        digest = hashlib.sha256(type(self).__name__.encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.cpu().float().contiguous().numpy().data)
+        return digest.hexdigest()
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, value_range={self.value_range}"

@@ -1,9 +1,9 @@
 """DISTS (Ding, Ma, Wang and Simoncelli, 2020): deep image structure and texture similarity.
 
 The image and five taps of VGG16, with L2 pooling in place of max pooling, are compared channel by
-channel through their global statistics. With the authors' weights α and β, which sum to 1:
+channel through their global statistics. With the authors' weights a and b, which sum to 1:
 
-    1 − Σ α (2 μx μy + c) / (μx² + μy² + c) − Σ β (2 σxy + c) / (σx² + σy² + c).
+    1 − Σ a (2 μx μy + c) / (μx² + μy² + c) − Σ b (2 σxy + c) / (σx² + σy² + c).
 
 Images are first shrunk until their shorter side is at most 256 pixels. That is done bilinearly and
 without antialiasing, which reproduces the values of the authors' code.

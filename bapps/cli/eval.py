@@ -1,0 +1,83 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bapps.errors import BappsError
+
+app = typer.Typer()
+
+Metrics = Annotated[
+    list[str],
+    typer.Option(
+        "--metric",
+        "-m",
+        metavar="METRIC...",
+        help="Names such as ssim or lpips-vgg, trained files, or your own module:function.",
+    ),
+]
+# An option takes one value, so in `-m l2 ssim` the later names arrive as arguments.
+MoreMetrics = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="METRIC")]
+HigherIsCloser = Annotated[
+    bool, typer.Option("--higher-is-closer", help="Your own function is a similarity.")
+]
+ValueRange = Annotated[
+    tuple[float, float] | None,
+    typer.Option(metavar="LOW HIGH", help="Give your own function floats, not uint8."),
+]
+Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+
+
+def check_output(as_json: bool, as_csv: bool, *new_files: Path | None) -> None:
+    if as_json and as_csv:
+        raise BappsError("choose one of --json and --csv")
+    for path in new_files:
+        if path and path.exists():
+            raise BappsError(f"{path} already exists: give another name, or remove it")
+
+
+@app.command("eval")
+def evaluate_command(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A dataset with labels.")],
+    metrics: Metrics,
+    more_metrics: MoreMetrics = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Score only these subsets.")
+    ] = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A label set; people's by default.")
+    ] = None,
+    distances: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save every row's distances as CSV.")
+    ] = None,
+    higher_is_closer: HigherIsCloser = False,
+    value_range: ValueRange = None,
+    device: Device = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+) -> None:
+    """Score metrics against a dataset's labels, and test each against the first."""
+    from bapps.sources import open_store
+
+    check_output(as_json, as_csv, distances)
+    store = open_store(folder, only or "*")
+
+    from bapps import evaluation
+    from bapps.store.files import atomic
+
+    result = evaluation.evaluate(
+        [*metrics, *(more_metrics or [])],
+        *evaluation.each_subset(store, only or "*", labels, value_range),
+        higher_is_closer=higher_is_closer,
+        device=device,
+    )
+    if as_csv:
+        evaluation.write_csv(result, sys.stdout)
+    else:
+        print(evaluation.to_json(result) if as_json else evaluation.to_table(result))
+    if distances:
+        with atomic(distances) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            evaluation.write_distances(result, file)
