@@ -1,0 +1,162 @@
+"""Commands that label rows with a metric, and that learn one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bapps.console import note
+
+app = typer.Typer()
+
+Source = Annotated[str, typer.Argument(metavar="DIR", help="A dataset with 2AFC triplets.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="A new .safetensors file.")]
+LabelSet = Annotated[str | None, typer.Option(help="Such as model:lpips-vgg; else people's.")]
+Subsets = Annotated[
+    list[str] | None,
+    typer.Option("--subset", help="Train on these; else the train split, or all labelled rows."),
+]
+HeldOut = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--hold-out", help="Validate on these; else the val split, or a fifth of the rows."
+    ),
+]
+Epochs = Annotated[int, typer.Option(help="The rate falls to zero over the second half.")]
+Rate = Annotated[float, typer.Option(help="The learning rate.")]
+Device = Annotated[
+    str | None, typer.Option(help="Such as cpu or cuda:1; by default CUDA if there is one.")
+]
+
+
+@app.command()
+def label(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A dataset.")],
+    metric: Annotated[str, typer.Option("--metric", "-m", help="A metric's name or file.")],
+    subsets: Annotated[list[str] | None, typer.Option("--subset", help="Only these.")] = None,
+    device: Device = None,
+) -> None:
+    """Write a metric's soft labels, as the label set model:METRIC."""
+    from bapps import metrics
+    from bapps.learning import labelling
+    from bapps.learning.loop import place
+
+    labeller = metrics.metric(metric)
+    place(labeller, device)
+    label_set = labelling.label(folder, labeller, subsets or "*")
+    note(f"The rows are model-labelled. To use these labels, pass --labels {label_set}")
+
+
+@app.command()
+def train(
+    source: Source,
+    output: Output,
+    backbone: Annotated[
+        str,
+        typer.Option(
+            help="alex, vgg, squeeze, dino, dinov2, timm:MODEL, kmeans, random, mini, or a metric "
+            "to start from."
+        ),
+    ] = "alex",
+    mode: Annotated[
+        str, typer.Option(help="lin: channel weights only; tune: the backbone too; or scratch.")
+    ] = "lin",
+    labels: LabelSet = None,
+    subsets: Subsets = None,
+    held_out: HeldOut = None,
+    epochs: Epochs = 10,
+    batch_size: int = 50,
+    rate: Rate = 1e-4,
+    seed: int = 0,
+    device: Device = None,
+    curve: Annotated[Path | None, typer.Option(help="Draw the learning curve here.")] = None,
+    lpips: Annotated[
+        Path | None, typer.Option(help="Also write lin's weights as a .pth for the lpips package.")
+    ] = None,
+) -> None:
+    """Train a metric on labelled triplets. Run it again to continue where it stopped."""
+    from bapps.learning import charts, checkpoint, training
+    from bapps.learning.loop import Settings
+
+    if curve:
+        charts.check_chart_path(curve)
+    if lpips:
+        checkpoint.check_for_lpips(backbone, mode, lpips)
+    record = training.train(
+        source,
+        output,
+        backbone=backbone,
+        mode=mode,
+        labels=labels,
+        subsets=subsets,
+        held_out=held_out,
+        settings=Settings(epochs, batch_size, rate, seed),
+        device=device,
+    )
+    if curve:
+        charts.draw_curve(record, curve)
+    if lpips:
+        checkpoint.save_for_lpips(output, lpips)
+    before, after = (100 * record["curve"][epoch]["score"] for epoch in (0, -1))
+    rows = f"{record['data']['held_out']['rows']:,} held-out {record['labels']['origin']} rows"
+    print(f"{output}: 2AFC went from {before:.1f}% to {after:.1f}% on {rows}")
+
+
+@app.command()
+def kmeans(
+    photos: Annotated[Path, typer.Argument(help="A folder of photos.")],
+    output: Output,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
+) -> None:
+    """Make an unsupervised metric: AlexNet with filters from k-means on your photos."""
+    from bapps.learning.checkpoint import check_new, save_metric
+    from bapps.learning.kmeans import kmeans_metric, photo_patches
+
+    check_new(output)
+    found = kmeans_metric(photo_patches(photos, seed), seed)
+    save_metric(found, output, {"backbone": found.name, "settings": {"seed": seed}})
+    note(f"Wrote {output}: give it as a metric, or as a backbone")
+
+
+@app.command()
+def compare(
+    source: Source,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the results.")],
+    backbones: Annotated[
+        list[str] | None,
+        typer.Option("--backbone", help="Score and train these; else alex, vgg and squeeze."),
+    ] = None,
+    families: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--family",
+            help="Only these: low-level, random, unsupervised, self-supervised, supervised, lin, "
+            "tune, scratch.",
+        ),
+    ] = None,
+    labels: LabelSet = None,
+    subsets: Subsets = None,
+    held_out: HeldOut = None,
+    epochs: Epochs = 10,
+    batch_size: int = 50,
+    rate: Rate = 1e-4,
+    seed: int = 0,
+    device: Device = None,
+) -> None:
+    """Run the paper's comparison of metrics on held-out rows, and draw its chart."""
+    from bapps.learning import comparison
+    from bapps.learning.loop import Settings
+
+    compared = comparison.compare(
+        source,
+        output,
+        backbones=backbones or comparison.BACKBONES,
+        families=families or comparison.FAMILIES,
+        labels=labels,
+        subsets=subsets,
+        held_out=held_out,
+        settings=Settings(epochs, batch_size, rate, seed),
+        device=device,
+    )
+    print(compared)
+    note(f"The chart is {output / comparison.CHART_FILE}")

@@ -1,0 +1,1 @@
+"""Learning a metric: backbones, training on labels, model labels and distillation."""

@@ -1,0 +1,113 @@
+"""The loop that training and distillation share. A resumed run equals an unbroken one."""
+
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from bapps.console import note, progress
+from bapps.errors import BappsError
+from bapps.evaluation import candidate
+from bapps.learning.checkpoint import Record
+from bapps.metrics import Metric
+from bapps.store.files import atomic
+
+SAVE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How long and how fast to learn. The defaults are the paper's."""
+
+    epochs: int = 10
+    batch_size: int = 50
+    rate: float = 1e-4
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "rate"):
+            if not 0 < getattr(self, name) < float("inf"):
+                raise BappsError(f"{name} must be above 0, not {getattr(self, name)}")
+        if not 0 <= self.seed < 2**63:
+            raise BappsError(f"the seed must be from 0 to 2^63 - 1, not {self.seed}")
+
+
+class Learner(nn.Module):
+    """What is being learnt, and how. Its trainable parameters and optimizer are all its state."""
+
+    optimizer: torch.optim.Optimizer
+
+    def learn(self, positions: np.ndarray, random: torch.Generator, done: float) -> float:
+        """Take a step on these training rows, with `done` of the run behind. Return the loss."""
+        raise NotImplementedError
+
+    def held_out_score(self) -> float:
+        raise NotImplementedError
+
+
+def place(metric: Metric, device: str | None) -> torch.device:
+    """Move a metric to `device`, or else to CUDA where there is one."""
+    fastest = "cuda" if torch.cuda.is_available() else "cpu"
+    return candidate(metric, device=device or fastest).device
+
+
+def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) -> list[Record]:
+    """Train, and return the learning curve. Its epoch 0 is the starting point."""
+    epochs, batch_size, seed = settings.epochs, settings.batch_size, settings.seed
+    path = folder / "state.bin"
+    steps = math.ceil(rows / batch_size)
+    if path.exists():
+        state = _restore(learner, path)
+        note(f"Resuming after step {state['step']} of {epochs * steps}")
+    else:
+        state = {"step": 0, "loss": 0.0, "curve": []}
+        _end_epoch(learner, state, loss=None)
+    saved = time.monotonic()
+    with progress("Training", epochs * steps) as advance:
+        advance(state["step"])
+        for epoch in range(state["step"] // steps, epochs):
+            order = np.random.default_rng([seed, epoch]).permutation(rows)
+            for step in range(state["step"] % steps, steps):
+                positions = order[step * batch_size : (step + 1) * batch_size]
+                key = np.random.SeedSequence([seed, epoch, step + 1]).generate_state(1)
+                random = torch.Generator().manual_seed(int(key[0]))
+                loss = learner.learn(positions, random, state["step"] / (epochs * steps))
+                if not math.isfinite(loss):
+                    path.unlink(missing_ok=True)
+                    raise BappsError(f"training diverged in epoch {epoch + 1}: lower --rate")
+                state["step"] += 1
+                state["loss"] += loss * len(positions) / rows
+                if step == steps - 1:
+                    _end_epoch(learner, state, state["loss"])
+                if step == steps - 1 or time.monotonic() > saved + SAVE_SECONDS:
+                    _save(learner, state, path)
+                    saved = time.monotonic()
+                advance(1)
+    return state["curve"]
+
+
+def _end_epoch(learner: Learner, state: Record, loss: float | None) -> None:
+    with torch.no_grad():
+        point = {"epoch": len(state["curve"]), "loss": loss, "score": learner.held_out_score()}
+    state["curve"].append(point)
+    state["loss"] = 0.0
+    stage = "the start  " if loss is None else f"loss {loss:.4f}"
+    note(f"epoch {point['epoch']:>2}  {stage}  held-out score {point['score']:.4f}")
+
+
+def _save(learner: Learner, state: Record, path: Path) -> None:
+    trained = {key: value.data for key, value in learner.named_parameters() if value.requires_grad}
+    with atomic(path) as partial, partial.open("wb") as file:
+        torch.save((state, trained, learner.optimizer.state_dict()), file)
+
+
+def _restore(learner: Learner, path: Path) -> dict[str, Any]:
+    state, trained, optimizer = torch.load(path, map_location="cpu", weights_only=True)
+    learner.load_state_dict(trained, strict=False)
+    learner.optimizer.load_state_dict(optimizer)
+    return state

@@ -1,0 +1,31 @@
+"""The small network inside `mini`."""
+
+import torch
+from torch import Tensor, nn
+
+from bapps.metrics.trunks import Backbone
+
+# Output channels, kernel and stride. Striding from the first layer on is what makes it fast.
+LAYERS = ((24, 4, 2), (40, 3, 2), (64, 3, 2), (96, 3, 2), (96, 3, 1))
+
+
+class Student(Backbone):
+    """Five convolutions, each of them tapped."""
+
+    channels = tuple(width for width, _, _ in LAYERS)
+    min_size = 16
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Conv2d(inputs, outputs, kernel, stride, padding=1)
+            for inputs, (outputs, kernel, stride) in zip((3, *self.channels), LAYERS, strict=False)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = (images - 0.45).contiguous(memory_format=torch.channels_last)
+        taps = []
+        for layer in self.layers:
+            maps = layer(maps).relu_()
+            taps.append(maps)
+        return taps

@@ -1,0 +1,111 @@
+"""What a run keeps on disk until it ends, so that the same command resumes it after a kill."""
+
+import json
+import math
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import numpy as np
+import torch
+from torch import Tensor
+
+from bapps.console import progress
+from bapps.errors import BappsError
+from bapps.learning.checkpoint import FORMAT_VERSION, Record, read_record
+from bapps.loading.dataset import Patches
+from bapps.store.files import write_text
+from bapps.store.rows import Positions, Rows
+
+ROWS_AT_A_TIME = 50
+
+
+def finished(output: Path, run: Record) -> Record | None:
+    """Return the record of `output` if this very run wrote it. Any other file there is refused."""
+    if not output.exists():
+        return None
+    try:
+        record = read_record(output)
+    except (BappsError, OSError):
+        record = {}
+    if _differences(run, record):
+        raise BappsError(f"{output} exists, and is not from this run: give another name")
+    return record
+
+
+@contextmanager
+def workspace(output: Path, run: Record) -> Iterator[Path]:
+    """Yield the run's own folder beside `output`. It is removed once the block succeeds."""
+    folder = output.with_name(output.name + ".unfinished")
+    folder.mkdir(parents=True, exist_ok=True)
+    description = folder / "run.json"
+    run = run | {"format_version": FORMAT_VERSION}
+    if not description.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+        raise BappsError(f"{folder} holds other files: give another name than {output.name}")
+    try:
+        with filelock.FileLock(folder / ".lock", blocking=False):
+            if description.exists() and any(folder.glob("*.bin")):
+                if changed := _differences(run, json.loads(description.read_bytes())):
+                    raise BappsError(
+                        f"{folder} holds an unfinished run with other {', '.join(changed)}: "
+                        "repeat that command to finish it, or delete the folder"
+                    )
+            else:
+                write_text(description, json.dumps(run))
+            yield folder
+    except filelock.Timeout:
+        raise BappsError(f"another bapps command is writing {output}: wait for it") from None
+    shutil.rmtree(folder)
+
+
+def _differences(run: Record, stored: Record) -> list[str]:
+    return [key for key, value in json.loads(json.dumps(run)).items() if stored.get(key) != value]
+
+
+def triplets(rows: Rows, positions: Positions, device: torch.device) -> list[Tensor]:
+    batch = Patches(rows.take(positions))[:]
+    return [batch[column].to(device) for column in rows.columns]
+
+
+class RowCache:
+    """A float32 array for each row, computed once and kept in a file.
+
+    Rows are read and not mapped, so memory stays flat however many there are.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        rows: Rows,
+        compute: Callable[[list[Tensor]], Tensor],
+        device: torch.device,
+    ) -> None:
+        self.path, self.device, count = path, device, len(rows)
+        with torch.no_grad():
+            self._shape = compute(triplets(rows, [0], device)).shape[1:]
+            self._row_bytes = 4 * math.prod(self._shape)
+            with (
+                path.open("ab") as file,
+                progress(f"Features of {path.stem} rows", count) as advance,
+            ):
+                # Whole batches only: a row's last bits can depend on the batch that it is in.
+                done = file.tell() // self._row_bytes
+                done -= done % ROWS_AT_A_TIME if done < count else 0
+                file.truncate(done * self._row_bytes)
+                advance(done)
+                for start in range(done, count, ROWS_AT_A_TIME):
+                    positions = np.arange(start, min(start + ROWS_AT_A_TIME, count))
+                    values = compute(triplets(rows, positions, device))
+                    file.write(values.float().cpu().numpy().tobytes())
+                    advance(len(positions))
+
+    def __getitem__(self, positions: np.ndarray) -> Tensor:
+        values = np.empty((len(positions), *self._shape), np.float32)
+        with self.path.open("rb", buffering=0) as file:
+            for row, position in zip(values, positions.tolist(), strict=True):
+                file.seek(position * self._row_bytes)
+                if file.readinto(row) != self._row_bytes:
+                    raise BappsError(f"{self.path} was cut short: run the command again")
+        return torch.from_numpy(values).to(self.device)
