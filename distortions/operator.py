@@ -68,7 +68,7 @@ class Operator(Distortion):
         if severity is not None and graded <= settings.keys():
             cause = f"{', '.join(sorted(graded))} is given" if graded else f"{self.name} has none"
             raise SpecError(f"has no effect, since {cause}: leave it out", ("severity",))
-        if graded - settings.keys():
+        if graded and graded.isdisjoint(settings):
             self._draw_severity = SEVERITY.draw
         if severity is not None:
             with inside("severity"):
@@ -106,7 +106,9 @@ class Operator(Distortion):
 
     def draw(self, stream: Stream) -> Recipe:
         severity = self._draw_severity(stream, None) if self._draw_severity else None
-        values = tuple([(key, draw(stream, severity)) for key, draw in self._draws.items()])
+        # Where the user set some graded parameters and no severity, the others stay in the middle.
+        level = 0.5 if severity is None else severity
+        values = tuple([(key, draw(stream, level)) for key, draw in self._draws.items()])
         return Recipe((Step(self.name, severity, values),))
 
     def spec(self) -> Spec:

@@ -34,11 +34,12 @@ _OTHERS = (
 )
 
 
-def traditional(severity: Any = (0.0, 1.0)) -> Distortion:
+def traditional(severity: Any = (0.14, 0.92)) -> Distortion:
     """One of the paper's 20 distortions or, as often, two in a row.
 
     The paper has 308 of the 380 ordered pairs, without saying which. That is the number left by
-    never pairing two noises or two spatial distortions.
+    never pairing two noises or two spatial distortions. The default severity gives the spread of
+    LPIPS distances that real BAPPS has.
     """
     families = [OneOf([get(name, severity) for name in family]) for family in (_NOISES, _SPATIAL)]
     members = [*families, *(get(name, severity) for name in _OTHERS)]

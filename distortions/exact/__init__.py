@@ -37,6 +37,7 @@ from distortions.exact.pointwise import (
     curve,
     luma,
     mix_channels,
+    overlay,
     scale,
     with_luma_of,
 )
@@ -65,6 +66,7 @@ __all__ = [
     "motion_kernel",
     "normal",
     "normal_quantiles",
+    "overlay",
     "polar",
     "power_law",
     "random_values",

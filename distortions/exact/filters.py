@@ -79,11 +79,6 @@ def _offsets(radius: float) -> tuple[np.ndarray, np.ndarray]:
     return x, x[:, None]
 
 
-def _along_and_across(radius: float, degrees: float) -> tuple[np.ndarray, np.ndarray]:
-    (x, y), (cos, sin) = _offsets(radius), polar(1.0, degrees)
-    return x * cos + y * sin, y * cos - x * sin
-
-
 def disc_kernel(radius: float) -> np.ndarray:
     """A disc with a soft rim."""
     x, y = _offsets(radius)
@@ -91,12 +86,22 @@ def disc_kernel(radius: float) -> np.ndarray:
 
 
 def motion_kernel(length: float, degrees: float) -> np.ndarray:
-    """A centred line, one pixel wide, with soft edges."""
-    along, across = _along_and_across(length / 2, degrees)
-    return _whole((length / 2 + 0.5 - abs(along)).clip(0, 1) * (1 - abs(across)).clip(0, 1))
+    """A centred line, one pixel wide. Its end pixels take the fraction of the length."""
+    x, y = polar(1.0, degrees)
+    major = max(abs(x), abs(y))
+    reach = (length - 1) * major / 2
+    steps = math.ceil(reach)
+    full = 900 // (2 * steps + 1)
+    right, down = abs(round(steps * x / major)), abs(round(steps * y / major))
+    kernel = np.zeros((2 * down + 1, 2 * right + 1), np.int32)
+    for step in range(-steps, steps + 1):
+        weight = round(full * min(1, reach + 1 - abs(step)))
+        kernel[down + round(step * y / major), right + round(step * x / major)] = weight
+    return kernel
 
 
 def elliptical_kernel(sigma: float, minor_sigma: float, degrees: float) -> np.ndarray:
     """A Gaussian with `sigma` along the given direction and `minor_sigma` across it."""
-    along, across = _along_and_across(gaussian_radius(sigma), degrees)
-    return _whole(np.exp(-0.5 * ((along / sigma) ** 2 + (across / minor_sigma) ** 2)))
+    (x, y), (cos, sin) = _offsets(gaussian_radius(sigma)), polar(1.0, degrees)
+    along, across = (x * cos + y * sin) / sigma, (y * cos - x * sin) / minor_sigma
+    return _whole(np.exp(-0.5 * (along * along + across * across)))

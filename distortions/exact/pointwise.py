@@ -30,7 +30,13 @@ def blend(
     )
 
 
+def overlay(image: Pixels, layer: Pixels, opacity: float) -> Pixels:
+    return layer if opacity == 1 else blend(image, 1 - opacity, layer, opacity)
+
+
 def scale(image: Pixels, gain: float, offset: float) -> Pixels:
+    if gain >= 0 and offset >= 0:  # faster, and the absolute value does no harm
+        return cv2.convertScaleAbs(image, None, snap(gain, 4096), snap(offset, 4096) + _NUDGE)
     return blend(image, gain, image, 0.0, offset)
 
 

@@ -82,6 +82,8 @@ def resize(image: Pixels, size: tuple[int, ...], kernel: str) -> Pixels:
         return cv2.resize(image, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
     if kernel == "linear":
         return cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+    if kernel == "area" and height <= image.shape[0] and width <= image.shape[1]:
+        return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
     # The two transpositions are done at the smaller height.
     if height < len(image):
         image = _resize_rows(image, height, kernel)
@@ -91,5 +93,8 @@ def resize(image: Pixels, size: tuple[int, ...], kernel: str) -> Pixels:
 
 def shrunk(image: Pixels, factor: float, kernel: str) -> Pixels:
     """Smaller by `factor`; for any factor above 1, by at least one pixel."""
-    size = tuple(max(1, min(round(side / factor), side - (factor > 1))) for side in image.shape[:2])
-    return resize(image, size, kernel)
+    height, width = image.shape[:2]
+    if factor > 1:
+        height = min(round(height / factor), height - 1) or 1
+        width = min(round(width / factor), width - 1) or 1
+    return resize(image, (height, width), kernel)

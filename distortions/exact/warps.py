@@ -92,11 +92,15 @@ def displace(image: Pixels, field: np.ndarray, pixels: float) -> Pixels:
 
 
 def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
-    """Read position p, taken from the centre, at p / (1 + tilt · p / half the longer side)."""
+    """Read each position p, taken from the centre, at p / depth.
+
+    Depth is 1 at one corner, and grows by twice `tilt_x` across the longer side (and so for y).
+    """
     height, width = image.shape[:2]
     columns, lines = _positions(width) - width // 2, _positions(height)[:, None] - height // 2
     half = max(height, width) / 2
-    depth_x, depth_y = columns * (tilt_x / half) + 1, lines * (tilt_y / half)
+    depth_x = columns * (tilt_x / half) + (1 + abs(tilt_x) + abs(tilt_y))
+    depth_y = lines * (tilt_y / half)
 
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
         depth = depth_x + depth_y[rows]

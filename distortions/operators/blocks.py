@@ -23,9 +23,9 @@ class ColorBlocks(Operator):
     """Paints squares of `size` pixels in random colours, with `opacity`."""
 
     aliases = Aliases(kadid="colour block", tid="local block-wise distortions")
-    density = Graded(1.0, 1, 2, 3, 6, limits=(0, 64))
-    size = Graded(4, 6, 7, 9, 12, limits=(1, 1000))
-    opacity = Graded(0.15, 0.4, 0.7, 1, 1, limits=(0, 1))
+    density = Graded(1.0, 1, 1, 3, 6, limits=(0, 64))
+    size = Graded(4, 4, 4, 6, 12, limits=(1, 1000))
+    opacity = Graded(0.15, 0.42, 1, 1, 1, limits=(0, 1))
     seed = Seed()
 
     @staticmethod
@@ -33,16 +33,16 @@ class ColorBlocks(Operator):
         painted = image.copy()
         for top, left, bits in _squares(image, density, size, seed):
             cv2.rectangle(painted, (left, top, size, size), tuple(bits.to_bytes(4, "big")), -1)
-        return painted if opacity == 1 else exact.blend(image, 1 - opacity, painted, opacity)
+        return exact.overlay(image, painted, opacity)
 
 
 class DisplacedPatches(Operator):
     """Replaces squares of `size` pixels with others from up to `distance` away."""
 
     aliases = Aliases(kadid="non-eccentricity patch", tid="non-eccentricity pattern noise")
-    density = Graded(2.0, 4, 8, 16, 40, limits=(0, 64))
+    density = Graded(2.0, 6, 12, 24, 60, limits=(0, 64))
     size = Uniform(8, 8, limits=(1, 1000))
-    distance = Graded(1, 4, 8, 12, 20, limits=(1, 1000))
+    distance = Graded(2, 6, 10, 14, 24, limits=(1, 1000))
     seed = Seed()
 
     @staticmethod

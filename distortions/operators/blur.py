@@ -13,7 +13,7 @@ class GaussianBlur(Operator):
     """Convolves with a Gaussian of deviation `sigma`."""
 
     aliases = Aliases("Gaussian blur", "Gaussian blur", "Gaussian blur", "Gaussian blur")
-    sigma = Graded(0.4, 0.6, 0.9, 1.5, 3, limits=(0.1, 20))
+    sigma = Graded(0.43, 0.6, 0.87, 1.45, 3.6, limits=(0.1, 20))
 
     @staticmethod
     def apply(image: Pixels, sigma: float) -> Pixels:
@@ -27,7 +27,7 @@ class GaussianBlur(Operator):
 class AnisotropicBlur(Operator):
     """Convolves with a Gaussian of `sigma` along `angle`, and `ratio` times that across."""
 
-    sigma = Graded(0.45, 0.8, 1.3, 2.2, 4.5, limits=(0.1, 20))
+    sigma = Graded(0.5, 0.74, 1.1, 1.9, 4.5, limits=(0.1, 20))
     ratio = Uniform(0.3, 0.8, limits=(0.05, 1))
     angle = Uniform(0.0, 180.0, limits=(0, 360))
 
@@ -46,8 +46,8 @@ class BilateralBlur(Operator):
     """Blurs by `sigma`, except across edges that are well over `color_sigma` levels high."""
 
     aliases = Aliases("bilateral filtering")
-    sigma = Graded(0.6, 0.9, 1.2, 1.7, 2.9, limits=(0.3, 10))
-    color_sigma = Graded(8.0, 15, 30, 50, 90, limits=(1, 1000))
+    sigma = Graded(0.6, 0.95, 1.25, 1.75, 2.95, limits=(0.3, 10))
+    color_sigma = Graded(8.0, 20, 35, 60, 120, limits=(1, 1000))
 
     @staticmethod
     def apply(image: Pixels, sigma: float, color_sigma: float) -> Pixels:
@@ -62,7 +62,7 @@ class LensBlur(Operator):
     """Convolves with a disc of `radius`."""
 
     aliases = Aliases(kadid="lens blur", imagenet_c="defocus blur")
-    radius = Graded(0.56, 0.9, 1.6, 2.8, 5.5, limits=(0.5, 50))
+    radius = Graded(0.59, 0.9, 1.4, 2.5, 6, limits=(0.5, 50))
 
     @staticmethod
     def apply(image: Pixels, radius: float) -> Pixels:
@@ -77,7 +77,7 @@ class MotionBlur(Operator):
     """Convolves with a line of `length` along `angle`."""
 
     aliases = Aliases(kadid="motion blur", imagenet_c="motion blur")
-    length = Graded(1.3, 2.4, 4, 8, 20, limits=(1, 100))
+    length = Graded(1.2, 2, 3.6, 8, 24, limits=(1, 100))
     angle = Uniform(0.0, 180.0, limits=(0, 360))
 
     @staticmethod
@@ -101,7 +101,7 @@ class ZoomBlur(Operator):
         for share in (8, 4, 2, 1):
             step = zoom ** (-share / 15)
             if round(step * 256) < 256:
-                image = exact.blend(image, 0.5, exact.warp_affine(image, step, 0, 0, step), 0.5)
+                image = exact.overlay(image, exact.warp_affine(image, step, 0, 0, step), 0.5)
         return image
 
 
@@ -109,8 +109,8 @@ class GlassBlur(Operator):
     """Blurs by `sigma`, scatters pixels by about `scatter`, and blurs again."""
 
     aliases = Aliases(imagenet_c="glass blur")
-    sigma = Graded(0.3, 0.45, 0.6, 0.8, 1.2, limits=(0.1, 20))
-    scatter = Graded(0.1, 0.3, 0.7, 1.5, 4, limits=(0, 50))
+    sigma = Graded(0.34, 0.44, 0.55, 0.8, 1.4, limits=(0.1, 20))
+    scatter = Graded(0.16, 0.28, 0.55, 1.5, 5, limits=(0, 50))
     seed = Seed()
 
     @staticmethod
@@ -126,7 +126,7 @@ class GlassBlur(Operator):
 class Ringing(Operator):
     """Cuts off frequencies above `cutoff` times the highest, with a sinc of `radius`."""
 
-    cutoff = Graded(0.9, 0.65, 0.45, 0.3, 0.17, limits=(0.05, 1))
+    cutoff = Graded(0.75, 0.58, 0.43, 0.3, 0.14, limits=(0.05, 1))
     radius = Uniform(7, 10, limits=(2, 20))
 
     @staticmethod

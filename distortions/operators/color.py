@@ -58,7 +58,7 @@ class WhiteBalance(Operator):
     """Multiplies red by `warmth` and divides blue by it."""
 
     warmth = Graded(
-        1.03, 1.1, 1.25, 1.7, 4, otherwise=(0.97, 0.9, 0.8, 0.6, 0.25), limits=(0.1, 10)
+        1.03, 1.1, 1.25, 1.55, 3, otherwise=(0.97, 0.9, 0.8, 0.65, 0.3), limits=(0.1, 10)
     )
 
     @staticmethod
@@ -70,8 +70,8 @@ class ColorDiffusion(Operator):
     """Blurs chroma by `sigma` pixels and scales it by `gain`, so that colours bleed."""
 
     aliases = Aliases(kadid="colour diffusion")
-    sigma = Graded(1.5, 3, 5, 8, 12, limits=(0.1, 20))
-    gain = Graded(1.0, 1.2, 1.8, 3, 6, limits=(0, 15))
+    sigma = Graded(1.8, 4, 6, 9, 12, limits=(0.1, 20))
+    gain = Graded(1.0, 1.5, 2.3, 3.8, 9, limits=(0, 15))
 
     @staticmethod
     def apply(image: Pixels, sigma: float, gain: float) -> Pixels:

@@ -16,7 +16,7 @@ class Jpeg(Operator):
     """JPEG at `quality`, with 4:2:0 chroma."""
 
     aliases = Aliases("JPEG", "JPEG", "JPEG compression", "JPEG compression")
-    quality = Graded(85, 45, 18, 7, 1, limits=(1, 100))
+    quality = Graded(90, 45, 18, 7, 1, limits=(1, 100))
 
     @staticmethod
     def apply(image: Pixels, quality: int) -> Pixels:
@@ -26,48 +26,56 @@ class Jpeg(Operator):
         return cast(Pixels, cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
 
 
-def _through_pillow(
-    image: Pixels, codec: str, largest: int = LARGEST_SIDE, **options: Any
-) -> Pixels:
+def _encoded(image: Pixels, codec: str, largest: int = LARGEST_SIDE, **options: Any) -> io.BytesIO:
     if max(image.shape) > largest:
         raise ValueError(f"{codec} holds at most {largest:,} pixels a side: use a smaller image")
     file = io.BytesIO()
     Image.fromarray(image).save(file, codec, **options)
-    with Image.open(file, formats=[codec]) as decoded:
-        return np.array(decoded.convert("RGB"))
+    return file
+
+
+def _decoded(file: io.BytesIO) -> Pixels:
+    with Image.open(file) as image:
+        return np.array(image)
 
 
 class Jpeg2000(Operator):
     """JPEG 2000 with the integer wavelet, cut down to about `psnr` decibels."""
 
     aliases = Aliases(kadid="JPEG 2000", tid="JPEG 2000 compression")
-    psnr = Graded(46.0, 39, 34, 29, 22, limits=(10, 70))
+    psnr = Graded(44.0, 36.5, 31.5, 27, 22, limits=(10, 70))
 
     @staticmethod
     def apply(image: Pixels, psnr: float) -> Pixels:
-        return _through_pillow(
-            image, "JPEG2000", quality_mode="dB", quality_layers=[psnr], mct=1, no_jp2=True
+        return _decoded(
+            _encoded(
+                image, "JPEG2000", quality_mode="dB", quality_layers=[psnr], mct=1, no_jp2=True
+            )
         )
 
 
 class Webp(Operator):
     """Lossy WebP at `quality`; `effort` is the encoder's method."""
 
-    quality = Graded(90, 60, 25, 6, 0, limits=(0, 100))
+    quality = Graded(92, 55, 16, 4, 0, limits=(0, 100))
     effort = Uniform(2, 2, limits=(0, 6))
 
     @staticmethod
     def apply(image: Pixels, quality: int, effort: int) -> Pixels:
-        return _through_pillow(image, "WEBP", 16_383, quality=quality, method=effort)
+        file = _encoded(image, "WEBP", 16_383, quality=quality, method=effort)
+        data = np.frombuffer(file.getbuffer(), np.uint8)
+        return cast(Pixels, cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
 
 
 class Avif(Operator):
     """AVIF at `quality`, with 4:2:0 chroma; `speed` is the encoder's preset."""
 
-    quality = Graded(80, 55, 35, 18, 0, limits=(0, 99))
+    quality = Graded(82, 55, 36, 20, 0, limits=(0, 99))
     speed = Uniform(10, 10, limits=(0, 10))
 
     @staticmethod
     def apply(image: Pixels, quality: int, speed: int) -> Pixels:
         # The bytes would otherwise depend on the number of cores.
-        return _through_pillow(image, "AVIF", 16_384, quality=quality, speed=speed, max_threads=1)
+        return _decoded(
+            _encoded(image, "AVIF", 16_384, quality=quality, speed=speed, max_threads=1)
+        )

@@ -19,7 +19,7 @@ class GaussianNoise(Operator):
     aliases = Aliases(
         "Gaussian white noise", "white noise", "additive Gaussian noise", "Gaussian noise"
     )
-    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    sigma = Graded(2.5, 6, 10.5, 19, 45, limits=_SIGMAS)
     gray = Choice(False, also=(True,))
     seed = Seed()
 
@@ -32,7 +32,7 @@ class UniformNoise(Operator):
     """Adds white noise that is spread evenly within ± `amplitude`."""
 
     aliases = Aliases("uniform white noise")
-    amplitude = Graded(5.0, 14, 26, 48, 95, limits=(0, 255))
+    amplitude = Graded(4.3, 10, 18, 33, 78, limits=(0, 255))
     seed = Seed()
 
     @staticmethod
@@ -50,7 +50,7 @@ class ColoredNoise(Operator):
     """Adds Gaussian noise of power 1 / f^`exponent`, from violet (−2) to brown (2)."""
 
     aliases = Aliases("Gaussian coloured noise")
-    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    sigma = Graded(2.3, 5.5, 10, 18, 42, limits=_SIGMAS)
     exponent = Choice(-2.0, -1.5, -0.5, 0.5, 1.5, 2.0, also=(-1.0, 0.0, 1.0))
     seed = Seed()
 
@@ -64,7 +64,7 @@ class PinkNoise(Operator):
     """Adds Gaussian noise whose power falls as 1 / f."""
 
     aliases = Aliases("Gaussian pink noise")
-    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    sigma = Graded(1.9, 4.3, 8, 15, 36, limits=_SIGMAS)
     seed = Seed()
 
     @staticmethod
@@ -76,7 +76,7 @@ class BlueNoise(Operator):
     """Adds Gaussian noise whose power rises with f."""
 
     aliases = Aliases("Gaussian blue noise")
-    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    sigma = Graded(3.0, 7, 13, 23, 50, limits=_SIGMAS)
     seed = Seed()
 
     @staticmethod
@@ -92,7 +92,7 @@ class HighFrequencyNoise(Operator):
     """Adds Gaussian noise with no power under 0.33 cycles per pixel."""
 
     aliases = Aliases(tid="high frequency noise")
-    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    sigma = Graded(4.0, 10, 17, 29, 60, limits=_SIGMAS)
     seed = Seed()
 
     @staticmethod
@@ -104,7 +104,7 @@ class CorrelatedNoise(Operator):
     """Adds white Gaussian noise that was averaged over squares of `grain` pixels."""
 
     aliases = Aliases(tid="spatially correlated noise")
-    sigma = Graded(1.5, 4, 8, 15, 30, limits=_SIGMAS)
+    sigma = Graded(1.5, 3.6, 6.5, 12, 30, limits=_SIGMAS)
     grain = Uniform(2, 4, limits=(2, 8))
     seed = Seed()
 
@@ -122,7 +122,7 @@ class ChromaNoise(Operator):
     aliases = Aliases(
         kadid="white noise in colour component", tid="additive noise in colour components"
     )
-    sigma = Graded(3.0, 8, 15, 28, 55, limits=_SIGMAS)
+    sigma = Graded(4.0, 10, 18, 32, 75, limits=_SIGMAS)
     seed = Seed()
 
     @staticmethod
@@ -134,7 +134,7 @@ class Checkerboard(Operator):
     """Adds and subtracts `amplitude` in alternate squares of `cell` pixels."""
 
     aliases = Aliases("checkerboard")
-    amplitude = Graded(1.0, 3, 6, 12, 30, limits=(0, 255))
+    amplitude = Graded(2.0, 6, 12, 24, 60, limits=(0, 255))
     cell = Uniform(1, 4, limits=(1, 64))
 
     @staticmethod
@@ -150,7 +150,7 @@ class ImpulseNoise(Operator):
     """Sets about `share` of the values to 0 or 255."""
 
     aliases = Aliases(kadid="impulse noise", tid="impulse noise", imagenet_c="impulse noise")
-    share = Graded(0.0003, 0.002, 0.008, 0.03, 0.12, limits=(0, 0.9))
+    share = Graded(0.0001, 0.0011, 0.005, 0.018, 0.08, limits=(0, 0.9))
     seed = Seed()
 
     @staticmethod

@@ -31,7 +31,7 @@ class Quantization(Operator):
     """Keeps `levels` values, fitted to the image's histogram by Lloyd's method."""
 
     aliases = Aliases(kadid="quantisation", tid="quantisation noise")
-    levels = Graded(32, 14, 8, 4, 2, limits=(2, 128))
+    levels = Graded(16, 8, 5, 3, 2, limits=(2, 128))
 
     @staticmethod
     def apply(image: Pixels, levels: int) -> Pixels:
@@ -60,7 +60,7 @@ class ColorQuantization(Operator):
     """Keeps a palette of `colors`, chosen by median cut."""
 
     aliases = Aliases(kadid="colour quantisation")
-    colors = Graded(128, 32, 12, 5, 2, limits=(2, 256))
+    colors = Graded(128, 20, 8, 4, 2, limits=(2, 256))
 
     @staticmethod
     def apply(image: Pixels, colors: int) -> Pixels:
@@ -71,7 +71,7 @@ class ColorDither(Operator):
     """Keeps a palette of `colors`, with Floyd–Steinberg dither."""
 
     aliases = Aliases(kadid="colour quantisation", tid="colour quantisation with dither")
-    colors = Graded(128, 32, 12, 5, 2, limits=(2, 256))
+    colors = Graded(100, 20, 8, 4, 2, limits=(2, 256))
 
     @staticmethod
     def apply(image: Pixels, colors: int) -> Pixels:

@@ -1,4 +1,4 @@
-"""Too few samples. Each operator returns to the size it was given."""
+"""Too few samples. The result returns to full size, and is laid over the image with `opacity`."""
 
 import math
 
@@ -17,37 +17,35 @@ class Pixelate(Operator):
 
     aliases = Aliases(kadid="pixelate", imagenet_c="pixelate")
     factor = Graded(1.5, 2, 2.5, 4, 8, limits=_FACTORS)
-    opacity = Graded(0.3, 0.6, 1, 1, 1, limits=(0, 1))
+    opacity = Graded(0.3, 0.75, 1, 1, 1, limits=(0, 1))
 
     @staticmethod
     def apply(image: Pixels, factor: float, opacity: float) -> Pixels:
-        return _faded(image, Rescale.apply(image, factor, "area", "nearest"), opacity)
-
-
-def _faded(image: Pixels, damaged: Pixels, opacity: float) -> Pixels:
-    return damaged if opacity == 1 else exact.blend(image, 1 - opacity, damaged, opacity)
+        return Rescale.apply(image, factor, opacity, "area", "nearest")
 
 
 class Rescale(Operator):
     """Shrinks by `factor` with the kernel `down`, and enlarges again with `up`."""
 
-    factor = Graded(1.05, 1.5, 2.2, 3.5, 7, limits=_FACTORS)
+    factor = Graded(1.2, 1.5, 2.1, 3.2, 7, limits=_FACTORS)
+    opacity = Graded(0.35, 0.8, 1, 1, 1, limits=(0, 1))
     down = Choice("area", "linear", "cubic", "lanczos", also=("nearest",))
     up = Choice("linear", "cubic", "lanczos", also=("area", "nearest"))
 
     @staticmethod
-    def apply(image: Pixels, factor: float, down: str, up: str) -> Pixels:
-        return exact.resize(exact.shrunk(image, factor, down), image.shape, up)
+    def apply(image: Pixels, factor: float, opacity: float, down: str, up: str) -> Pixels:
+        small = exact.shrunk(image, factor, down)
+        return exact.overlay(image, exact.resize(small, image.shape, up), opacity)
 
     @staticmethod
-    def margin(factor: float, **_: str) -> int:
+    def margin(factor: float, **_: object) -> int:
         return math.ceil(2 * factor)
 
 
 class ChromaSubsampling(Operator):
     """Keeps one chroma sample for each square of `factor` pixels."""
 
-    factor = Graded(2.0, 4, 8, 16, 48, limits=_FACTORS)
+    factor = Graded(3.0, 8, 16, 30, 64, limits=_FACTORS)
 
     @staticmethod
     def apply(image: Pixels, factor: float) -> Pixels:
@@ -68,7 +66,7 @@ class Demosaic(Operator):
         mosaic[::2, ::2] = scene[::2, ::2, 0]
         mosaic[1::2, 1::2] = scene[1::2, 1::2, 2]
         developed = inner(cv2.cvtColor(mosaic, cv2.COLOR_BayerRGGB2RGB), 2)
-        return _faded(image, exact.resize(developed, image.shape, "linear"), opacity)
+        return exact.overlay(image, exact.resize(developed, image.shape, "linear"), opacity)
 
     @staticmethod
     def margin(pitch: float, **_: float) -> int:

@@ -19,7 +19,7 @@ class MultiplicativeNoise(Operator):
         tid="multiplicative Gaussian noise",
         imagenet_c="speckle noise",
     )
-    sigma = Graded(0.025, 0.07, 0.14, 0.27, 0.6, limits=(0, 2))
+    sigma = Graded(0.023, 0.054, 0.1, 0.18, 0.42, limits=(0, 2))
     seed = Seed()
 
     @staticmethod
@@ -41,7 +41,7 @@ class MaskedNoise(Operator):
     """Adds Gaussian noise of `gain` times the local contrast, so that texture hides it."""
 
     aliases = Aliases(tid="masked noise")
-    gain = Graded(0.2, 0.6, 1.2, 2.5, 6, limits=(0, 7))
+    gain = Graded(0.25, 0.6, 1, 1.75, 4.2, limits=(0, 7))
     seed = Seed()
 
     @staticmethod
@@ -76,7 +76,7 @@ class ShotNoise(Operator):
     """Poisson noise, with white at `photons`, taken to four significant bits."""
 
     aliases = Aliases(imagenet_c="shot noise")
-    photons = Graded(3000, 450, 130, 38, 9, limits=(1, 100_000))
+    photons = Graded(3200, 640, 200, 64, 14, limits=(1, 100_000))
     seed = Seed()
 
     @staticmethod
@@ -98,7 +98,7 @@ class Denoise(Operator):
     """Adds Gaussian noise of `sigma` levels, then removes it with a bilateral filter."""
 
     aliases = Aliases(kadid="denoise", tid="image denoising")
-    sigma = Graded(2.0, 6, 12, 25, 60, limits=(0.5, 100))
+    sigma = Graded(1.0, 3, 9, 22, 65, limits=(0.5, 100))
     seed = Seed()
 
     @staticmethod

@@ -12,15 +12,6 @@ from distortions.operator import Aliases, Operator
 from distortions.parameters import Graded, Seed, Uniform
 from distortions.stream import Stream
 
-# How far `affine` and `homography` reach grows with the image. Their margins are for 64 px patches.
-_HALF_PATCH = 32
-
-
-def _offset(distance: float, angle: float) -> tuple[float, float]:
-    """From one pixel up, offsets are whole, so that they move the image without blurring it."""
-    x, y = exact.polar(distance, angle)
-    return (x, y) if distance < 1 else (round(x), round(y))
-
 
 class _Offset(Operator):
     angle = Uniform(0.0, 360.0)
@@ -31,37 +22,38 @@ class _Offset(Operator):
 
 
 class Shift(_Offset):
-    """Moves the image by `distance` towards `angle`."""
+    """Moves the image by `distance` towards `angle`, to the nearest whole pixel."""
 
     aliases = Aliases("shift")
-    distance = Graded(0.15, 1.5, 4, 9, 20, limits=(0, 1000))
+    distance = Graded(1.0, 3.5, 8, 15, 30, limits=(0, 1000))
 
     @staticmethod
     def apply(image: Pixels, distance: float, angle: float) -> Pixels:
-        return exact.translate(image, *_offset(distance, angle))
+        x, y = exact.polar(distance, angle)
+        return exact.translate(image, round(x), round(y))
 
 
 class Ghosting(_Offset):
     """Lays a copy with `opacity` over the image, moved by `distance` towards `angle`."""
 
     aliases = Aliases("ghosting")
-    distance = Graded(1.0, 2, 4, 8, 20, limits=(0, 1000))
-    opacity = Graded(0.1, 0.25, 0.4, 0.5, 0.5, limits=(0, 1))
+    distance = Graded(1.0, 2, 4, 10, 28, limits=(0, 1000))
+    opacity = Graded(0.15, 0.3, 0.45, 0.5, 0.5, limits=(0, 1))
 
     @staticmethod
     def apply(image: Pixels, distance: float, angle: float, opacity: float) -> Pixels:
-        return exact.blend(image, 1 - opacity, Shift.apply(image, distance, angle), opacity)
+        return exact.overlay(image, Shift.apply(image, distance, angle), opacity)
 
 
 class ChromaticAberration(_Offset):
     """Moves red by `distance` towards `angle`, and blue the opposite way."""
 
     aliases = Aliases("chromatic aberration", "colour shift", "chromatic aberrations")
-    distance = Graded(0.25, 0.8, 1.8, 4, 12, limits=(0, 1000))
+    distance = Graded(0.25, 0.65, 1.3, 4, 16, limits=(0, 1000))
 
     @staticmethod
     def apply(image: Pixels, distance: float, angle: float) -> Pixels:
-        x, y = _offset(distance, angle)
+        x, y = exact.polar(distance, angle)
         red, green, blue = cv2.split(image)
         return cv2.merge([exact.translate(red, x, y), green, exact.translate(blue, -x, -y)])
 
@@ -70,7 +62,7 @@ class Affine(Operator):
     """Turns, scales and shears about the centre: by a random matrix `strain` from the identity."""
 
     aliases = Aliases("affine warp")
-    strain = Graded(0.01, 0.06, 0.16, 0.35, 0.8, limits=(0, 1))
+    strain = Graded(0.012, 0.1, 0.26, 0.5, 0.9, limits=(0, 1))
     seed = Seed()
 
     @staticmethod
@@ -82,23 +74,22 @@ class Affine(Operator):
 
     @staticmethod
     def margin(strain: float, **_: float) -> int:
-        return math.ceil(_HALF_PATCH * 1.42 * strain)
+        # The reach grows with the image: this is that of a 64 px patch's corner.
+        return math.ceil(45.3 * strain)
 
 
 class Homography(Operator):
-    """Tips the image away towards `angle`: that edge's depth grows by the share `tilt`."""
+    """Swings the side at `angle` towards the viewer, enlarging the centre by the share `tilt`."""
 
     aliases = Aliases("homography")
-    tilt = Graded(0.01, 0.08, 0.2, 0.4, 0.68, limits=(0, 0.7))
+    tilt = Graded(0.008, 0.065, 0.22, 0.52, 1.4, limits=(0, 4))
     angle = Uniform(0.0, 360.0)
 
     @staticmethod
     def apply(image: Pixels, tilt: float, angle: float) -> Pixels:
-        return exact.warp_perspective(image, *exact.polar(-tilt, angle))
-
-    @staticmethod
-    def margin(tilt: float, **_: float) -> int:
-        return math.ceil(_HALF_PATCH * 1.42 * tilt)
+        x, y = exact.polar(1.0, angle)
+        gain = tilt / (abs(x) + abs(y))
+        return exact.warp_perspective(image, x * gain, y * gain)
 
 
 class _GridWarp(Operator):
@@ -122,7 +113,7 @@ class LinearWarp(_GridWarp):
 
     aliases = Aliases("linear warp")
     kernel = "linear"
-    distance = Graded(0.2, 1, 2.5, 5, 11, limits=(0, 100))
+    distance = Graded(0.2, 1.3, 3.4, 7, 14, limits=(0, 100))
     spacing = Uniform(16, 32, limits=(2, 1024))
 
 
@@ -131,7 +122,7 @@ class CubicWarp(_GridWarp):
 
     aliases = Aliases("cubic warp")
     kernel = "cubic"
-    distance = Graded(0.2, 1, 2.5, 5, 11, limits=(0, 100))
+    distance = Graded(0.2, 1.3, 3.4, 7, 14, limits=(0, 100))
     spacing = LinearWarp.spacing
 
 
@@ -141,7 +132,7 @@ class ElasticWarp(_GridWarp):
     aliases = Aliases(imagenet_c="elastic transform")
     kernel = "gaussian"
     gain = 3.545  # smoothing divides the deviation by 2√π
-    distance = Graded(0.15, 0.6, 1.3, 2.6, 6, limits=(0, 100))
+    distance = Graded(0.13, 0.65, 1.5, 3.2, 8, limits=(0, 100))
     spacing = Uniform(3, 6, limits=(1, 256))
 
 
@@ -149,7 +140,7 @@ class Jitter(Operator):
     """Reads each pixel from its own random spot, up to `distance` away in x and in y."""
 
     aliases = Aliases(kadid="jitter")
-    distance = Graded(0.15, 0.5, 1, 2, 6, limits=(0, 100))
+    distance = Graded(0.22, 0.65, 1.15, 2.2, 7, limits=(0, 100))
     seed = Seed()
 
     @staticmethod

@@ -1,5 +1,7 @@
 """Changes of brightness and contrast."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -9,6 +11,7 @@ from distortions.operator import Aliases, Operator
 from distortions.parameters import Graded, Seed
 
 _LEVELS = np.arange(256.0)
+_LOGARITHMS = np.log(np.maximum(_LEVELS / 255, 1e-300))
 
 
 class LightnessShift(Operator):
@@ -40,7 +43,7 @@ class Gamma(Operator):
 
     @staticmethod
     def apply(image: Pixels, gamma: float) -> Pixels:
-        return exact.curve(image, _LEVELS**gamma * 255 ** (1 - gamma))
+        return exact.curve(image, np.exp(_LOGARITHMS * gamma + math.log(255)))
 
 
 def _bend(image: Pixels, slope: float) -> Pixels:
@@ -73,7 +76,7 @@ class Fog(Operator):
     """Veils the image with uneven white; `density` is the mean share of the veil."""
 
     aliases = Aliases(imagenet_c="fog")
-    density = Graded(0.05, 0.2, 0.4, 0.6, 0.8, limits=(0, 1))
+    density = Graded(0.04, 0.12, 0.25, 0.45, 0.75, limits=(0, 1))
     seed = Seed()
 
     @staticmethod
