@@ -23,7 +23,7 @@ def bilateral(image: Pixels, sigma: float, color_sigma: float) -> Pixels:
     if not radius:
         return image.copy()
     likeness = np.exp(_HALF_SQUARES / (color_sigma * color_sigma))
-    tables = np.rint(kernel[radius:, None] * likeness).astype(np.int16)
+    tables = np.rint(kernel[radius:, None] * likeness).astype(np.uint8)
     padded = cv2.copyMakeBorder(image, radius, radius, radius, radius, cv2.BORDER_REFLECT_101)
 
     def band(rows: slice) -> Pixels:
@@ -38,20 +38,24 @@ def bilateral(image: Pixels, sigma: float, color_sigma: float) -> Pixels:
 
 def _along(pixels: Pixels, stride: int, tables: np.ndarray) -> Pixels:
     """One pass over an image laid out as one row. Each pair of pixels is weighed once, for both."""
-    planes = np.array(cv2.split(pixels), np.int16)[:, 0]
-    pull = np.zeros_like(planes)
-    total = np.full(planes.shape[1], tables[0, 0])
+    values = pixels.ravel().astype(np.int16)
+    pull = np.zeros(len(values), np.int16)
+    total = np.full(pixels.shape[1], tables[0, 0], np.uint8)
     for tap in range(1, len(tables)):
         gap = tap * stride
         distance = cv2.cvtColor(cv2.absdiff(pixels[:, gap:], pixels[:, :-gap]), cv2.COLOR_RGB2GRAY)
-        weight = cv2.LUT(distance, tables[tap])[0]
-        change = planes[:, gap:] - planes[:, :-gap]
-        change *= weight
-        pull[:, :-gap] += change
-        pull[:, gap:] -= change
-        total[:-gap] += weight
-        total[gap:] += weight
-    result = pull.astype(np.float32)
-    result /= total.astype(np.float32)
-    result += planes
-    return cv2.merge(cv2.convertScaleAbs(result)[:, None])
+        weight = cv2.LUT(distance, tables[tap])
+        total[:-gap] += weight[0]
+        total[gap:] += weight[0]
+        change = values[3 * gap :] - values[: -3 * gap]
+        change *= _thrice(weight).astype(np.int16)
+        pull[: -3 * gap] += change
+        pull[3 * gap :] -= change
+    moved = pull.astype(np.float32)
+    moved /= _thrice(total[None]).astype(np.float32)
+    moved += values.astype(np.float32)
+    return cv2.convertScaleAbs(moved.reshape(pixels.shape))
+
+
+def _thrice(row: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(row, cv2.COLOR_GRAY2RGB).ravel()

@@ -7,8 +7,9 @@ import numpy as np
 
 from distortions.images import Pixels
 
-# A band and a few temporaries of its size fit a core's second-level cache.
-BAND_PIXELS = 1 << 15
+# A band and a few temporaries of its size fit a core's second-level cache. Noise is seeded band
+# by band, so another number would change its bytes.
+BAND_PIXELS = 1 << 16
 
 
 def snap(value: float, steps: int) -> float:
