@@ -17,6 +17,7 @@ KODAK = SHARED / "data" / "kodak"
 BAPPS = (sys.executable, "-m", "bapps")
 
 os.environ.setdefault("BAPPS_WEIGHTS", str(SHARED / "weights"))
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 

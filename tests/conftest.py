@@ -8,6 +8,8 @@ from hypothesis import settings
 
 # Tests run side by side, so each keeps to one thread.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Neither library may call home.
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)

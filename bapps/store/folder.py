@@ -63,8 +63,20 @@ class Draft:
         write_index(self.root / INDEX_FILE, self.index)
         shards = [shard for subset in self.index.subsets.values() for shard in subset.shards]
         integrity.trust(self.root, [shard for shard in shards if shard.path not in self._earlier])
-        for partial in (self.root / "shards").rglob(f".*{PARTIAL}"):
-            partial.unlink()
+        self._keep_only(self._shard_paths())
+
+    def abandon(self) -> None:
+        """Go back to the dataset as it was, or to an empty folder."""
+        self._keep_only(self._earlier)
+        if not (self.root / INDEX_FILE).exists():
+            for folder in ("shards", "weights"):
+                shutil.rmtree(self.root / folder, ignore_errors=True)
+
+    def _keep_only(self, shard_paths: set[str]) -> None:
+        _remove_partial_shards(self.root)
+        for path in (self.root / "shards").rglob("*.h5"):
+            if path.relative_to(self.root).as_posix() not in shard_paths:
+                path.unlink()
         shutil.rmtree(self.work)
 
     def _shard_paths(self) -> set[str]:
@@ -100,6 +112,7 @@ def claim(root: Path) -> Iterator[Draft]:
         raise BappsError(f"another bapps command is writing to {root}: wait for it") from None
     try:
         (root / WORK_FOLDER).mkdir(exist_ok=True)
+        _remove_partial_shards(root)
         yield Draft(root)
     finally:
         _remove_if_empty(root / WORK_FOLDER)
@@ -108,6 +121,11 @@ def claim(root: Path) -> Iterator[Draft]:
             (root / _LOCK_FILE).unlink(missing_ok=True)
             if is_new:
                 _remove_if_empty(root)
+
+
+def _remove_partial_shards(root: Path) -> None:
+    for partial in (root / "shards").rglob(f".*{PARTIAL}"):
+        partial.unlink(missing_ok=True)
 
 
 def _remove_if_empty(folder: Path) -> None:

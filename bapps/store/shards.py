@@ -24,6 +24,10 @@ from bapps.store.subsets import PIXEL_COLUMNS, folder_of, kind_of
 _MOST_OPEN_MAPS = min(8192, os.sysconf("SC_OPEN_MAX") // 2) if os.name == "posix" else 4096
 
 
+def shard_path(subset: str, stem: str) -> str:
+    return f"shards/{folder_of(subset)}/{stem}.h5"
+
+
 def open_hdf5(path: Path, mode: str = "r") -> h5py.File:
     # Files are never changed in place, so no lock is needed; many cluster file systems have none.
     return h5py.File(path, mode, locking=False)
@@ -97,7 +101,7 @@ def write_shard(
     root: Path, subset: str, stem: str, names: Sequence[str], size: int
 ) -> Iterator[ShardWriter]:
     """Write the shard of the named rows. It gets its file name only when it is complete."""
-    relative = f"shards/{folder_of(subset)}/{stem}.h5"
+    relative = shard_path(subset, stem)
     with atomic(root / relative, sync=False) as partial:
         file = open_hdf5(partial, "w")
         try:

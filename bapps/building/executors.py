@@ -1,0 +1,100 @@
+"""Where tasks run: local processes, or a Dask cluster."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import loky
+import psutil
+
+from bapps.errors import BappsError, require
+
+Item = TypeVar("Item")
+
+_WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+}
+_CONNECT_SECONDS = 20
+
+
+@dataclass
+class Workers:
+    executor: Executor
+    count: Callable[[], int]
+
+    def each(
+        self, items: Iterable[Item], submit: Callable[[Executor, Item], Future]
+    ) -> Iterator[tuple[Item, Future]]:
+        """Yield each item as it ends. Only a few wait at a time, however many there are."""
+        running: dict[Future, Item] = {}
+
+        def finished() -> Iterator[tuple[Item, Future]]:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future
+
+        for item in items:
+            running[submit(self.executor, item)] = item
+            if len(running) > 2 * max(1, self.count()):
+                yield from finished()
+        while running:
+            yield from finished()
+
+
+@contextmanager
+def local_workers(count: int | None) -> Iterator[Workers]:
+    if count is not None and count < 1:
+        raise BappsError(f"the number of workers must be 1 or more, not {count}")
+    processes = count or loky.cpu_count()
+    # Unlike the standard pool, loky's needs no `__main__` guard and can send a notebook's classes.
+    pool = loky.ProcessPoolExecutor(
+        processes, initializer=_start, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+    )
+    try:
+        pool.submit(int)  # Workers start now, while the photos are being read.
+        yield Workers(pool, lambda: processes)
+    except BrokenExecutor as error:
+        raise ChildProcessError(
+            "a worker was killed, perhaps for lack of memory; the same command resumes, and "
+            "fewer --workers need less"
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def cluster_workers(address: str) -> Iterator[Workers]:
+    distributed = require("distributed", "cluster", "--scheduler")
+    with distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False) as client:
+        try:
+            yield Workers(client.get_executor(pure=False), lambda: sum(client.nthreads().values()))
+        except distributed.KilledWorker as error:
+            raise ChildProcessError(
+                "one task killed several workers, perhaps for lack of memory; the same command "
+                "resumes"
+            ) from error
+
+
+def _start(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the parent ends its workers.
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    import bapps.building.worker  # noqa: F401
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed outright cannot end its workers, so they watch it."""
+    try:
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    finally:
+        os._exit(1)

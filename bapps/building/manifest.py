@@ -1,0 +1,142 @@
+"""Manifests: the TOML files that say what to build."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from bapps.errors import BappsError, unknown
+from bapps.store.subsets import check_name, split_of
+
+MOST_ROWS = 10**10
+MOST_MANIFEST_BYTES = 2**20
+
+Size = Annotated[int, Field(ge=8, le=4096)]
+Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class SubsetTable(_Table):
+    rows: int = Field(gt=0, le=MOST_ROWS)
+    size: Size | None = None
+    distortion: Any = None
+    margin: int = Field(32, ge=0, le=512)
+    interpolation: list[str] | None = Field(None, min_length=2)
+    videos: str | None = None
+    truth: str | None = None
+    outputs: Any = None
+
+    @field_validator("outputs")
+    @classmethod
+    def _folders(cls, outputs: Any) -> Any:
+        return _check_folders(outputs, "method")
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if [self.distortion, self.interpolation, self.outputs].count(None) != 2:
+            raise ValueError("needs exactly one of the keys distortion, interpolation and outputs")
+        if (self.truth is None) != (self.outputs is None):
+            raise ValueError("the keys truth and outputs go together")
+        if self.videos is not None and self.interpolation is None:
+            raise ValueError("the key videos goes with interpolation")
+        return self
+
+
+class Manifest(_Table):
+    seed: int = 0
+    size: Size = 64
+    photos: Any = None
+    max_side: int | None = Field(None, ge=8)
+    plugins: list[str] = []
+    splits: dict[str, Share] = {}
+    subsets: dict[str, SubsetTable] = Field(min_length=1)
+
+    @field_validator("photos")
+    @classmethod
+    def _folders(cls, photos: Any) -> Any:
+        return _check_folders(photos, "split")
+
+    @model_validator(mode="after")
+    def _splits_cover_subsets(self) -> Self:
+        splits = {name: split_of(check_name(name)) for name in self.subsets}
+        named = sorted({splits[n] for n, t in self.subsets.items() if t.distortion is not None})
+        # The paper took 5,000 photos for training and 1,000 for validation.
+        self.splits = self.splits or {
+            split: 5 if split == "train" else 1 for split in named or ["val"]
+        }
+        for name, table in self.subsets.items():
+            if table.distortion is not None and split_of(name) not in self.splits:
+                raise ValueError(
+                    f'subsets."{name}": {unknown("split", split_of(name), self.splits)}'
+                )
+        return self
+
+
+def _check_folders(folders: Any, key: str) -> Any:
+    values = folders.values() if isinstance(folders, dict) else [folders]
+    if not all(isinstance(value, str) for value in values):
+        raise ValueError(f"must be a folder, or a table with a folder for each {key}")
+    return folders
+
+
+def shipped_manifests() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # A wheel has them inside the package; a checkout, beside it.
+    folder = (
+        package / "manifests" if (package / "manifests").is_dir() else package.parent / "manifests"
+    )
+    return {path.stem: path for path in folder.glob("*.toml")}
+
+
+def find_manifest(name: str | Path) -> Path:
+    """A path, or the name of a shipped manifest."""
+    path, shipped = Path(name).expanduser(), shipped_manifests()
+    if path.is_file():
+        return path
+    if str(name) in shipped:
+        return shipped[str(name)]
+    if path.is_dir():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise BappsError(f"there is no manifest {name}")
+    raise BappsError(unknown("manifest", str(name), shipped))
+
+
+def read_manifest(path: Path) -> Manifest:
+    if path.stat().st_size > MOST_MANIFEST_BYTES:
+        raise BappsError(f"{path} is over the limit of 1 MiB for a manifest")
+    try:
+        return Manifest.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise BappsError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BappsError(f"{path} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        raise BappsError(f"{path}: {_explain(error)}") from error
+
+
+def key_path(*keys: str | int) -> str:
+    """Keys as TOML spells them."""
+    spelt = (
+        f"[{key}]" if isinstance(key, int) else f".{key}" if key.isidentifier() else f'."{key}"'
+        for key in keys
+    )
+    return "".join(spelt).lstrip(".")
+
+
+def _explain(error: ValidationError) -> str:
+    # A misspelt key is also a missing one, and the misspelling is the cause.
+    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    where = key_path(*fault["loc"])
+    if fault["type"] == "extra_forbidden":
+        table = Manifest if len(fault["loc"]) == 1 else SubsetTable
+        return f"{where}: {unknown('key', str(fault['loc'][-1]), table.model_fields)}"
+    if fault["type"] == "missing":
+        return f"{where} is missing"
+    if fault["type"] == "value_error":
+        return f"{where}: " * bool(where) + str(fault["ctx"]["error"])
+    return f"{where}: {fault['msg'].replace('Input should', 'should')}, not {fault['input']!r}"

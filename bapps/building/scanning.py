@@ -1,0 +1,177 @@
+"""Identifying the user's files by content, from their headers and without decoding them."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from bapps.building.record import Source
+from bapps.console import progress
+from bapps.errors import BappsError
+from bapps.photos.finding import find_files, why_no_photo
+from bapps.photos.photo import shrunk_size
+from bapps.photos.reading import measure, read_bytes
+from bapps.photos.video import VIDEO_SUFFIXES, measure_video
+from bapps.store.files import sha256_of
+from bapps.store.index import Skipped
+
+MOMENTS_PER_CLIP = 32
+
+
+class Image(NamedTuple):
+    name: str
+    sha256: str
+    sides: tuple[int, ...]
+    """The shorter and the longer, since the header does not say which way is up."""
+
+
+class Scan:
+    """Finds sources. It keeps where each file is, and what was left out and why."""
+
+    def __init__(self, max_side: int | None) -> None:
+        self._max_side = max_side
+        self.paths: dict[str, str] = {}
+        """By hash."""
+        self.skipped: list[Skipped] = []
+
+    def skip(self, name: str, reason: str) -> None:
+        self.skipped.append(Skipped(path=name, reason=reason))
+
+    def first_skipped(self) -> str:
+        """The end of a message that says why there is too little to work with."""
+        shown = "; ".join(f"{each.path}: {each.reason}" for each in self.skipped[:3])
+        return f" ({len(self.skipped)} skipped, such as {shown})" if shown else ""
+
+    def photos(self, folder: Path, size: int, files: Iterable[Path] | None = None) -> list[Source]:
+        images = self._images(folder, find_files(folder) if files is None else files, size)
+        return [Source(name=image.name, sha256=image.sha256) for image in images]
+
+    def outputs(self, truth: Path, methods: dict[str, Path], size: int) -> list[Source]:
+        """Ground-truth images, each with the outputs that share its stem and size."""
+        references = self._by_stem(truth, size)
+        results = {method: self._by_stem(folder, 1) for method, folder in methods.items()}
+        sources = []
+        for stem, reference in references.items():
+            others = {}
+            for method, by_stem in results.items():
+                output = by_stem.pop(stem, None)
+                if output is None:
+                    self.skip(f"{method}/{reference.name}", f"missing from the outputs of {method}")
+                elif output.sides != reference.sides:
+                    sizes = ("{1}×{0}".format(*image.sides) for image in (output, reference))
+                    self.skip(
+                        f"{method}/{output.name}", "is {}, but its truth is {}".format(*sizes)
+                    )
+                else:
+                    others[method] = output.sha256
+            if len(set(others.values()) - {reference.sha256}) >= 2:
+                sources.append(Source(name=reference.name, sha256=reference.sha256, others=others))
+            else:
+                self.skip(reference.name, "fewer than two outputs differ from it and each other")
+        for method, unmatched in results.items():
+            for output in unmatched.values():
+                self.skip(f"{method}/{output.name}", "no ground truth has its stem")
+        return sources
+
+    def moments(self, places: Sequence[Path], size: int) -> list[Source]:
+        """Evenly spaced frames of each video or frame folder, with their neighbours."""
+        clips = [clip for place in places for clip in self._clips(place, size) if clip]
+        clips.sort(key=lambda clip: clip[0].sha256)
+        # Clips take turns, and each is read forwards only.
+        return [
+            clip[turn] for turn in range(MOMENTS_PER_CLIP) for clip in clips if turn < len(clip)
+        ]
+
+    def _clips(self, place: Path, size: int) -> Iterable[list[Source]]:
+        if not place.exists():
+            raise BappsError(f"there is no video or folder {place}")
+        frames: dict[Path, list[Path]] = defaultdict(list)
+        for path in [place] if place.is_file() else find_files(place):
+            if path == place or path.suffix.lower() in VIDEO_SUFFIXES:
+                yield self._video(path, _name(path, place.parent if path == place else place), size)
+            else:
+                frames[path.parent].append(path)
+        for paths in frames.values():
+            paths.sort(key=lambda path: re.sub(r"\d+", lambda run: run[0].zfill(20), path.name))
+            images = {image.name: image for image in self._images(place, paths, size)}
+            in_order = [images.get(_name(path, place)) for path in paths if not why_no_photo(path)]
+            trios = (in_order[at - 1 : at + 2] for at in _spread(len(in_order)))
+            yield [
+                Source(name=b.name, sha256=b.sha256, others={"before": a.sha256, "after": c.sha256})
+                for a, b, c in trios
+                if a and b and c
+            ]
+
+    def _video(self, path: Path, name: str, size: int) -> list[Source]:
+        count, sides = measure_video(path)
+        frames = _spread(count)
+        if not frames:
+            self.skip(name, "not a readable video of three frames or more")
+            return []
+        if not self._fits(name, sides, size):
+            return []
+        sha256 = sha256_of(path)
+        self.paths[sha256] = str(path.absolute())
+        return [Source(name=name, sha256=sha256, frame=frame) for frame in frames]
+
+    def _by_stem(self, folder: Path, size: int) -> dict[str, Image]:
+        found: dict[str, Image] = {}
+        for image in self._images(folder, find_files(folder), size):
+            first = found.setdefault(image.name.rpartition(".")[0].casefold(), image)
+            if first is not image:
+                raise BappsError(f"{first.name} and {image.name} in {folder} have the same stem")
+        return found
+
+    def _images(self, folder: Path, files: Iterable[Path], size: int) -> list[Image]:
+        paths = list(files)
+        images = []
+        threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        try:
+            with progress("Reading files", len(paths)) as advance:
+                for path, found in zip(paths, threads.map(self._identify, paths), strict=True):
+                    name = _name(path, folder)
+                    if isinstance(found, str):
+                        self.skip(name, found)
+                    else:
+                        self.paths[found[0]] = str(path.absolute())
+                        if self._fits(name, found[1], size):
+                            images.append(Image(name, *found))
+                    advance(1)
+        finally:
+            threads.shutdown(cancel_futures=True)
+        return images
+
+    def _fits(self, name: str, sides: tuple[int, int], size: int) -> bool:
+        shorter = min(shrunk_size(*sides, self._max_side))
+        if shorter < size:
+            self.skip(name, f"smaller than a patch: a side has {shorter} px, and a patch {size}")
+        return shorter >= size
+
+    @staticmethod
+    def _identify(path: Path) -> tuple[str, tuple[int, int]] | str:
+        """A file's hash and sides, or why it is of no use."""
+        if reason := why_no_photo(path):
+            return reason
+        try:
+            data = read_bytes(path)
+            sides = measure(data, path.suffix)
+        except BappsError as error:
+            return str(error)
+        except PermissionError:
+            return "no permission to read it"
+        return hashlib.sha256(data).hexdigest(), (min(sides), max(sides))
+
+
+def _name(path: Path, folder: Path) -> str:
+    return os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
+
+
+def _spread(frames: int) -> list[int]:
+    """Places of frames that have a neighbour on both sides."""
+    inner = frames - 2
+    count = min(inner, MOMENTS_PER_CLIP)
+    return [1 + turn * inner // count for turn in range(count)]

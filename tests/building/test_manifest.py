@@ -1,0 +1,60 @@
+import re
+
+import pytest
+
+from bapps import BappsError
+from bapps.building.manifest import shipped_manifests
+from bapps.building.request import read_request
+from tests.building.conftest import MANIFEST
+
+
+def request(manifest):
+    return read_request(manifest, {}, [], 1.0, None, [])
+
+
+@pytest.mark.parametrize("name", sorted(shipped_manifests()))
+def test_shipped_manifests_are_valid(name):
+    assert request(name).rows
+
+
+def test_the_paper_manifest_has_the_papers_sizes():
+    rows = request("paper").rows
+    assert [rows[f"2afc/train/{n}"] for n in ("traditional", "cnn", "mix")] == [56600, 38100, 56600]
+    assert sum(count for name, count in rows.items() if name.startswith("2afc/val")) == 36344
+    assert rows["jnd/val/traditional"] == rows["jnd/val/cnn"] == 4800
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("size", "sise", "sise: unknown key 'sise'; did you mean 'size'?"),
+        ("rows = 60", "Rows = 60", 'subsets."2afc/train/traditional".Rows: unknown key'),
+        ("rows = 60", "", 'subsets."2afc/train/traditional".rows is missing'),
+        ("rows = 60", "rows = -1", "rows: should be greater than 0, not -1"),
+        ("rows = 60", 'rows = "many"', "rows: should be a valid integer, not 'many'"),
+        (
+            '"traditional_jnd"',
+            '{ chain = ["jpg"] }',
+            "distortion.chain[0]: unknown distortion 'jpg'; did you mean 'jpeg'?",
+        ),
+        ('distortion = "traditional_jnd"', "", "needs exactly one of the keys"),
+        ("jnd/val", "jnd/vall", "unknown split 'vall'; did you mean 'val'?"),
+        ("jnd/val", "jdn/val", "did you mean 'jnd'?"),
+        ("jnd/val/traditional", "jnd/../x", "KIND/SPLIT/NAME"),
+        ("size = 32", "size 32", "is not valid TOML"),
+    ],
+)
+def test_a_mistake_names_the_file_the_key_and_the_nearest_choice(tmp_path, old, new, message):
+    (tmp_path / "mine.toml").write_text(MANIFEST.replace(old, new))
+    with pytest.raises(BappsError, match=f"mine.toml.*{re.escape(message)}"):
+        request(tmp_path / "mine.toml")
+
+
+def test_an_unknown_name_gets_the_nearest():
+    with pytest.raises(BappsError, match="did you mean 'paper'"):
+        request("papre")
+
+
+def test_a_manifest_saved_on_windows_reads_the_same(tmp_path, manifest):
+    (tmp_path / "m.toml").write_bytes(MANIFEST.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert request(tmp_path / "m.toml") == request(manifest)

@@ -1,0 +1,219 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageOps
+from skimage import data
+
+import bapps
+from bapps.photos.reading import decode, measure
+from tests.conftest import needed
+
+JXL = "/usr/share/libjxl-testdata/external"
+CAT = data.chelsea()[100:160, 150:240]
+
+
+def difference(a, b):
+    return np.abs(a.astype(int) - b.astype(int))
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    return tags
+
+
+def png_chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def prophoto_profile():
+    """A minimal ICC profile from ROMM RGB's published primaries and gamma."""
+
+    def xyz(*values):
+        return b"XYZ \0\0\0\0" + struct.pack(">3i", *(round(v * 65536) for v in values))
+
+    curve = b"curv\0\0\0\0" + struct.pack(">IHH", 1, 461, 0)
+    tags = dict(zip((b"rXYZ", b"gXYZ", b"bXYZ"), (xyz(*c) for c in PROPHOTO_TO_XYZ.T), strict=True))
+    tags |= {b"wtpt": xyz(0.9642, 1, 0.8249), b"rTRC": curve, b"gTRC": curve, b"bTRC": curve}
+    table, body = struct.pack(">I", len(tags)), b""
+    for name, tag in tags.items():
+        table += name + struct.pack(">II", 132 + 12 * len(tags) + len(body), len(tag))
+        body += tag
+    size = struct.pack(">I", 128 + len(table) + len(body))
+    header = size + b"\0" * 4 + b"\2\x10\0\0mntrRGB XYZ " + b"\0" * 12 + b"acsp" + b"\0" * 28
+    return (header + xyz(0.9642, 1, 0.8249)[8:]).ljust(128, b"\0") + table + body
+
+
+PROPHOTO_TO_XYZ = np.array([[0.7977, 0.1352, 0.0313], [0.2880, 0.7119, 0.0001], [0, 0, 0.8249]])
+SRGB_TO_XYZ = np.array(
+    [[0.4361, 0.3851, 0.1431], [0.2225, 0.7169, 0.0606], [0.0139, 0.0971, 0.7141]]
+)
+
+
+def as_prophoto(pixels):
+    """By the definitions of both spaces, on [0, 1]."""
+    encoded = pixels / 255
+    linear = np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
+    return (linear @ (np.linalg.inv(PROPHOTO_TO_XYZ) @ SRGB_TO_XYZ).T).clip(0, 1) ** (256 / 461)
+
+
+@pytest.mark.parametrize("orientation", range(9))
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".avif"])
+def test_orientation_equals_pillows(tmp_path, suffix, orientation):
+    path = tmp_path / f"photo{suffix}"
+    Image.fromarray(CAT).save(path, exif=exif(orientation))
+    with path.open("rb") as file:
+        upright = ImageOps.exif_transpose(Image.open(file)).convert("RGB")
+    assert upright.size == ((60, 90) if orientation > 4 else (90, 60))
+    assert np.array_equal(bapps.read_photo(path), upright)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_orientation_of_16_bit_colour(tmp_path, suffix, orientation):
+    path, deep = tmp_path / f"photo{suffix}", CAT.astype(np.uint16) * 257
+    if suffix == ".tif":
+        tifffile.imwrite(path, deep, extratags=[(0x0112, "H", 1, orientation)])
+    else:
+        png = cv2.imencode(".png", deep[..., ::-1])[1].tobytes()
+        path.write_bytes(png[:33] + png_chunk(b"eXIf", exif(orientation).tobytes()[6:]) + png[33:])
+    stored = Image.fromarray(CAT)
+    stored.getexif()[0x0112] = orientation
+    assert np.array_equal(bapps.read_photo(path), ImageOps.exif_transpose(stored))
+
+
+@given(st.integers(1, 8), st.integers(0, 40), st.integers(0, 40), st.integers(0, 30))
+def test_a_cut_equals_a_crop_of_the_mirrored_whole(orientation, left, top, margin):
+    file = io.BytesIO()
+    Image.fromarray(CAT).save(file, "PNG", exif=exif(orientation), icc_profile=prophoto_profile())
+    photo = decode(file.getvalue(), ".png")
+    whole = np.pad(photo.pixels(), ((margin, margin), (margin, margin), (0, 0)), "reflect")
+    side = 20 + 2 * margin
+    expected = whole[top : top + side, left : left + side]
+    assert np.array_equal(photo.cut((left, top, left + 20, top + 20), margin), expected)
+
+
+def test_16_bit_prophoto_keeps_the_precision_that_8_bits_lose(tmp_path):
+    original = data.astronaut()[200:330, 30:160]
+    wide, profile = as_prophoto(original), prophoto_profile()
+    tifffile.imwrite(
+        tmp_path / "deep.tif", np.rint(wide * 65535).astype(np.uint16), iccprofile=profile
+    )
+    Image.fromarray(np.rint(wide * 255).astype(np.uint8)).save(
+        tmp_path / "8.tif", icc_profile=profile
+    )
+    deep, shallow = (
+        difference(bapps.read_photo(tmp_path / n), original) for n in ("deep.tif", "8.tif")
+    )
+    assert deep.mean() < 0.6 * shallow.mean() < 0.6
+    assert np.quantile(deep, 0.99) <= 1
+
+
+def test_a_linear_rec2020_file_equals_its_published_srgb_twin():
+    wide, srgb = (
+        bapps.read_photo(needed(f"{JXL}/wesaturate/64px/a2d1un_nkitzmiller_{form}.png"))
+        for form in ("2020_g1", "srgb8")
+    )
+    assert difference(wide, srgb).mean() < 1
+
+
+def test_an_srgb_profile_changes_nothing(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(CAT).save(tmp_path / "a.png", icc_profile=profile)
+    assert np.array_equal(bapps.read_photo(tmp_path / "a.png"), CAT)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pgm"])
+def test_16_bit_grey_is_scaled(tmp_path, suffix):
+    cv2.imwrite(str(tmp_path / f"grey{suffix}"), np.full((4, 5), 32768, np.uint16))
+    assert np.array_equal(bapps.read_photo(tmp_path / f"grey{suffix}"), np.full((4, 5, 3), 128))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_transparent_pixels_hide_their_colour(tmp_path, dtype):
+    full = np.iinfo(dtype).max
+    bgra = np.array([[[0, 0, full, 0], [0, 0, full, full], [0, 0, full, full // 5]]], dtype)
+    cv2.imwrite(str(tmp_path / "a.png"), bgra)
+    expected = [[[255, 255, 255], [255, 0, 0], [255, 204, 204]]]
+    assert bapps.read_photo(tmp_path / "a.png").tolist() == expected
+
+
+def test_every_unusual_form_equals_opencvs_reading_or_is_refused(shared):
+    refused = set()
+    for path in (shared / "data" / "photo-variants").glob("*/*.*"):
+        try:
+            ours = bapps.read_photo(path)
+        except bapps.BappsError:
+            refused.add(path.name)
+            continue
+        theirs = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB).astype(float)
+        stored = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+        with Image.open(path) as image:
+            if "icc_profile" in image.info or getattr(image, "is_animated", False):
+                assert ours.shape == theirs.shape, path
+                continue
+            if stored.shape[2:] == (4,):
+                alpha = stored[..., 3:] / np.iinfo(stored.dtype).max
+                theirs = theirs * alpha + 255 * (1 - alpha)
+            elif "transparency" in image.info:  # OpenCV ignores a grey PNG's transparent level.
+                theirs[stored == image.info["transparency"] * (17 if image.mode == "L" else 1)] = (
+                    255
+                )
+        assert difference(ours, theirs).max() <= 2, path
+    assert refused == {"hpredict_cmyk.tiff", "rgb32f_color.tiff", "testorig12.jpg"}
+
+
+def write_dng(path):
+    """A red-tinted 120×160 mosaic behind a black thumbnail, laid out as cameras do."""
+    mosaic = np.tile(np.array([[3000, 800], [800, 800]], np.uint16), (60, 80))
+    identity = [v for value in np.eye(3, dtype=int).ravel().tolist() for v in (value, 1)]
+    camera = [(50706, "B", 4, (1, 4, 0, 0)), (50708, "s", 0, "Test"), (50721, "2i", 9, identity)]
+    camera.append((50728, "2I", 3, (1, 1) * 3))
+    pattern = [(33421, "H", 2, (2, 2)), (33422, "B", 4, (0, 1, 1, 2)), (50717, "H", 1, 4095)]
+    with tifffile.TiffWriter(path) as file:
+        file.write(np.zeros((12, 16, 3), np.uint8), subfiletype=1, subifds=1, extratags=camera)
+        file.write(mosaic, photometric="cfa", extratags=pattern)
+
+
+@pytest.mark.parametrize("name", ["photo.dng", "renamed.tif"])
+def test_raw_is_developed_at_full_size_or_names_its_extra(tmp_path, monkeypatch, name):
+    write_dng(tmp_path / name)
+    pixels = bapps.read_photo(tmp_path / name)
+    assert pixels.shape == (120, 160, 3)
+    assert pixels[60, 80].argmax() == 0
+    monkeypatch.setitem(__import__("sys").modules, "rawpy", None)
+    with pytest.raises(bapps.BappsError, match="'raw' extra"):
+        bapps.read_photo(tmp_path / name)
+
+
+def test_heic_is_upright(tmp_path):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    Image.fromarray(CAT).save(tmp_path / "a.heic", quality=95, exif=exif(6).tobytes())
+    assert difference(bapps.read_photo(tmp_path / "a.heic"), np.rot90(CAT, -1)).mean() < 3
+
+
+def test_200_megapixels_pass_and_more_than_the_limit_is_refused_from_the_header(recwarn):
+    file = io.BytesIO()
+    Image.new("L", (16384, 12288), 7).save(file, "JPEG")
+    limit = Image.MAX_IMAGE_PIXELS
+    assert decode(file.getvalue(), ".jpg").cut((16000, 12000, 16064, 12064)).mean() == 7
+    assert (Image.MAX_IMAGE_PIXELS, len(recwarn)) == (limit, 0)
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 50_000, 50_000, 8, 2, 0, 0, 0))
+    with pytest.raises(bapps.BappsError, match="limit of 500 megapixels"):
+        measure(b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", b""), ".png")
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".bmp"])
+def test_a_truncated_file_is_named(tmp_path, suffix):
+    path = tmp_path / f"cut{suffix}"
+    Image.fromarray(CAT).save(path)
+    path.write_bytes(path.read_bytes()[:-300])
+    with pytest.raises(bapps.BappsError, match=rf"cut{suffix}.*damaged"):
+        bapps.read_photo(path)
