@@ -1,0 +1,1 @@
+"""Collecting people's judgments in a browser, and turning them into labels. See docs/study.md."""

@@ -1,0 +1,57 @@
+"""Holding each reply back until its change is on disk."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from bapps.console import note
+from bapps.study.database import transaction
+from bapps.study.sessions import Refusal
+
+Result = TypeVar("Result")
+
+
+class GroupCommit:
+    """Requests that arrive together share one transaction, so a slow disk is waited for once."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+
+    async def __call__(self, change: Callable[[], Result]) -> Result:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._commit)
+        reply = loop.create_future()
+        self._waiting.append((change, reply))
+        if isinstance(outcome := await reply, Exception):
+            raise outcome
+        return outcome
+
+    def _commit(self) -> None:
+        batch, self._waiting = self._waiting, []
+        try:
+            with transaction(self._db):
+                outcomes = [self._attempt(change) for change, _ in batch]
+        except sqlite3.Error as error:
+            note(f"error: cannot save votes: {error}")
+            message = "Your answer could not be saved yet."
+            outcomes = [Refusal(HTTPStatus.SERVICE_UNAVAILABLE, message) for _ in batch]
+        for (_, reply), outcome in zip(batch, outcomes, strict=True):
+            if not reply.cancelled():
+                reply.set_result(outcome)
+
+    def _attempt(self, change: Callable[[], Any]) -> Any:
+        """The change's result, or its error: one that fails is undone alone."""
+        self._db.execute("SAVEPOINT request")
+        try:
+            outcome = change()
+        except sqlite3.Error:
+            raise  # SQLite may have rolled back the whole transaction.
+        except Exception as error:
+            self._db.execute("ROLLBACK TO request")
+            outcome = error
+        self._db.execute("RELEASE request")
+        return outcome

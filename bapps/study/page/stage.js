@@ -1,0 +1,86 @@
+// Draws patches so that each of their pixels is a whole square of device pixels.
+
+import { element, next, showTrouble } from "./elements.js";
+
+// In CSS pixels: the gap beside a patch, and the room that text and buttons need.
+const GAP = { least: 6, most: 32 };
+const ROOM = { above: 76, below: 104 };
+
+export function decode(base64, size) {
+  const bytes = atob(base64);
+  const image = new ImageData(size, size);
+  image.data.fill(255);
+  for (let i = 0; i < bytes.length; i++) image.data[i + Math.floor(i / 3)] = bytes.charCodeAt(i);
+  const canvas = Object.assign(document.createElement("canvas"), { width: size, height: size });
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  return canvas;
+}
+
+export class Stage {
+  #displaySize;
+  #canvases;
+  #patches = [];
+  #size = 0;
+
+  /** A row of canvases with these ids, each at most `displaySize` CSS pixels wide. */
+  constructor(ids, displaySize) {
+    this.#displaySize = displaySize;
+    this.#canvases = ids.map((id) => Object.assign(document.createElement("canvas"), { id }));
+    element("patches").replaceChildren(...this.#canvases);
+    addEventListener("resize", () => this.#layOut());
+    this.#followPixelRatio();
+  }
+
+  /** Get ready for patches of a size, and wait until the window has room for them. */
+  async prepare(size) {
+    this.#size = size;
+    this.#layOut();
+    while (!this.scale) await next(window, "resize");
+  }
+
+  /** Show a decoded patch on each canvas. None at all blanks the stage. */
+  show(...patches) {
+    this.#patches = patches;
+    this.#canvases.forEach((canvas, i) => {
+      const context = canvas.getContext("2d");
+      context.clearRect(0, 0, canvas.width, canvas.height);
+      context.imageSmoothingEnabled = false;
+      if (patches[i]) context.drawImage(patches[i], 0, 0, canvas.width, canvas.height);
+    });
+  }
+
+  #layOut() {
+    if (!this.#size) return;
+    const ratio = devicePixelRatio;
+    const count = this.#canvases.length;
+    const width = innerWidth * ratio;
+    const height = (innerHeight - ROOM.above - ROOM.below) * ratio;
+    const room = Math.min((width - (count + 1) * GAP.least * ratio) / count, height);
+    const wanted = Math.max(1, Math.floor((this.#displaySize * ratio) / this.#size + 1e-3));
+    this.scale = Math.max(0, Math.min(wanted, Math.floor(room / this.#size)));
+    showTrouble(this.scale ? "" : "The pictures do not fit. Enlarge the window or zoom out.");
+
+    const side = this.scale * this.#size;
+    const gap = Math.floor(Math.min(GAP.most * ratio, (width - count * side) / (count + 1)));
+    const left = Math.floor((width - count * side - (count - 1) * gap) / 2);
+    const top = Math.floor(ROOM.above * ratio + (height - side) / 2);
+    const css = (devicePixels) => `${devicePixels / ratio}px`;
+    this.#canvases.forEach((canvas, i) => {
+      canvas.width = canvas.height = side;
+      canvas.style.width = canvas.style.height = css(side);
+      canvas.style.left = css(left + i * (side + gap));
+      canvas.style.top = css(top);
+    });
+    element("trial").style.setProperty("--above", css(top));
+    element("trial").style.setProperty("--below", css(top + side));
+    this.show(...this.#patches);
+  }
+
+  // Moving a window to another screen changes the ratio without a resize.
+  async #followPixelRatio() {
+    for (;;) {
+      await next(matchMedia(`(resolution: ${devicePixelRatio}dppx)`), "change");
+      this.#layOut();
+    }
+  }
+}

@@ -1,0 +1,105 @@
+"""The HTTP interface: the page's files, and three calls."""
+
+from http import HTTPStatus
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Annotated
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+
+from bapps.study.commits import GroupCommit
+from bapps.study.limits import TOO_MANY, LimitRequests, RateLimit, address_of, token_of
+from bapps.study.sessions import Refusal, Sessions
+
+MOST_BODY_BYTES = 4096
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    # Any site may frame the page, as MTurk does.
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_Id = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+_Measurement = Annotated[float, Field(ge=0, le=1e12)] | None
+
+
+class Join(BaseModel):
+    participant: Annotated[_Id, Field(min_length=1)]
+    study: str | None = None
+    assignment: _Id = ""
+    consent: bool = False
+    """Without it, a session is resumed but none is begun."""
+
+
+class Vote(BaseModel):
+    trial: Annotated[int, Field(ge=0)]
+    answer: str
+    response_ms: _Measurement = None
+    pixel_ratio: _Measurement = None
+    scale: _Measurement = None
+    first_ms: _Measurement = None
+    gap_ms: _Measurement = None
+    second_ms: _Measurement = None
+
+
+def make_app(sessions: Sessions) -> FastAPI:
+    """Every route is a coroutine, so that one thread owns the database."""
+    settings = sessions.settings
+    saved = GroupCommit(sessions.db)
+    joins = RateLimit(settings.joins_per_minute)
+    page = {file.name: file.read_bytes() for file in (files("bapps.study") / "page").iterdir()}
+    app = FastAPI(debug=False, openapi_url=None, max_body_size=MOST_BODY_BYTES)
+    app.add_middleware(
+        LimitRequests, per_minute=settings.requests_per_minute, is_known=sessions.with_token
+    )
+
+    @app.exception_handler(Refusal)
+    async def refuse(_: Request, refusal: Refusal) -> Response:
+        return _json({"detail": str(refusal)}, refusal.status)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_malformed(_: Request, error: RequestValidationError) -> Response:
+        fault = error.errors()[0]
+        return _json({"detail": f"{fault['loc'][-1]}: {fault['msg']}"}, HTTPStatus.BAD_REQUEST)
+
+    @app.post("/api/vote")
+    async def vote(body: Vote, request: Request) -> Response:
+        token, measured = token_of(request), body.model_dump()
+        return _json(await saved(lambda: sessions.vote(token, body.trial, body.answer, measured)))
+
+    @app.post("/api/join")
+    async def join(body: Join, request: Request) -> Response:
+        if body.consent and not joins.allows(address_of(request)):
+            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, TOO_MANY)
+        await saved(sessions.follow_dataset)
+        enter = sessions.join if body.consent else sessions.resume
+        kind = sessions.served(body.study)
+        return _json(await saved(lambda: enter(kind, body.participant, body.assignment)))
+
+    @app.get("/api/study")
+    async def describe(study: str | None = None) -> Response:
+        kind = sessions.served(study)
+        public = settings.model_dump(include={"title", "consent", "display_size", "mturk_origins"})
+        public |= settings.protocol(kind).model_dump(
+            include={"instructions", "exposure_ms", "gap_ms"}
+        )
+        return _json(public | {"kind": kind, "practice": sessions.practice[kind]})
+
+    @app.get("/{name:path}")
+    async def page_file(name: str) -> Response:
+        name = name or "index.html"
+        if name not in page:
+            raise Refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
+        media_type = _MEDIA_TYPES[PurePath(name).suffix]
+        return Response(page[name], headers=_HEADERS, media_type=media_type)
+
+    return app
+
+
+def _json(content: object, status: int = HTTPStatus.OK) -> Response:
+    return JSONResponse(content, status, _HEADERS)
