@@ -57,6 +57,8 @@ def distance(
     }
     if any(path.suffix.lower() not in files.MAP_SUFFIXES for path in maps.values()):
         raise BappsError(f"a heat map is saved as .png or .npy, not as {heat_map}")
+    if heat_map and first.is_dir() and heat_map.is_file():
+        raise BappsError(f"{heat_map} is a file, and the maps of two folders need a folder")
     check_output(as_json, as_csv, *maps.values())
     chosen = named_candidates([*metrics, *(more_metrics or [])], higher_is_closer, device)
     for path in unpaired:

@@ -51,12 +51,15 @@ class Candidate:
 
     def _call(self, x: Tensor, y: Tensor) -> Floats:
         try:
-            values = as_floats(self.function(x.clone(), y.clone()))  # it may scale them in place
+            returned = self.function(x.clone(), y.clone())  # it may scale them in place
+            values = as_floats(returned)
         except Exception as error:  # the user's own code, which can raise anything
             raise BappsError(
                 f"{self.name} failed on two {x.dtype} batches shaped {tuple(x.shape)} "
                 f"({_reason(error)}); to get floats, state a value range"
             ) from error
+        if returned is None:
+            raise BappsError(f"{self.name} returned nothing; return one distance for each pair")
         if len(values) == len(x):
             return values
         if len(values) == 1:  # it reduces over the batch, as losses do

@@ -15,7 +15,7 @@ from torch import Tensor
 from bapps.errors import BappsError
 from bapps.evaluation.candidates import Candidate
 from bapps.evaluation.distances import USER_BATCH_PIXELS
-from bapps.metrics import Metric
+from bapps.metrics.base import Metric, ValueRange, check_range
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
 from bapps.store.files import atomic
@@ -92,9 +92,10 @@ def _read(pair: Pair) -> Tensor:
 
 
 def batch_distances(
-    chosen: Candidate, batch: Batch, value_range: tuple[float, float] | None = None
+    chosen: Candidate, batch: Batch, value_range: ValueRange | None = None
 ) -> list[float]:
     """Return each pair's distance. With `value_range`, a user's callable is given floats."""
+    check_range(value_range)
     images = [batch.first, batch.second]
     if value_range and not chosen.is_ours:
         low, high = value_range

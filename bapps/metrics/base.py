@@ -17,6 +17,11 @@ OVERSHOOT = 0.5
 GPU_CHUNK_PIXELS = 2**22
 
 
+def check_range(value_range: ValueRange | None) -> None:
+    if value_range is not None and not (len(value_range) == 2 and value_range[0] < value_range[1]):
+        raise BappsError(f"value_range must be (low, high), such as (0, 1); got {value_range}")
+
+
 class Metric(nn.Module):
     """A distance between images: lower is closer.
 
@@ -30,10 +35,7 @@ class Metric(nn.Module):
 
     def __init__(self, name: str, value_range: ValueRange | None = None) -> None:
         super().__init__()
-        if value_range is not None and not (
-            len(value_range) == 2 and value_range[0] < value_range[1]
-        ):
-            raise BappsError(f"value_range must be (low, high), such as (0, 1); got {value_range}")
+        check_range(value_range)
         self.name = name
         self.value_range = value_range
 
@@ -66,6 +68,10 @@ class Metric(nn.Module):
         self._check_sizes(batches)
         count, _, height, width = batches[0].shape
         device = batches[0].device
+        if not count:
+            # The libraries refuse empty batches, so a blank pair shows the result's shape.
+            blank = torch.zeros((1, 1, height, width), dtype=torch.uint8, device=device)
+            return self.chunked(compare, *[blank] * len(batches))[:, :0]
         budget = self.chunk_pixels if device.type == "cpu" else GPU_CHUNK_PIXELS
         chunks = -(-count // max(1, budget // (len(batches) * height * width)))
         # Half precision would swamp the small differences that are being measured.
@@ -103,7 +109,7 @@ class Metric(nn.Module):
                 f"{self.name} takes torch tensors, not {type(batch).__name__}; "
                 "convert an H×W×3 array with torch.from_numpy(image).permute(2, 0, 1)[None]"
             )
-        if batch.ndim != 4 or batch.shape[1] not in (1, 3) or not len(batch):
+        if batch.ndim != 4 or batch.shape[1] not in (1, 3):
             raise BappsError(
                 f"{self.name} takes a batch shaped N×3×H×W or N×1×H×W, not {tuple(batch.shape)}; "
                 "put the channels before the height, and pass a single image as image[None]"
@@ -119,6 +125,8 @@ class Metric(nn.Module):
                 "the range of float images is never guessed: pass uint8, or state it, as in "
                 f"bapps.metric({self.name!r}, value_range=(0, 1))"
             )
+        if not batch.numel():
+            return
         low, high = self.value_range
         least, most = (float(value) for value in torch.aminmax(batch.detach()))
         slack = OVERSHOOT * (high - low)

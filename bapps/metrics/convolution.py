@@ -24,6 +24,7 @@ FEWEST_CHANNELS = 64
 
 class _Plan(NamedTuple):
     key: tuple[object, ...]
+    source: Tensor  # keeps the weights' memory, so that its address in `key` is not reused
     from_input: Tensor
     kernels: Tensor  # products × input channels × output channels
     to_output: Tensor  # with a last column of ones, which adds the bias
@@ -49,6 +50,8 @@ class FastConv2d(nn.Conv2d):
             or maps.dtype != torch.float32
             or self.in_channels < FEWEST_CHANNELS
             or any(value.requires_grad or value.is_inference() for value in self.parameters())
+            # The transforms would amplify the rounding of lower-precision products.
+            or torch.backends.mkldnn.matmul.fp32_precision not in ("none", "ieee")
             or torch.compiler.is_compiling()
         ):
             return None
@@ -92,7 +95,8 @@ def _plan(conv: FastConv2d, tiling: Tiling) -> _Plan:
         kernels = _empty(len(from_kernel), conv.in_channels, conv.out_channels)
         weights = conv.weight.permute(2, 3, 1, 0).reshape(from_kernel.shape[1], -1)
         torch.mm(from_kernel, weights, out=kernels.flatten(1))
-        plan = _Plan(key, from_input, kernels, functional.pad(to_output, (0, 1), value=1))
+        with_bias = functional.pad(to_output, (0, 1), value=1)
+        plan = _Plan(key, conv.weight.data, from_input, kernels, with_bias)
         _plans[conv] = plan
     return plan
 

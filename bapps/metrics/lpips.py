@@ -18,11 +18,13 @@ from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric, ValueRange
 from bapps.metrics.pretrained import shipped
-from bapps.metrics.trunks import Backbone, Trunk
+from bapps.metrics.trunks import REACH, STRIDE, Backbone, Trunk
 
 EPSILON = 1e-10
 # Feature values compared at a time on the CPU, so that the intermediate results stay in its cache.
 PIECE = 2**18
+# In pixels. VGG's features take about a kilobyte for each pixel of a pair.
+LARGEST_PART = 2**21
 
 
 class FeatureDistance(Metric):
@@ -74,8 +76,22 @@ class FeatureDistance(Metric):
         for tap in self.backbone.tapped(images):
             yield torch.stack(_squared_differences([maps.permute(0, 2, 3, 1) for maps in tap]))
 
-    def _local(self, images: Images) -> Iterator[Tensor]:
-        """Yield each tap's K×N×h×w distances."""
+    def _local(self, images: Images) -> list[Tensor]:
+        """Return each tap's K×N×h×w distances. Overlapping halves give the same in less memory."""
+        height, width = images[0].shape[2:]
+        strides = self.backbone.strides
+        if not strides or height * width <= LARGEST_PART:
+            return list(self._local_at_once(images))
+        axis = 2 if height > width else 3
+        cut = max(height, width) // (2 * STRIDE) * STRIDE
+        before = self._local([batch.tensor_split([cut + REACH], axis)[0] for batch in images])
+        after = self._local([batch.tensor_split([cut - REACH], axis)[1] for batch in images])
+        return [
+            torch.cat([a.narrow(axis, 0, cut // s), b.tensor_split([REACH // s], axis)[1]], axis)
+            for a, b, s in zip(before, after, strides, strict=True)
+        ]
+
+    def _local_at_once(self, images: Images) -> Iterator[Tensor]:
         weights = self.weights.split(list(self.backbone.channels))
         for tap, weight in zip(self.backbone.tapped(images), weights, strict=True):
             count, channels, height, width = tap[0].shape

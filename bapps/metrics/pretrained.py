@@ -35,7 +35,8 @@ class WeightsUnavailable(BappsError):
 
 
 def _trunk_tensors(state: State) -> State:
-    return {key: tensor for key, tensor in state.items() if key.startswith(PREFIX)}
+    trunk = {key: value for key, value in state.items() if key.startswith(PREFIX)}
+    return {key: value for key, value in trunk.items() if isinstance(value, Tensor)}
 
 
 def _decode_torch(data: bytearray) -> State:

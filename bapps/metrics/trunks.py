@@ -17,6 +17,8 @@ from bapps.metrics.pretrained import read_trunk, trunk_file
 # LPIPS's input scaling, restated for images on [0, 1]. It equals ImageNet's.
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+# In pixels: every tap's stride divides STRIDE, and no feature sees further than REACH past a cut.
+STRIDE, REACH = 16, 112
 
 
 class Backbone(nn.Module):
@@ -25,6 +27,8 @@ class Backbone(nn.Module):
     channels: Sequence[int]
     min_size: int
     chunk_pixels = Metric.chunk_pixels
+    strides: Sequence[int] | None = None
+    """Each tap's stride. Stating it lets large images be cut up: see `STRIDE` and `REACH`."""
 
     def tapped(self, images: Images) -> Iterator[Images]:
         """Yield, for each tap, the features of each batch."""
@@ -96,17 +100,28 @@ class Architecture(NamedTuple):
     weights: str
     layers: Callable[[], list[nn.Module]]
     taps: dict[int, int]  # channels, by the number of layers before the tap
+    strides: tuple[int, ...]
     min_size: int
     chunk_pixels: int = Metric.chunk_pixels
 
 
 ARCHITECTURES = {
-    "alex": Architecture("alexnet", _alexnet, {2: 64, 5: 192, 8: 384, 10: 256, 12: 256}, 31, 2**19),
-    "vgg": Architecture("vgg16", _vgg16, {4: 64, 9: 128, 16: 256, 23: 512, 30: 512}, 16),
+    "alex": Architecture(
+        "alexnet",
+        _alexnet,
+        {2: 64, 5: 192, 8: 384, 10: 256, 12: 256},
+        (4, 8, 16, 16, 16),
+        31,
+        2**19,
+    ),
+    "vgg": Architecture(
+        "vgg16", _vgg16, {4: 64, 9: 128, 16: 256, 23: 512, 30: 512}, (1, 2, 4, 8, 16), 16
+    ),
     "squeeze": Architecture(
         "squeezenet1_1",
         _squeezenet,
         {2: 64, 5: 128, 8: 256, 10: 384, 11: 384, 12: 512, 13: 512},
+        (2, 4, 8, 16, 16, 16, 16),
         17,
     ),
 }
@@ -123,6 +138,7 @@ class Trunk(Backbone):
         self.features = nn.Sequential(*architecture.layers())
         self.taps = tuple(architecture.taps)
         self.channels = tuple(architecture.taps.values())
+        self.strides = architecture.strides
         self.min_size = architecture.min_size
         self.chunk_pixels = architecture.chunk_pixels
 

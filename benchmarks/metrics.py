@@ -1,0 +1,162 @@
+"""Metrics beside `lpips`, piq and torchmetrics, in float32 and without autograd.
+
+Every contender gets the same Kodak patches, the same trunk weights and the same threads. Peers get
+floats that were prepared beforehand and run at several batch sizes, of which the best counts. Ours
+gets `uint8` and converts it inside the timing. Contenders take turns, and the best of three rounds
+counts. SqueezeNet has the same random trunk on both sides. Before any timing, values must agree.
+"""
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable
+from types import SimpleNamespace
+from unittest import mock
+
+import lpips
+import numpy as np
+import piq
+import torch
+import torchvision
+from torch import Tensor, nn
+from torchmetrics.functional import image as torchmetrics
+
+import bapps
+from bapps.metrics import FeatureDistance, Metric, Trunk
+from bapps.metrics.pretrained import shipped
+from benchmarks.harness import KODAK, race, table
+
+Peer = Callable[[Tensor, Tensor], Tensor]
+
+
+def torchvision_trunk(net: str, trunk: Trunk) -> SimpleNamespace:
+    """Torchvision's own layers, holding `trunk`'s weights, so that no peer downloads any."""
+    with torch.device("meta"):
+        name = {"alex": "alexnet", "vgg": "vgg16", "squeeze": "squeezenet1_1"}[net]
+        features = torchvision.models.get_model(name).features
+    features.load_state_dict(trunk.features.state_dict(), assign=True)
+    return SimpleNamespace(features=features)
+
+
+def reference_lpips(net: str, trunk: Trunk, **options: bool) -> nn.Module:
+    build = mock.Mock(return_value=torchvision_trunk(net, trunk))
+    models = SimpleNamespace(alexnet=build, vgg16=build, squeezenet1_1=build)
+    with (
+        mock.patch.object(lpips.pretrained_networks, "tv", models),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return lpips.LPIPS(net=net, verbose=False, **options)
+
+
+def reference_dists(trunk: Trunk) -> nn.Module:
+    module = importlib.import_module("torchmetrics.functional.image.dists")
+    with mock.patch.object(module, "vgg16", return_value=torchvision_trunk("vgg", trunk)):
+        return module.DISTSNetwork()
+
+
+def lpips_metric(net: str, value_range: tuple[float, float] | None = None) -> FeatureDistance:
+    """Our LPIPS. SqueezeNet's trunk is seeded and random, which needs no download."""
+    if net != "squeeze":
+        return bapps.metric(f"lpips-{net}", value_range)
+    trunk = bapps.metric("random-squeeze").backbone
+    weights = shipped("lpips")[net]
+    return FeatureDistance(trunk, weights, name="lpips-squeeze", value_range=value_range)
+
+
+def images(count: int, size: int) -> Tensor:
+    """A reference and two noisy copies: 3×count×3×size×size."""
+    stream = np.random.default_rng(0)
+    photos = [bapps.read_photo(path) for path in sorted(KODAK.glob("*.png"))[:4]]
+    corners = stream.integers(512 - size + 1, size=(count, 2))
+    ref = np.stack([photos[i % 4][y : y + size, x : x + size] for i, (y, x) in enumerate(corners)])
+    noisy = [np.clip(ref + stream.normal(0, sigma, ref.shape), 0, 255) for sigma in (0, 5, 15)]
+    return torch.from_numpy(np.stack(noisy).astype(np.uint8)).permute(0, 1, 4, 2, 3).contiguous()
+
+
+def in_batches(peer: Peer, size: int, ref: Tensor, *others: Tensor) -> Tensor:
+    pairs = (
+        pair for other in others for pair in zip(ref.split(size), other.split(size), strict=True)
+    )
+    return torch.cat([peer(*pair).flatten() for pair in pairs])
+
+
+def contest(
+    ours: Metric, peers: dict[str, Peer], sides: Tensor, batch_sizes: tuple[int, ...]
+) -> list[object]:
+    floats = sides / 127.5 - 1 if "lpips" in peers else sides / 255
+    run_ours = functools.partial(ours.triplet if len(sides) == 3 else ours, *sides)
+    expected = torch.cat(run_ours()) if len(sides) == 3 else run_ours()
+    contenders: dict[str, Callable[[], object]] = {"ours": run_ours}
+    for name, peer in peers.items():
+        # torchmetrics pads the border where SSIM's definition crops it.
+        tolerance = 0.05 if name == "torchmetrics" and "ssim" in ours.name else 1e-3
+        given = peer(floats[0, :1], floats[1, :1]).flatten()
+        torch.testing.assert_close(given, expected[:1], atol=tolerance, rtol=0)
+        for size in batch_sizes:
+            contenders[f"{name}, batch {size}"] = functools.partial(in_batches, peer, size, *floats)
+    seconds = race(contenders)
+    own, count = seconds.pop("ours"), sides.shape[1]
+    best = min(seconds, key=seconds.__getitem__)
+    return [ours.name, count / own, best, count / seconds[best], f"{seconds[best] / own:.1f}×"]
+
+
+def classical_peers() -> dict[str, dict[str, Peer]]:
+    each = {"reduction": "none", "data_range": 1.0}
+    their_ssim = torchmetrics.structural_similarity_index_measure
+    their_ms_ssim = torchmetrics.multiscale_structural_similarity_index_measure
+    return {
+        "ssim": {
+            "piq": lambda x, y: 1 - piq.ssim(x, y, downsample=False, **each),
+            "torchmetrics": lambda x, y: 1 - their_ssim(x, y, **each),
+        },
+        "fsim": {"piq": lambda x, y: 1 - piq.fsim(x, y, **each)},
+        "gmsd": {"piq": lambda x, y: piq.gmsd(x, y, **each)},
+        "psnr": {
+            "piq": lambda x, y: -piq.psnr(x, y, **each),
+            "torchmetrics": lambda x, y: (
+                -torchmetrics.peak_signal_noise_ratio(x, y, dim=(1, 2, 3), **each)
+            ),
+        },
+        "ms-ssim": {
+            "piq": lambda x, y: 1 - piq.multi_scale_ssim(x, y, **each),
+            "torchmetrics": lambda x, y: 1 - their_ms_ssim(x, y, **each),
+        },
+    }
+
+
+@torch.no_grad()
+def main() -> None:
+    patches, large = images(400, 64), images(1, 512)[:2]
+    triplets, pairs, singles = [], [], []
+    for net, count, sizes in (
+        ("alex", 200, (20, 50, 200)),
+        ("vgg", 20, (4, 10, 20)),
+        ("squeeze", 200, (20, 50, 200)),
+    ):
+        ours = lpips_metric(net)
+        peers = {"lpips": reference_lpips(net, ours.backbone)}
+        triplets.append(contest(ours, peers, patches[:, :count], sizes))
+        singles.append(contest(ours, peers, large, (1,)))
+    for name, peers in classical_peers().items():
+        if name != "ms-ssim":  # the peers refuse 64 px
+            count = 100 if name == "fsim" else 400
+            pairs.append(contest(bapps.metric(name), peers, patches[:2, :count], (4, 20, 100)))
+        singles.append(contest(bapps.metric(name), peers, large, (1,)))
+
+    dists = reference_dists(Trunk.pretrained("vgg"))
+    halve = functools.partial(nn.functional.interpolate, size=256, mode="bilinear")
+    ours = bapps.metric("dists")
+    pairs.append(contest(ours, {"torchmetrics": dists}, patches[:2, :20], (4, 20)))
+    singles.append(
+        contest(ours, {"torchmetrics": lambda x, y: dists(halve(x), halve(y))}, large, (1,))
+    )
+
+    header = ["Metric", "bapps, a second", "Fastest peer", "Peer, a second", "Ratio"]
+    threads = f"{torch.get_num_threads()} threads"
+    table(f"LPIPS triplets, 64 px, {threads}", header, triplets)
+    table(f"Other metrics, 64 px pairs, {threads}", header, pairs)
+    table(f"Single pairs, 512 px, {threads}", header, singles)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""LPIPS against the authors' package, and DISTS against torchmetrics."""
+
+import pytest
+import torch
+from torch import nn
+
+import bapps
+from bapps.metrics import Backbone, FeatureDistance, Trunk
+from benchmarks.metrics import reference_dists, reference_lpips
+
+NETS = ["alex", "vgg", "squeeze"]
+
+
+def close(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+
+
+def signed(*batches):
+    return [batch / 127.5 - 1 for batch in batches]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("lpips-alex", (0.72188, 0.13757)),
+        ("lpips-vgg", (0.56861, 0.42166)),
+        ("alex", (4.82656, 2.20601)),
+        ("vgg", (5.90998, 4.99536)),
+    ],
+)
+def test_the_published_example(built, known, name, expected):
+    distances = built(name).triplet(*map(known, ("ex_ref.png", "ex_p0.png", "ex_p1.png")))
+    assert torch.cat(distances).tolist() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("net", NETS)
+@pytest.mark.parametrize("shape", [(4, 64, 64), (3, 37, 53), (1, 101, 130)])
+def test_lpips_equals_the_authors_package(built, patches, net, shape):
+    ours = built(f"lpips-{net}")
+    ref, p0, _ = patches(*shape)
+    expected, layers = reference_lpips(net, ours.backbone)(*signed(ref, p0), retPerLayer=True)
+    close(ours(ref, p0), expected.flatten())
+    # In that package the sum may be accumulated into the first layer's value.
+    close(ours.layers(ref, p0)[:, 1:], torch.cat(layers[1:], dim=1).flatten(1))
+
+
+@pytest.mark.parametrize("net", NETS)
+def test_the_map_and_the_gradient_equal_the_authors_package(built, patches, net):
+    ours = built(f"lpips-{net}")
+    x, y, _ = (side / 255 for side in patches(2, 40, 48))
+    spatial = reference_lpips(net, ours.backbone, spatial=True)
+    close(ours.map(x, y), spatial(x, y, normalize=True)[:, 0])
+
+    x.requires_grad_()
+    losses = ours(x, y), reference_lpips(net, ours.backbone)(x, y, normalize=True)
+    actual, expected = (torch.autograd.grad(loss.sum(), x)[0] for loss in losses)
+    assert (actual - expected).norm() < 0.01 * expected.norm()
+
+
+@pytest.mark.parametrize("net", NETS)
+def test_cutting_up_a_large_image_changes_nothing(built, patches, monkeypatch, net):
+    ours = built(f"lpips-{net}")
+    for x, y, _ in (patches(1, 33, 501), patches(1, 403, 34)):
+        whole = ours.map(x, y)
+        with monkeypatch.context() as patched:
+            patched.setattr("bapps.metrics.lpips.LARGEST_PART", 33 * 330)
+            close(ours.map(x, y), whole)
+
+
+def test_the_uncalibrated_distance_equals_the_authors_package(built, patches):
+    x, y, _ = patches(8, 64, 64)
+    expected = reference_lpips("alex", built("alex").backbone, lpips=False)(*signed(x, y))
+    close(built("alex")(x, y), expected.flatten())
+
+
+def test_dists_equals_torchmetrics(built, patches):
+    x, y, _ = patches(2, 37, 53)
+    close(built("dists")(x, y), reference_dists(built("lpips-vgg").backbone)(x / 255, y / 255))
+
+
+def test_weighted_channel_differences_are_the_distances(built, patches):
+    lpips, sides = built("lpips-alex"), patches(3, 64, 64)
+    close(lpips.channel_differences(*sides) @ lpips.weights, torch.stack(lpips.triplet(*sides)))
+
+
+def test_any_backbone_serves_and_stays_in_eval_mode():
+    class Pixels(Backbone):
+        channels, min_size = (3,), 1
+
+        def forward(self, images):
+            return [nn.functional.dropout(images, training=self.training)]
+
+    red, green = (255 * torch.eye(3, dtype=torch.uint8))[:2, None, :, None, None]
+    metric = FeatureDistance(Pixels(), torch.tensor([1.0, 2.0, 4.0])).train()
+    assert metric(red.expand(20, -1, -1, -1), green.expand(20, -1, -1, -1)).tolist() == [3] * 20
+
+
+def test_a_trainable_trunk_and_its_weights_receive_gradients(patches):
+    metric = FeatureDistance(Trunk("alex")).requires_grad_()
+    metric(*patches(4, 64, 64)[:2]).sum().backward()
+    assert all(parameter.grad.abs().sum() > 0 for parameter in metric.parameters())
+
+
+def test_building_a_metric_leaves_the_random_state_alone(shared):
+    before = torch.get_rng_state()
+    bapps.metric("lpips-alex")
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_fingerprint_follows_the_weights_and_not_the_name(built):
+    lpips = built("lpips-alex")
+    renamed = FeatureDistance(lpips.backbone, lpips.weights.data, name="mine")
+    assert renamed.fingerprint() == lpips.fingerprint() != built("alex").fingerprint()
+    assert built("l2").fingerprint() != built("ssim").fingerprint()
