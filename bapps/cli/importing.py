@@ -1,0 +1,92 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+Out = Annotated[Path, typer.Option("--out", "-o", help="A new folder, or a dataset to add to.")]
+Size = Annotated[
+    int | None,
+    typer.Option(help="The side of a patch. 256 keeps the official size.", show_default="64"),
+]
+Resample = Annotated[
+    str | None,
+    typer.Option(
+        metavar="bilinear|nearest",
+        help="Bilinear gives the reference loader's pixels; nearest gives the native patches.",
+        show_default="bilinear",
+    ),
+]
+Workers = Annotated[int | None, typer.Option(min=1, help="Threads.", show_default="all cores")]
+
+
+@app.command("import")
+def import_(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="An official folder or .tar.gz, NIGHTS, a CSV file, an export, or hf://datasets/….",
+        ),
+    ],
+    out: Out,
+    size: Size = None,
+    resample: Resample = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Take only these subsets.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="KIND/SPLIT/NAME", help="Rename the one subset.")
+    ] = None,
+    labels: Annotated[
+        str, typer.Option(help="The label set to fill. Use model:NAME for a model's labels.")
+    ] = "human",
+    min_votes: Annotated[
+        int | None,
+        typer.Option(min=0, help="Leave out CSV rows with fewer.", show_default="6 for NIGHTS"),
+    ] = None,
+    workers: Workers = None,
+) -> None:
+    """Import BAPPS, NIGHTS, your own triplets or pairs, or an export."""
+    from bapps.importing.run import import_dataset
+
+    outcomes = import_dataset(
+        sources,
+        out,
+        size=size,
+        resample=resample,
+        only=only or "*",
+        name=name,
+        labels=labels,
+        min_votes=min_votes,
+        workers=workers,
+    )
+    _report(out, outcomes)
+
+
+@app.command()
+def download(
+    part: Annotated[str, typer.Argument(help="val (1.1 GB), train (5.3 GB), jnd (0.2 GB) or all.")],
+    out: Out,
+    url: Annotated[
+        str | None, typer.Option(help="A mirror: the folder of the archives, or one archive.")
+    ] = None,
+    size: Size = None,
+    resample: Resample = None,
+    workers: Workers = None,
+) -> None:
+    """Download the original BAPPS and import it."""
+    from bapps.importing.download import OFFICIAL_URL, download
+
+    address = url or OFFICIAL_URL
+    _report(out, download(part, out, url=address, size=size, resample=resample, workers=workers))
+
+
+def _report(out: Path, outcomes: dict[str, str]) -> None:
+    from bapps.store.folder import Store
+    from bapps.summary import print_summary
+
+    print_summary(Store(out))
+    for outcome in dict.fromkeys(outcomes.values()):
+        print(f"{outcome}: {', '.join(name for name in outcomes if outcomes[name] == outcome)}")

@@ -1,0 +1,63 @@
+"""The Hub's layout: Parquet files with PNG columns."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bapps.exporting.batches import batch_rows, batches_of, label_arrays, schema_of, spans
+from bapps.exporting.description import Export, data_folder
+from bapps.store.files import sha256_of
+from bapps.store.folder import Store
+
+ROW_GROUPS_PER_FILE = 50
+"""About 100 MB. The number is fixed so that added rows change a subset's last file alone."""
+
+
+def write_subset(
+    store: Store, subset: str, export: Export, root: Path, workers: int | None
+) -> Iterator[int]:
+    """Write a subset's files and list them in `export`. Yields the rows done, step by step."""
+    rows, described = store.rows(subset), export.subsets[subset]
+    labels = _label_columns(store, subset, export)
+    schema = schema_of(rows, labels)
+    texts = ["id", "provenance"]
+    (root / data_folder(described)).mkdir(parents=True)
+    for number, span in enumerate(spans(len(rows), ROW_GROUPS_PER_FILE * batch_rows(rows.size))):
+        path = f"{data_folder(described)}/{number:05d}.parquet"
+        with pq.ParquetWriter(
+            root / path,
+            schema,
+            compression=dict.fromkeys(texts, "zstd"),
+            use_dictionary=False,
+            write_statistics=["id", *labels],
+            write_page_index=True,
+        ) as writer:
+            file_labels = {column: values.take(span) for column, values in labels.items()}
+            for batch in batches_of(rows.take(span), file_labels, workers):
+                writer.write_batch(batch)
+                yield len(batch)
+        described.files[path] = sha256_of(root / path)
+
+
+def _label_columns(store: Store, subset: str, export: Export) -> dict[str, pa.Array]:
+    """Every label set of the subset's config, whose splits must have the same columns."""
+    own = export.subsets[subset]
+    sets = {
+        name: labels
+        for sibling in export.subsets.values()
+        if sibling.config == own.config
+        for name, labels in sibling.labels.items()
+    }
+    columns = {}
+    for name, labels in sorted(sets.items()):
+        values, votes = (
+            label_arrays(store.rows(subset, name).table)
+            if name in own.labels
+            else (pa.nulls(own.rows, pa.float32()), pa.nulls(own.rows, pa.int32()))
+        )
+        columns[labels.column] = values
+        if labels.votes_column:
+            columns[labels.votes_column] = votes
+    return columns

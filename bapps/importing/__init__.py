@@ -1,0 +1,1 @@
+"""Bringing data from elsewhere into a dataset. See docs/original-bapps.md."""
