@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 _MOST_DOTS = 150
 _FEWEST_DOTS = 8
 _SEVERITY_BINS = 5
-_MOST_DECADES = 5
+_MOST_DECADES = 4
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Axis:
         ordered = sorted(values)
         if ordered[0] < 0 or not ordered[-1]:
             return cls(ordered[0] - 1, ordered[-1] + 1)
-        least = next(value for value in ordered if value > ordered[-1] / 10**_MOST_DECADES)
-        return cls(least / 1.6, ordered[-1] * 1.6, log=True)
+        least = max(next(filter(None, ordered)), ordered[-1] / 10**_MOST_DECADES)
+        return cls(least / 2, ordered[-1] * 1.7, log=True)
 
     def at(self, value: float) -> float:
         """The place of a value, from 0 to 100."""

@@ -1,7 +1,7 @@
 """What the measured samples say."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,17 +59,6 @@ def agreements(samples: Samples) -> dict[tuple[str, str], Agreement]:
             both = zip(choices[first], choices[second], strict=False)
             alike[first, second] += [a == b for a, b in both]
     return {pair: Agreement(float(np.mean(a)), len(a)) for pair, a in alike.items() if a}
-
-
-def operator_counts(samples: Samples) -> Counter[str]:
-    """How many sampled patches each operator or method had a part in."""
-    return Counter(
-        op
-        for sample in samples
-        for row in sample.provenance
-        for side in SIDES
-        for op in dict.fromkeys(step.op for step in steps_of(row, side))
-    )
 
 
 def by_severity(samples: Samples, metric: str) -> dict[str, np.ndarray]:

@@ -14,6 +14,7 @@ from bapps.errors import BappsError
 from bapps.evaluation import candidate
 from bapps.reporting import charts, findings, reference
 from bapps.reporting.findings import Samples
+from bapps.reporting.recipes import operator_counts
 from bapps.reporting.sampling import Sample, measure, usual_metrics
 from bapps.reporting.scores import scoreboards
 from bapps.sources import open_store
@@ -71,6 +72,7 @@ def render_page(store: Store, samples: Samples, title: str) -> str:
     # Severity is plotted with the most perceptual metric that measured the whole sample.
     lead = next((n for n in (reference.METRIC, "mini", "ssim", *names) if n in names), "")
     trend_axis, trends = charts.trends(findings.by_severity(samples, lead))
+    operators = operator_counts(row for sample in samples for row in sample.provenance)
     boards = scoreboards(samples)
     lowest = min((score.low for board in boards for score in board.scores.values()), default=0)
     largest = max(samples, key=lambda sample: sample.rows.size)
@@ -82,7 +84,7 @@ def render_page(store: Store, samples: Samples, title: str) -> str:
         samples=samples,
         names=names,
         measured={n: sum(len(s.distances.get(n, ())) for s in samples) for n in names},
-        operators=findings.operator_counts(samples).most_common(_MOST_OPERATORS),
+        operators=operators.most_common(_MOST_OPERATORS),
         sheets={s.subset: s.first(min(12, _shown(s, _ROWS_SHOWN / len(samples)))) for s in samples},
         spreads=spreads,
         axes={n: charts.Axis.spanning(np.ravel(list(spreads[n].values()))) for n in names},
@@ -92,8 +94,8 @@ def render_page(store: Store, samples: Samples, title: str) -> str:
         lead=lead,
         trend_axis=trend_axis,
         trends=dict(list(trends.items())[:_MOST_OPERATORS]),
-        label_set=largest.rows.label_set,
-        origin=origin_of(largest.rows.label_set),
+        label_set=samples[0].rows.label_set,
+        origin=origin_of(samples[0].rows.label_set),
         boards=boards,
         score_axis=charts.Axis(min(0.4, np.floor(10 * lowest) / 10), 1),
         disagreements=findings.disagreements(samples, _shown(largest, _DISAGREEMENTS_SHOWN)),
@@ -122,7 +124,11 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        data_url=_data_url, count="{:,}".format, percent="{:.0%}".format, figure="{:.3g}".format
+        data_url=_data_url,
+        count="{:,}".format,
+        percent="{:.0%}".format,
+        figure="{:.3g}".format,
+        distance="{:#.3g}".format,
     )
     return environment.get_template("report.html")
 

@@ -1,5 +1,7 @@
 """Reading the recipes in a row's provenance. They stay JSON, so no operator need be installed."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 SIDES = ("p0", "p1")
@@ -27,3 +29,13 @@ def steps_of(provenance: dict[str, Any], side: str) -> list[Step]:
         Step(step["op"], step.get("severity"), {k: v for k, v in step.items() if k not in _UNTOLD})
         for step in recipe.get("steps", [])
     ]
+
+
+def operator_counts(rows: Iterable[dict[str, Any]]) -> Counter[str]:
+    """How many of these rows' patches each operator or method had a part in."""
+    return Counter(
+        op
+        for provenance in rows
+        for side in SIDES
+        for op in dict.fromkeys(step.op for step in steps_of(provenance, side))
+    )

@@ -81,7 +81,7 @@ def measure(
     for name, subset in subsets.items():
         rows = bapps.load(store.root, name, labels=labels if name in holders else None).rows
         if labels and name not in holders:
-            rows.table["label"] = np.nan
+            rows.label_set, rows.table["label"] = labels, np.nan
         share = min(1, (reference.PATCH_SIZE / subset.size) ** 2) / len(subsets)
         rows = draw(rows, rows_a_subset or _bounded(_ROWS * share))
         sample = Sample(name, rows, rows.provenance(range(len(rows))))

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from bapps.evaluation import score_with_interval
 from bapps.evaluation.scores import human_agreement
-from bapps.evaluation.statistics import Resampler
 from bapps.reporting.findings import Samples
 from bapps.reporting.sampling import Sample
 from bapps.store.labels import MODEL_PREFIX, origin_of
@@ -37,9 +37,8 @@ def _scores(sample: Sample) -> dict[str, Score]:
         labels = sample.labels[: len(distances)].astype(float)
         # Without a pair that was called the same, there is no precision to measure.
         if labels.any() if sample.rows.kind == "jnd" else len(labels):
-            resampler = Resampler(sample.subset, labels)
-            estimate = resampler.score(resampler.outcome(distances[: len(labels)]))
-            scores[metric] = Score(estimate.value, *estimate.interval(), len(labels))
+            figures = score_with_interval(distances[: len(labels)], labels)
+            scores[metric] = Score(*figures, len(labels))
     return scores
 
 

@@ -1,0 +1,1 @@
+"""Sharing a dataset on the Hugging Face Hub: its card, and the upload."""

@@ -1,0 +1,79 @@
+"""Everything that leaves the machine. Files are chosen by name, never by walking the dataset."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from bapps.errors import BappsError
+from bapps.exporting import export
+from bapps.exporting.description import MANIFEST_FILE
+from bapps.publishing.card import write_card
+from bapps.publishing.changes import LocalFile
+from bapps.publishing.ledger import Content, Ledger
+from bapps.store.folder import Store
+from bapps.store.index import INDEX_FILE
+
+MOST_FILES = 100_000
+MOST_FILES_A_FOLDER = 10_000
+_ABSOLUTE_PATH = re.compile(r"""(?:^|[\s("'=])((?:~?/[^\s/]+/|[A-Za-z]:[\\/]|\\\\\w)\S*)""")
+
+
+def stage(
+    store: Store, folder: Path, repo: str, settings: Ledger, workers: int | None
+) -> dict[str, LocalFile]:
+    """Export into `folder`, and return the files to publish by their paths in the repository."""
+    weights = _files_under(store, "weights/[!.]*")
+    hdf5 = _hdf5_files(store) | weights if settings.hdf5 else {}
+    paths = weights | {f"hdf5/{name}": path for name, path in hdf5.items()}
+    _check_limits(list(paths))
+    exported = export(store, folder, "parquet", workers=workers)
+    card = write_card(
+        store, exported, folder, repo=repo, license=settings.license, hdf5=settings.hdf5
+    )
+    paths |= {name: folder / name for name in (*exported.paths(), *card)}
+    if settings.hdf5:
+        paths[f"hdf5/{INDEX_FILE}"] = folder / MANIFEST_FILE
+    for description in sorted(folder.glob("*.json")):
+        _check_private(description)
+    return {name: LocalFile(path, Content.of(path)) for name, path in sorted(paths.items())}
+
+
+def _hdf5_files(store: Store) -> dict[str, Path]:
+    shards = (shard.path for subset in store.index.subsets.values() for shard in subset.shards)
+    return {path: store.root / path for path in shards} | _files_under(store, "labels/**/[!.]*.h5")
+
+
+def _files_under(store: Store, pattern: str) -> dict[str, Path]:
+    found = filter(Path.is_file, store.root.glob(pattern))
+    return {path.relative_to(store.root).as_posix(): path for path in found}
+
+
+def _check_limits(paths: list[str]) -> None:
+    folders = Counter(PurePosixPath(path).parent for path in paths)
+    if len(paths) > MOST_FILES or max(folders.values(), default=0) > MOST_FILES_A_FOLDER:
+        raise BappsError(
+            f"the Hub takes {MOST_FILES:,} files a repository and {MOST_FILES_A_FOLDER:,} a "
+            "folder, and this dataset has too many shards: publish it with --no-hdf5"
+        )
+
+
+def _check_private(description: Path) -> None:
+    """A user's own words, such as the source of some labels, may give away a path."""
+    for text in _strings(json.loads(description.read_bytes())):
+        if found := _ABSOLUTE_PATH.search(text):
+            raise BappsError(
+                f"{description.name} would give away the path {found[1]}, in {text[:200]!r}: "
+                "make those rows or labels again without it"
+            )
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _strings([*value, *value.values()])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
