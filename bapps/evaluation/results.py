@@ -120,8 +120,9 @@ class Evaluation:
         for line, parts in self.groups.items():
             gap = Estimate.mean([observed[part] for part in parts])
             p = Estimate.mean([permuted[part] for part in parts]).p_value()
+            low, high = gap.interval()
             comparisons.append(
-                Comparison(line, metric, baseline, gap.value, *gap.interval(), p, *_about(parts))
+                Comparison(line, metric, baseline, gap.value, low, high, p, *_about(parts))
             )
         return comparisons
 
@@ -141,7 +142,8 @@ class Evaluation:
     def _score(self, line: str, metric: str) -> Score:
         parts = self.groups[line]
         estimate = self._estimate(parts, metric)
-        return Score(line, metric, estimate.value, *estimate.interval(), *_about(parts))
+        low, high = estimate.interval()
+        return Score(line, metric, estimate.value, low, high, *_about(parts))
 
 
 def _about(parts: Sequence[Measured]) -> tuple[int, str, str, str]:

@@ -37,6 +37,8 @@ _plans: weakref.WeakKeyDictionary[nn.Module, _Plan] = weakref.WeakKeyDictionary(
 class FastConv2d(nn.Conv2d):
     """A square convolution of stride 1 that keeps the size of its input."""
 
+    bias: nn.Parameter
+
     def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
         super().__init__(inputs, outputs, kernel, padding=kernel // 2)
 
@@ -50,8 +52,7 @@ class FastConv2d(nn.Conv2d):
             or maps.dtype != torch.float32
             or self.in_channels < FEWEST_CHANNELS
             or any(value.requires_grad or value.is_inference() for value in self.parameters())
-            # The transforms would amplify the rounding of lower-precision products.
-            or torch.backends.mkldnn.matmul.fp32_precision not in ("none", "ieee")
+            or not _products_are_exact()
             or torch.compiler.is_compiling()
         ):
             return None
@@ -64,6 +65,12 @@ class FastConv2d(nn.Conv2d):
         else:
             return None
         return tiling if count * math.prod(_grid(maps, tiling)) >= FEWEST_TILES else None
+
+
+def _products_are_exact() -> bool:
+    """Users can trade the precision of matrix products away, and tiling would amplify the loss."""
+    backend: Any = torch.backends.mkldnn
+    return backend.matmul.fp32_precision in ("none", "ieee")
 
 
 class _Tiled(torch.autograd.Function):

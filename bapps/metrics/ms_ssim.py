@@ -21,7 +21,7 @@ WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 def ms_ssim(x: Tensor, y: Tensor) -> Tensor:
     """Return the N indices of N×C×H×W images on [0, 1]."""
-    factors = []
+    factors: list[Tensor] = []
     while True:
         luminance, structure = ssim_terms(x, y)
         if len(factors) + 1 == len(WEIGHTS) or (min(x.shape[2:]) + 1) // 2 < WINDOW:

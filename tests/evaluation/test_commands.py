@@ -94,8 +94,12 @@ def test_eval_serves_a_models_labels_only_by_name(run, judged, tmp_path):
 def folders(tmp_path):
     """Flat images, named with their grey level and size."""
     images = {
-        **{"a/one.png": (0, 16), "a/deep/two.png": (0, 20), "a/Three.png": (0, 20)},
-        **{"b/one.png": (51, 16), "b/deep/two.png": (102, 20), "b/three.BMP": (255, 20)},
+        "a/one.png": (0, 16),
+        "a/deep/two.png": (0, 20),
+        "a/Three.png": (0, 20),
+        "b/one.png": (51, 16),
+        "b/deep/two.png": (102, 20),
+        "b/three.BMP": (255, 20),
         "b/alone.png": (0, 16),
     }
     for name, (level, size) in images.items():

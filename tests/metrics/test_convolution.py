@@ -49,8 +49,9 @@ def test_the_shapes_of_lpips_need_no_direct_convolution(monkeypatch, kernel, siz
     close(conv(maps), expected)
 
 
-def test_lowered_matmul_precision_falls_back_to_the_direct_convolution(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+def test_lowered_matmul_precision_falls_back_to_the_direct_convolution(request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("medium")
     conv, maps = frozen(), torch.rand(2, 64, 8, 8)
     assert torch.equal(conv(maps), functional.conv2d(maps, conv.weight, conv.bias, padding=1))
 
