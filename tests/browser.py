@@ -16,15 +16,18 @@ _QUIET = [
 ]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    """A headless Playwright `Browser`. Two cannot run in one thread, so it ends with the module."""
-    from playwright.sync_api import sync_playwright
-
+def launch(browser_type, *switches):
+    """Start the machine's own Chromium, headless, through Playwright's `chromium`."""
     found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
     if (executable := next(found, None)) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=executable, args=_QUIET)
+    return browser_type.launch(executable_path=executable, args=[*_QUIET, *switches])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """A Playwright `Browser`. One thread can run one Playwright, so it ends with the module."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright, launch(playwright.chromium) as chromium:
         yield chromium
-        chromium.close()
