@@ -90,7 +90,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(text=_as_text, literal=json.dumps, count="{:,}".format)
-    return environment.get_template("card.md")
+    return environment.get_template("card.jinja")
 
 
 def _as_text(value: str) -> str:

@@ -1,7 +1,9 @@
 """Publishing a dataset: look at the repository, export, and commit what differs."""
 
 import os
-import tempfile
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +11,13 @@ from rich.filesize import decimal
 
 from bapps.console import note
 from bapps.errors import BappsError
+from bapps.expiry import cache_entry
 from bapps.publishing.card import CARD_FILE
 from bapps.publishing.changes import SPARE_CARD_FILE, Changes, LocalFile, Remote
 from bapps.publishing.hub import FAILURES, Repository, explain
 from bapps.publishing.ledger import Ledger
 from bapps.publishing.staging import stage
 from bapps.sources import open_store
-from bapps.store.cache import cache_dir
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,8 @@ def publish(
     if not remote.exists and not dry_run:
         # Before the export, so that a wrong token is heard of at once.
         repository.patiently(lambda: repository.create(public))
-    # Not the system's temporary folder, which is often held in memory.
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="publish-", dir=cache_dir()) as folder:
-        files = stage(store, Path(folder) / "export", repo, settings, workers)
+    with _scratch(repository.url) as folder:
+        files = stage(store, folder, repo, settings, workers)
         changes = Changes.between(files, remote)
         if CARD_FILE in changes.left_alone:
             note(
@@ -82,6 +82,18 @@ def publish(
             message = f"Publish dataset {store.index.fingerprint[:12]}"
             repository.patiently(lambda: _send(repository, files, public, settings, message))
     return Outcome(repository.url, public, dry_run, changes)
+
+
+@contextmanager
+def _scratch(url: str) -> Iterator[Path]:
+    """Room for the export. It is in the cache, as the temporary folder is often held in memory."""
+    with cache_entry("publishing", url) as entry:
+        folder = entry / "export"
+        shutil.rmtree(folder, ignore_errors=True)  # What a killed run left.
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _glance(repository: Repository) -> Remote:

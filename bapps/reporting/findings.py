@@ -49,7 +49,7 @@ def agreements(samples: Samples) -> dict[tuple[str, str], Agreement]:
     A dataset of JND pairs has no sides; there, the choice is between two pairs.
     """
     samples = [sample for sample in samples if sample.rows.kind == "2afc"] or samples
-    alike = defaultdict(list)
+    alike: dict[tuple[str, str], list[bool]] = defaultdict(list)
     for sample in samples:
         choices = {
             metric: np.sign(np.diff(d.ravel()[: d.size // 2 * 2].reshape(-1, 2))).ravel()

@@ -1,0 +1,66 @@
+import itertools
+
+import numpy as np
+import pytest
+from huggingface_hub import DatasetCard
+from markdown_it import MarkdownIt
+from PIL import Image
+
+from bapps.exporting import export
+from bapps.publishing.card import _size_category
+from bapps.store.labels import Labels, write_labels
+from tests.publishing.conftest import VAL
+from tests.reporting.conftest import write_brightened
+
+
+def card_of(store, folder):
+    export(store, folder, "parquet")
+    return DatasetCard((folder / "README.md").read_text("utf-8"))
+
+
+def table_rows(card):
+    """The text of each cell, as a Markdown renderer reads it. It must hold no markup."""
+    rows = []
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(card.text)
+    for before, token in itertools.pairwise(tokens):
+        if token.type == "tr_open":
+            rows.append([])
+        elif before.type == "td_open":
+            assert {part.type for part in token.children} <= {"text", "code_inline"}
+            rows[-1].append("".join(part.content for part in token.children))
+    return rows
+
+
+def test_it_states_sizes_labels_and_fingerprint(store, tmp_path):
+    names = np.array([b"000000", b"000001"])
+    write_labels(store.root, "model:l2", VAL, Labels(names, np.ones(2), np.zeros(2), "l2"))
+    card = card_of(store, tmp_path / "out")
+    rows = table_rows(card)
+    assert [VAL, "2afc-cnn", "val", "6"] in [row[:4] for row in rows]
+    assert [VAL, "judge", "human", "6", "test data"] in rows
+    assert [VAL, "model-labelled:l2", "model-labelled", "2", "l2"] in rows
+    assert ["jnd/val/cnn", "", "unlabelled", "", ""] in rows
+    assert store.index.fingerprint in card.text
+    assert "@inproceedings" in card.text
+    assert card.data.license is None
+    assert "model-labelled" in card.data.tags
+    assert [config["config_name"] for config in card.data.configs] == ["2afc-cnn", "jnd-cnn"]
+    assert "(preview.png)" in card.text
+    assert not Image.open(tmp_path / "out" / "preview.png").info
+
+
+def test_names_stay_text(tmp_path):
+    awkward = "<b>x | *y* _z_ [a](b) `c` ~~d~~ &amp; \\"
+    subset = f"2afc/val/{awkward}"
+    store = write_brightened(tmp_path / "d", [subset], count=2, size=8, op=awkward, photo="\n```")
+    card = card_of(store, tmp_path / "out")
+    assert [subset, awkward] in table_rows(card)
+    assert sum(line.startswith("```") for line in card.text.splitlines()) == 6
+    assert "neither people nor a model" in card.text
+
+
+@pytest.mark.parametrize(
+    ("rows", "category"), [(1, "n<1K"), (999, "n<1K"), (1000, "1K<n<10K"), (161_000, "100K<n<1M")]
+)
+def test_size_categories(rows, category):
+    assert _size_category(rows) == category

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import bapps
+from bapps.evaluation import candidate
+from bapps.reporting import findings, sampling
+from bapps.reporting.charts import Axis, trends
+from bapps.reporting.examples import draw
+from bapps.reporting.sampling import measure
+from bapps.reporting.scores import scoreboards
+from tests.reporting.conftest import (
+    CONTRARY,
+    ROWS,
+    brightenings,
+    label,
+    votes_for_p1,
+    write_brightened,
+)
+
+VAL = "2afc/val/traditional"
+
+
+def contrarian(x, y):
+    return -bapps.metric("l2")(x, y)
+
+
+def by_name(samples):
+    return {sample.subset: sample for sample in samples}
+
+
+@pytest.fixture(scope="module")
+def samples(judged):
+    return measure(judged, [candidate("l2")])
+
+
+def test_distances_belong_to_their_rows(samples):
+    sample = by_name(samples)[VAL]
+    rows = sample.rows.table["name"].astype(int)
+    assert sorted(rows) == list(range(ROWS)) != list(rows)
+    assert sample.distances["l2"] == pytest.approx((brightenings()[rows] / 255) ** 2, rel=1e-3)
+
+
+def test_a_sample_is_seeded_and_takes_labelled_rows_first(tmp_path):
+    store = write_brightened(tmp_path, [VAL], size=8)
+    label(store, VAL, [0, 1, 1], rows=[5, 20, 31])
+    names = draw(store.rows(), 10).table["name"].astype(int).tolist()
+    assert sorted(names[:3]) == [5, 20, 31]
+    assert len(set(names)) == 10
+    assert names == draw(store.rows(), 10).table["name"].astype(int).tolist()
+
+
+def test_the_work_is_bounded_and_less_for_a_slow_metric(tmp_path):
+    store = write_brightened(tmp_path, [f"2afc/val/{n}" for n in "abcd"], count=1500, size=8)
+    slow = bapps.metric("l2")
+    slow.name = "lpips-vgg"
+    measured = measure(store, [candidate("l2"), candidate(slow)])
+    assert sum(len(s.distances["l2"]) for s in measured) == sampling._ROWS
+    assert sum(len(s.distances["lpips-vgg"]) for s in measured) == sampling._SLOW_ROWS
+    assert findings.agreements(measured) == {("l2", "lpips-vgg"): (1, sampling._SLOW_ROWS)}
+
+
+@pytest.mark.parametrize(("subset", "choices"), [(VAL, ROWS), ("jnd/val/cnn", ROWS // 2)])
+def test_opposite_metrics_agree_only_on_ties(tmp_path, subset, choices):
+    store = write_brightened(tmp_path, [subset], size=8)
+    measured = measure(store, [candidate("l2"), candidate(contrarian)])
+    ties = np.mean(np.diff(measured[0].distances["l2"].reshape(-1, 2)) == 0)
+    assert ties < 0.2
+    assert findings.agreements(measured) == {("l2", "contrarian"): (ties, choices)}
+
+
+def test_each_distance_is_plotted_at_its_own_severity(samples):
+    points = findings.by_severity(samples, "l2")["brighten"]
+    assert len(points) == 5 * ROWS
+    assert points[:, 1] == pytest.approx((100 * points[:, 0] / 255) ** 2, rel=1e-3)
+    _, plotted = trends({"brighten": points, "rare": points[:3]})
+    assert list(plotted) == ["brighten"]
+    assert plotted["brighten"].correlation > 0.99
+
+
+def test_score_and_ceiling_follow_their_definitions(samples):
+    (board,) = scoreboards(samples)
+    # 20 unanimous rows are won, 18 are won by four votes of five, and 2 unanimous ones are lost.
+    score = board.scores["l2"]
+    assert score.low < score.score == pytest.approx((20 + 18 * 0.8) / 40)
+    assert score.score < score.high
+    assert board.ceiling == pytest.approx((22 + 18 * (0.8**2 + 0.2**2)) / 40)
+
+
+def test_single_votes_give_no_ceiling(tmp_path):
+    store = write_brightened(tmp_path, [VAL], size=8)
+    label(store, VAL, votes_for_p1().round(), votes=1)
+    assert scoreboards(measure(store, [candidate("l2")]))[0].ceiling is None
+
+
+def test_disagreements_are_the_rows_that_the_metric_lost(samples):
+    found = findings.disagreements(samples, 12)
+    assert sorted(row.id for row in found) == [f"{VAL}/{row:06d}" for row in CONTRARY]
+
+
+def test_jnd_disagreements_are_pairs_on_the_wrong_side_of_the_threshold(tmp_path):
+    store = write_brightened(tmp_path, ["jnd/val/cnn"], size=8)
+    same = (np.arange(ROWS) % 2).astype(float)
+    same[[1, 38]] = 0, 1
+    # Odd rows differ by 2 to 40 levels, even ones by 32 to 70: leave out those that overlap.
+    rows = [row for row in range(ROWS) if row < 28 or row % 2 == 0]
+    label(store, "jnd/val/cnn", same[rows], rows=rows)
+    found = findings.disagreements(measure(store, [candidate("l2")]), 12)
+    assert sorted(row.id[-2:] for row in found) == ["01", "38"]
+
+
+def test_the_comparison_with_real_bapps_is_of_the_published_view(tmp_path, shared):
+    store = write_brightened(tmp_path, [VAL, "2afc/val/mix"], count=4)
+    compared = findings.beside_real(measure(store, [candidate("lpips-alex")]))
+
+    def as_the_reference_loader(patches):
+        source = np.round(np.arange(256) * 63 / 255).astype(int)
+        stored = (Image.fromarray(patch[source][:, source]) for patch in patches)
+        shrunk = [np.array(image.resize((64, 64), Image.BILINEAR)) for image in stored]
+        return torch.from_numpy(np.stack(shrunk)).permute(0, 3, 1, 2)
+
+    columns = map(as_the_reference_loader, store.rows(VAL).pixels(range(4)).values())
+    expected = np.quantile(np.concatenate(bapps.metric("lpips-alex").triplet(*columns)), 0.5)
+    assert list(compared) == [VAL]
+    ours, real = compared[VAL]
+    assert ours.quantiles[2] == pytest.approx(expected, rel=1e-3)
+    assert real.quantiles[2] == 0.116
+
+
+@pytest.mark.parametrize("values", [(0, 0), (0, 0.2), (0.3, 0.3), (1e-9, 0.5), (-40, -12)])
+def test_an_axis_holds_any_distances(values):
+    axis = Axis.spanning(values)
+    assert 0 <= axis.at(values[0]) <= axis.at(values[1]) < 100
+    assert 1 <= len(axis.ticks) <= 7
