@@ -14,7 +14,7 @@ Output = Annotated[Path, typer.Option("--output", "-o", help="A new .safetensors
 LabelSet = Annotated[str | None, typer.Option(help="Such as model:lpips-vgg; else people's.")]
 Subsets = Annotated[
     list[str] | None,
-    typer.Option("--subset", help="Train on these; else the train split, or all labelled rows."),
+    typer.Option("--only", help="Train on these; else the train split, or all labelled rows."),
 ]
 HeldOut = Annotated[
     list[str] | None,
@@ -33,7 +33,7 @@ Device = Annotated[
 def label(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A dataset.")],
     metric: Annotated[str, typer.Option("--metric", "-m", help="A metric's name or file.")],
-    subsets: Annotated[list[str] | None, typer.Option("--subset", help="Only these.")] = None,
+    subsets: Annotated[list[str] | None, typer.Option("--only", help="Only these.")] = None,
     device: Device = None,
 ) -> None:
     """Write a metric's soft labels, as the label set model:METRIC."""
@@ -116,6 +116,32 @@ def kmeans(
     found = kmeans_metric(photo_patches(photos, seed), seed)
     save_metric(found, output, {"backbone": found.name, "settings": {"seed": seed}})
     note(f"Wrote {output}: give it as a metric, or as a backbone")
+
+
+@app.command()
+def distil(
+    source: Source,
+    output: Output,
+    teacher: Annotated[
+        str, typer.Option("--metric", "-m", help="The feature metric to imitate.")
+    ] = "lpips-vgg",
+    epochs: int = 20,
+    rate: Rate = 0.03,
+    seed: int = 0,
+    device: Device = None,
+) -> None:
+    """Teach a small network to imitate a metric, as mini was made. No labels are needed."""
+    from dataclasses import replace
+
+    from bapps.learning import distillation
+
+    settings = replace(distillation.DEFAULTS, epochs=epochs, rate=rate, seed=seed)
+    record = distillation.distil(source, output, teacher=teacher, settings=settings, device=device)
+    for subset, found in record["fidelity"].items():
+        print(
+            f"{subset}: rank correlation {found['rank_correlation']:.3f}, "
+            f"same side in {found['same_side']:.1%} of {found['rows']:,} triplets"
+        )
 
 
 @app.command()

@@ -65,6 +65,8 @@ def kmeans_metric(patches: Tensor, seed: int = 0) -> FeatureDistance:
     trunk = untrained("alex", seed)
     if min(patches.shape[2:]) < trunk.min_size:
         raise BappsError(f"k-means filters need patches of at least {trunk.min_size} px a side")
+    if (patches == patches[..., :1, :1]).all():
+        raise BappsError("the photos are blank, so k-means finds no filters: give others")
     random = torch.Generator().manual_seed(seed)
     layers = [layer for layer in trunk.modules() if isinstance(layer, nn.Conv2d)]
     with progress("Clustering layers", len(layers)) as advance:
@@ -106,8 +108,6 @@ def _whitening(windows: Tensor, random: torch.Generator) -> Tensor:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.set_state(random.get_state())
         _, spreads, directions = torch.svd_lowrank(windows, COMPONENTS, niter=1)
-    if spreads[0] < 1e-2:
-        raise BappsError("the photos are blank, so k-means finds no filters: give others")
     return directions / (spreads.square() + 0.1 * spreads.square().mean()).sqrt()
 
 

@@ -14,7 +14,8 @@ from bapps.console import note, progress
 from bapps.errors import BappsError
 from bapps.evaluation import candidate
 from bapps.learning.checkpoint import Record
-from bapps.metrics import Metric
+from bapps.learning.workspace import Hopeless
+from bapps.metrics import FeatureDistance, Metric, metric
 from bapps.store.files import atomic
 
 SAVE_SECONDS = 60
@@ -50,10 +51,22 @@ class Learner(nn.Module):
         raise NotImplementedError
 
 
-def place(metric: Metric, device: str | None) -> torch.device:
+def feature_metric(name: str) -> FeatureDistance:
+    found = metric(name)
+    if not isinstance(found, FeatureDistance):
+        raise BappsError(f"{name} has no backbone and no channel weights: try alex, vgg or mini")
+    return found
+
+
+def place(moved: Metric, device: str | None) -> torch.device:
     """Move a metric to `device`, or else to CUDA where there is one."""
     fastest = "cuda" if torch.cuda.is_available() else "cpu"
-    return candidate(metric, device=device or fastest).device
+    return candidate(moved, device=device or fastest).device
+
+
+def check_finite(values: torch.Tensor) -> None:
+    if not values.isfinite().all():
+        raise Hopeless("training diverged: lower --rate")
 
 
 def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) -> list[Record]:
@@ -77,9 +90,7 @@ def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) ->
                 key = np.random.SeedSequence([seed, epoch, step + 1]).generate_state(1)
                 random = torch.Generator().manual_seed(int(key[0]))
                 loss = learner.learn(positions, random, state["step"] / (epochs * steps))
-                if not math.isfinite(loss):
-                    path.unlink(missing_ok=True)
-                    raise BappsError(f"training diverged in epoch {epoch + 1}: lower --rate")
+                check_finite(torch.tensor(loss))
                 state["step"] += 1
                 state["loss"] += loss * len(positions) / rows
                 if step == steps - 1:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from bapps.metrics.trunks import Backbone
 
+GREY = 0.45
 # Output channels, kernel and stride. Striding from the first layer on is what makes it fast.
 LAYERS = ((24, 4, 2), (40, 3, 2), (64, 3, 2), (96, 3, 2), (96, 3, 1))
 
@@ -23,7 +24,7 @@ class Student(Backbone):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = (images - 0.45).contiguous(memory_format=torch.channels_last)
+        maps = (images - GREY).contiguous(memory_format=torch.channels_last)
         taps = []
         for layer in self.layers:
             maps = layer(maps).relu_()

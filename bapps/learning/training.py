@@ -18,11 +18,11 @@ from bapps.errors import BappsError, unknown
 from bapps.evaluation import score_2afc
 from bapps.learning import backbones, kmeans
 from bapps.learning.checkpoint import Record, save_metric
-from bapps.learning.loop import Learner, Settings, place, run_epochs
+from bapps.learning.loop import Learner, Settings, check_finite, feature_metric, place, run_epochs
 from bapps.learning.ranking import Judge, dropped_out, moments
 from bapps.learning.split import Patterns, Split, labelled_split
 from bapps.learning.workspace import RowCache, finished, triplets, workspace
-from bapps.metrics import FeatureDistance, metric
+from bapps.metrics import FeatureDistance
 from bapps.sources import open_store
 from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
@@ -71,23 +71,16 @@ def starting_point(backbone: str, mode: str, rows: Rows, seed: int) -> FeatureDi
         raise BappsError(unknown("mode", mode, MODES))
     if mode == "scratch":
         architecture = backbones.architecture_named(backbone) or backbones.architecture_of(
-            _feature_metric(backbone).backbone
+            feature_metric(backbone).backbone
         )
         start = FeatureDistance(backbones.untrained(architecture, seed), name=Path(backbone).name)
     elif backbone.lower() == backbones.KMEANS:
         start = kmeans.kmeans_metric(kmeans.reference_patches(rows, seed), seed)
     else:
-        start = _feature_metric(backbone)
+        start = feature_metric(backbone)
     if (start.weights == 1).all():
         start.weights.data.fill_(START_WEIGHT)
     return start
-
-
-def _feature_metric(name: str) -> FeatureDistance:
-    found = metric(name)
-    if not isinstance(found, FeatureDistance):
-        raise BappsError(f"{name} has no channel weights to learn: try --backbone alex or mini")
-    return found
 
 
 def fit(
@@ -109,9 +102,9 @@ def fit(
         "settings": asdict(settings),
     }
     if record := finished(output, run):
-        note(f"{output} is already trained")
         return record
-    place(start, device)
+    # Tried on one row first, so that patches that are too small leave no folder behind.
+    start.triplet(*triplets(split.training, [0], place(start, device)))
     note(
         f"Training {start.name} ({mode}) on {len(split.training):,} {origin_of(label_set)} rows, "
         f"with {len(split.held_out):,} held out by {split.held_out_by}"
@@ -164,6 +157,7 @@ class _Ranker(Learner):
     def held_out_score(self) -> float:
         rows = self.split.held_out
         distances = torch.cat([*map(self.held_out_distances, self.parts(np.arange(len(rows))))])
+        check_finite(distances)
         return score_2afc(distances[:, 0], distances[:, 1], rows.table["label"])
 
 

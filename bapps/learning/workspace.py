@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bapps.console import progress
+from bapps.console import note, progress
 from bapps.errors import BappsError
 from bapps.learning.checkpoint import FORMAT_VERSION, Record, read_record
 from bapps.loading.dataset import Patches
@@ -20,6 +20,10 @@ from bapps.store.files import write_text
 from bapps.store.rows import Positions, Rows
 
 ROWS_AT_A_TIME = 50
+
+
+class Hopeless(BappsError):
+    """Resuming the run would fail in the same way."""
 
 
 def finished(output: Path, run: Record) -> Record | None:
@@ -32,32 +36,42 @@ def finished(output: Path, run: Record) -> Record | None:
         record = {}
     if _differences(run, record):
         raise BappsError(f"{output} exists, and is not from this run: give another name")
+    note(f"{output} is already trained")
     return record
 
 
 @contextmanager
 def workspace(output: Path, run: Record) -> Iterator[Path]:
-    """Yield the run's own folder beside `output`. It is removed once the block succeeds."""
+    """Yield the run's own folder beside `output`. It stays only if the run is worth resuming."""
     folder = output.with_name(output.name + ".unfinished")
     folder.mkdir(parents=True, exist_ok=True)
     description = folder / "run.json"
     run = run | {"format_version": FORMAT_VERSION}
     if not description.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
         raise BappsError(f"{folder} holds other files: give another name than {output.name}")
+    lock = filelock.FileLock(folder / ".lock")
     try:
-        with filelock.FileLock(folder / ".lock", blocking=False):
-            if description.exists() and any(folder.glob("*.bin")):
-                if changed := _differences(run, json.loads(description.read_bytes())):
-                    raise BappsError(
-                        f"{folder} holds an unfinished run with other {', '.join(changed)}: "
-                        "repeat that command to finish it, or delete the folder"
-                    )
-            else:
-                write_text(description, json.dumps(run))
-            yield folder
+        lock.acquire(blocking=False)
     except filelock.Timeout:
         raise BappsError(f"another bapps command is writing {output}: wait for it") from None
-    shutil.rmtree(folder)
+    worth_keeping = True
+    try:
+        if not description.exists():
+            write_text(description, json.dumps(run))
+        if changed := _differences(run, json.loads(description.read_bytes())):
+            raise BappsError(
+                f"{folder} holds an unfinished run with other {', '.join(changed)}: "
+                "repeat that command to finish it, or delete the folder"
+            )
+        yield folder
+        worth_keeping = False
+    except Hopeless:
+        worth_keeping = False
+        raise
+    finally:
+        lock.release()
+        if not worth_keeping:
+            shutil.rmtree(folder)
 
 
 def _differences(run: Record, stored: Record) -> list[str]:
@@ -88,7 +102,7 @@ class RowCache:
             self._row_bytes = 4 * math.prod(self._shape)
             with (
                 path.open("ab") as file,
-                progress(f"Features of {path.stem} rows", count) as advance,
+                progress(f"Features of {count:,} rows", count) as advance,
             ):
                 # Whole batches only: a row's last bits can depend on the batch that it is in.
                 done = file.tell() // self._row_bytes

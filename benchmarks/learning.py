@@ -1,0 +1,137 @@
+"""Training against the paper's loop written on `lpips` modules, and `mini` against `lpips`.
+
+Both sides train AlexNet with the paper's recipe on the same generated triplets, model-labelled by
+SSIM, and are scored on triplets of other photos. Ours is timed as a whole: it loads the trunk,
+reads the rows, validates after every epoch, and saves its state and its result. The paper's loop
+is timed for its training steps alone, on float tensors that are already in memory, and without the
+gradients of the input that the authors' trainer also computes.
+
+`lin` runs all ten epochs. `tune` and `scratch` cost the same in every epoch, and run two.
+"""
+
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import lpips
+import torch
+
+import bapps
+from bapps.learning.checkpoint import read_record
+from bapps.learning.distillation import fidelity
+from bapps.learning.labelling import label
+from bapps.learning.loop import Settings
+from bapps.learning.training import train
+from bapps.metrics import Trunk
+from bapps.metrics.pretrained import SHIPPED
+from benchmarks.harness import KODAK, SHARED, race, table
+
+MANIFEST = """
+[subsets."2afc/train/traditional"]
+rows = 600
+distortion = "traditional"
+
+[subsets."2afc/val/traditional"]
+rows = {}
+distortion = "traditional"
+"""
+# Validation during training gets few rows, as in BAPPS. The scores are of many more.
+VALIDATION_ROWS, SCORED_ROWS = 50, 1000
+EPOCHS = {"lin": 10, "tune": 2, "scratch": 2}
+LABELS = "model:ssim"
+COLUMNS = ("ref", "p0", "p1")
+
+
+def peer(mode: str) -> lpips.LPIPS:
+    with warnings.catch_warnings(action="ignore"):
+        net = lpips.LPIPS(pretrained=False, pnet_rand=True, pnet_tune=mode != "lin", verbose=False)
+    if mode != "scratch":
+        weights = Trunk.pretrained("alex").parameters()
+        for theirs, ours in zip(net.net.parameters(), weights, strict=True):
+            theirs.data.copy_(ours)
+    return net
+
+
+def papers_loop(net: lpips.LPIPS, rows: dict[str, torch.Tensor], epochs: int) -> None:
+    ranking = lpips.BCERankingLoss()
+    trained = [p for p in (*net.parameters(), *ranking.parameters()) if p.requires_grad]
+    optimizer = torch.optim.Adam(trained, 1e-4, betas=(0.5, 0.999))
+    net.train()
+    for epoch in range(epochs):
+        optimizer.param_groups[0]["lr"] = 1e-4 * min(1, 2 * (1 - epoch / epochs))
+        for batch in torch.randperm(len(rows["judge"])).split(50):
+            ref, p0, p1 = (rows[column][batch] for column in COLUMNS)
+            signed = 2 * rows["judge"][batch].view(-1, 1, 1, 1) - 1
+            optimizer.zero_grad()
+            ranking(net(ref, p0), net(ref, p1), signed).backward()
+            optimizer.step()
+            for layer in net.lins:
+                layer.model[-1].weight.data.clamp_(min=0)
+
+
+def labelled(folder: Path, validation_rows: int) -> Path:
+    manifest, root = folder / f"{validation_rows}.toml", folder / str(validation_rows)
+    manifest.write_text(MANIFEST.format(validation_rows))
+    bapps.build(manifest, root, photos=KODAK, workers=1)
+    label(root, bapps.metric("ssim"))
+    return root
+
+
+def training(folder: Path) -> None:
+    root = labelled(folder, VALIDATION_ROWS)
+    rows = bapps.load(root, "2afc/train", labels=LABELS, value_range=(-1, 1))[:]
+    unseen = bapps.load(
+        labelled(folder, SCORED_ROWS), "2afc/val", labels=LABELS, value_range=(-1, 1)
+    )
+    # So that neither side pays for torch's first use of an optimizer.
+    papers_loop(peer("tune"), {key: values[:2] for key, values in rows.items()}, 1)
+    lines = []
+    for mode, epochs in EPOCHS.items():
+        torch.manual_seed(0)
+        net, output = peer(mode), folder / f"{mode}.safetensors"
+        start = time.perf_counter()
+        papers_loop(net, rows, epochs)
+        middle = time.perf_counter()
+        train(root, output, mode=mode, labels=LABELS, settings=Settings(epochs), device="cpu")
+        theirs, ours = middle - start, time.perf_counter() - middle
+        result = bapps.evaluate({"theirs": net, "ours": output}, unseen)
+        scores = [100 * result.score(metric=side) for side in ("theirs", "ours")]
+        lines.append([mode, epochs, theirs, ours, f"{theirs / ours:.2f}×", *scores])
+    header = ["Mode", "Epochs", "Paper's loop (s)", "bapps (s)", "Ratio", "Its 2AFC", "Our 2AFC"]
+    table(f"Training AlexNet on {len(rows['judge'])} model-labelled triplets", header, lines)
+
+
+@torch.no_grad()
+def mini() -> None:
+    student, net = bapps.metric("mini"), peer("lin").eval()
+    patches = torch.randint(256, (3, 500, 3, 64, 64), dtype=torch.uint8)
+    batches = list(zip(*(side.split(50) for side in patches), strict=True))
+    floats = [[side / 127.5 - 1 for side in batch] for batch in batches]
+    seconds = race(
+        {
+            "lpips, AlexNet": lambda: [(net(ref, p0), net(ref, p1)) for ref, p0, p1 in floats],
+            "mini": lambda: [student.triplet(*batch) for batch in batches],
+        }
+    )
+    slowest = seconds["lpips, AlexNet"]
+    lines = [[name, 500 / taken, f"{slowest / taken:.1f}×"] for name, taken in seconds.items()]
+    table("`mini`, in batches of 50 triplets", ["Metric", "Triplets/s", "Ratio"], lines)
+
+    sample = bapps.load(SHARED / "data" / "bapps-sample")[:]
+    sides = (m.triplet(*map(sample.get, COLUMNS)) for m in (student, bapps.metric("lpips-vgg")))
+    found = read_record(SHIPPED / "mini.safetensors")["fidelity"]
+    found["real BAPPS triplets"] = fidelity(*(torch.stack(each, dim=1) for each in sides))
+    header = ["Rows of", "Triplets", "Rank correlation", "Same side"]
+    lines = [[name, *figures.values()] for name, figures in found.items()]
+    table("`mini` against lpips-vgg (the subsets as its file records them)", header, lines)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        training(Path(folder))
+    mini()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+import json
+import sys
+
+import pytest
+from PIL import Image
+
+import bapps
+from bapps import BappsError
+from bapps.learning import kmeans
+from bapps.learning.comparison import compare
+from bapps.learning.labelling import label
+from bapps.learning.loop import Settings
+
+
+def test_every_family_is_scored_on_the_held_out_rows(small, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    monkeypatch.setattr(kmeans, "WINDOWS_PER_FILTER", 3)
+    compared = compare(small, tmp_path, backbones=["random-squeeze"], settings=Settings(epochs=1))
+
+    assert list(dict.fromkeys(compared.families.values())) == [
+        *("low-level", "random", "unsupervised", "supervised", "lin", "tune", "scratch")
+    ]
+    assert {name: "timm" in why for name, why in compared.left_out.items()} == {
+        "dino": True,
+        "dinov2": True,
+    }
+    scores = {s["metric"]: s for s in json.loads((tmp_path / "scores.json").read_text())["scores"]}
+    assert scores.keys() == compared.families.keys()
+    assert {(s["subset"], s["rows"]) for s in scores.values()} == {("2afc/val/mix", 12)}
+    assert scores["l2"]["score"] == 1  # the scripted votes follow it
+    tuned = bapps.evaluate(
+        tmp_path / "random-squeeze-tune.safetensors", bapps.load(small, "*/val/*")
+    )
+    assert scores["random-squeeze-tune"]["score"] == tuned.score()
+    assert Image.open(tmp_path / "chart.png").width > 500
+    with pytest.raises(BappsError, match="exists"):
+        compare(small, tmp_path)
+
+
+def test_the_labelling_metric_is_left_out(cli, tmp_path, make_store, make_triplets):
+    root = make_store(tmp_path / "data", {"2afc/val/a": make_triplets(20)}).root
+    label(root, bapps.metric("ssim"))
+    options = ("--labels", "model:ssim", "--family", "low-level")
+    lines = cli("compare", root, "-o", tmp_path / "out", *options).stdout.splitlines()
+    assert "model-labelled" in lines[0]
+    assert [line.split()[1] for line in lines[1:3]] == ["l2", "fsim"]
+    assert lines[3].split()[:3] == ["left", "out", "ssim"]
+
+
+@pytest.mark.parametrize("options", [{"backbones": ["alx"]}, {"families": ["line"]}])
+def test_a_misspelt_name_is_refused_before_any_work(options, small, tmp_path):
+    with pytest.raises(BappsError, match="did you mean"):
+        compare(small, tmp_path, **options)
+    assert not list(tmp_path.iterdir())
