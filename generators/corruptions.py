@@ -1,0 +1,138 @@
+"""What is done to an image before a network or an algorithm restores it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from distortions import Stream, exact
+from distortions.images import Pixels
+from distortions.operators.compression import Jpeg
+from generators.scenes import Scene, Span, cut, widened
+
+LEVELS = {
+    "none": (0, 0),
+    "white_noise": (0, 255),
+    "pink_noise": (0, 255),
+    "grey": (0, 0),
+    "downsample": (2, 8),
+    "defocus": (0.5, 8),
+    "shake": (0.5, 8),
+    "jpeg": (1, 100),
+}
+"""The limits of each kind's level: a deviation in levels, a factor, a radius, or a quality."""
+SENSOR_NOISE = 1.0
+"""The deviation of the noise that follows a blur."""
+CUBIC_REACH = 2
+_JPEG_BLOCK = 16
+_SHAKE_POINTS = 24
+_SHAKE_TOTAL = 900  # small enough for the fast path of `exact.convolve`
+
+
+@dataclass(frozen=True)
+class Corruption:
+    kind: str
+    level: float = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.kind not in LEVELS:
+            raise ValueError(f"a corruption is one of {', '.join(LEVELS)}, not {self.kind!r}")
+        low, high = LEVELS[self.kind]
+        whole = self.kind in ("downsample", "jpeg")
+        if not low <= self.level <= high or (whole and self.level % 1):
+            number = "a whole number" if whole else "a number"
+            raise ValueError(f"the level of {self.kind} is {number} from {low} to {high}")
+
+    @property
+    def factor(self) -> int:
+        """How many times smaller the degraded image is."""
+        return int(self.level) if self.kind == "downsample" else 1
+
+    @property
+    def period(self) -> int:
+        return _JPEG_BLOCK if self.kind == "jpeg" else self.factor
+
+    @property
+    def radius(self) -> int:
+        """How far the blur kernel reaches."""
+        return math.ceil(self.level) if self.kind in ("defocus", "shake") else 0
+
+    @cached_property
+    def kernel(self) -> np.ndarray:
+        """The blur's weights, as a correlation uses them: a square of integers."""
+        if self.kind == "shake":
+            return _shake_kernel(self.level, Stream("shake", self.seed))
+        if self.kind == "defocus":
+            disc = exact.disc_kernel(self.level)
+            return np.pad(disc, self.radius - len(disc) // 2)
+        return np.ones((1, 1), np.int32)
+
+    def reads(self, span: Span) -> Span:
+        """The clean pixels that `degraded` needs."""
+        if self.kind == "downsample":
+            return widened(span, CUBIC_REACH * self.factor, self.factor)
+        if self.kind == "jpeg":  # chroma is interpolated across the edges of blocks
+            return widened(span, 1, _JPEG_BLOCK)
+        return widened(span, self.radius)
+
+    def degraded(self, clean: Scene, rows: Span, columns: Span) -> Pixels:
+        """A box of the degraded scene. Its ends are multiples of `factor`."""
+        held = self.reads(rows), self.reads(columns)
+        pixels = np.ascontiguousarray(clean(*held))
+        match self.kind:
+            case "white_noise" | "pink_noise":
+                return self._noisy(pixels, rows, columns, self.level)
+            case "grey":
+                return cv2.cvtColor(exact.luma(pixels), cv2.COLOR_GRAY2RGB)
+            case "downsample":
+                inner = slice(CUBIC_REACH, -CUBIC_REACH)
+                return shrink(pixels, self.factor)[inner, inner]
+            case "defocus" | "shake":
+                blurred = cut(exact.convolve(pixels, self.kernel), held, rows, columns)
+                return self._noisy(blurred, rows, columns, SENSOR_NOISE)
+            case "jpeg":
+                return cut(Jpeg.apply(pixels, quality=int(self.level)), held, rows, columns)
+        return pixels
+
+    def _noisy(self, pixels: Pixels, rows: Span, columns: Span, deviation: float) -> Pixels:
+        exponent, corner = float(self.kind == "pink_noise"), (rows[0], columns[0])
+        field = exact.spectral(self.seed, pixels.shape, exact.power_law, exponent, corner)
+        return exact.add_noise(pixels, field, deviation)
+
+    def _before_enlarging(self, span: Span) -> Span:
+        return widened(span, CUBIC_REACH * self.factor, self.factor) if self.factor > 1 else span
+
+    def full_size_reads(self, span: Span) -> Span:
+        return self.reads(self._before_enlarging(span))
+
+    def full_size(self, clean: Scene, rows: Span, columns: Span) -> Pixels:
+        """Any box of the degraded scene as a network sees it: enlarged bicubically if smaller."""
+        held = self._before_enlarging(rows), self._before_enlarging(columns)
+        pixels = self.degraded(clean, *held)
+        return cut(enlarge(pixels, self.factor), held, rows, columns) if self.factor > 1 else pixels
+
+
+def shrink(pixels: Pixels, factor: int) -> Pixels:
+    """Antialiased bicubic, the standard degradation of super-resolution."""
+    return exact.resize(pixels, (pixels.shape[0] // factor, pixels.shape[1] // factor), "cubic")
+
+
+def enlarge(pixels: Pixels, factor: int, kernel: str = "cubic") -> Pixels:
+    return exact.resize(pixels, (pixels.shape[0] * factor, pixels.shape[1] * factor), kernel)
+
+
+def _shake_kernel(radius: float, stream: Stream) -> np.ndarray:
+    """The trace of a hand with inertia, centred on its mean so that the picture does not move."""
+    pushes = np.array([[stream.uniform(-1, 1) for _ in "yx"] for _ in range(_SHAKE_POINTS)])
+    pushes[0] *= 2
+    path = pushes.cumsum(axis=0).cumsum(axis=0)
+    path -= path.cumsum(axis=0)[-1] / _SHAKE_POINTS
+    path *= radius / math.sqrt((path[:, 0] * path[:, 0] + path[:, 1] * path[:, 1]).max())
+    taps = np.arange(-math.ceil(radius), math.ceil(radius) + 1)
+    # Whole-number shares, since a matrix product of fractions depends on the order of its sums.
+    down, across = np.rint(np.maximum(1 - np.abs(path.T[..., None] - taps), 0) * 64)
+    kernel = down.T @ across
+    return np.rint(kernel * (_SHAKE_TOTAL / kernel.sum())).astype(np.int32)

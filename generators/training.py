@@ -1,0 +1,122 @@
+"""Training one generator."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from distortions import Stream
+from distortions.images import Pixels
+from generators.corruptions import Corruption
+from generators.exact import ExactNetwork
+from generators.network import PIXEL_UNIT, Discriminator, EncoderDecoder
+from generators.scenes import random_scene
+from generators.settings import Settings
+
+PerceptualLoss = Callable[[Tensor, Tensor], Tensor]
+"""Maps two N×3×H×W batches on [0, 1] to N distances."""
+
+ROUND = 50
+"""Steps between cuts of fresh examples. A round depends on the seed and its number alone."""
+BATCH_PIXELS = 16 * 32 * 32
+PERCEPTUAL_PIXELS = 2 * 32 * 32
+"""A pretrained trunk costs thirty times a small generator, so on a CPU it sees part of a batch."""
+CHECKPOINT_SECONDS = 30
+_CROPS_ACROSS = 3
+
+
+def _examples(
+    settings: Settings, photos: Sequence[Pixels], side: int, count: int, stream: Stream
+) -> Tensor:
+    """2×count×side×side×3 inputs and targets. Crops share windows, which corrupt faster."""
+    span = (0, _CROPS_ACROSS * side)
+    windows = []
+    for _ in range(math.ceil(count / _CROPS_ACROSS**2)):
+        clean = random_scene(photos, span[1], stream)
+        corruption = Corruption(settings.corruption, settings.level, stream.seed())
+        windows.append((corruption.full_size(clean, span, span), clean(span, span)))
+    grid = torch.from_numpy(np.array(windows)).view(-1, 2, *(_CROPS_ACROSS, side) * 2, 3)
+    crops = grid.permute(1, 0, 2, 4, 3, 5, 6).flatten(1, 3)
+    return crops[:, torch.randperm(crops.shape[1])[:count]]
+
+
+class _Trainer:
+    def __init__(self, settings: Settings, perceptual: PerceptualLoss | None, device: str) -> None:
+        self.learning, self.perceptual = settings.learning, perceptual
+        self.network = EncoderDecoder(settings.architecture)
+        self.critic = Discriminator(self.learning.discriminator_depth)
+        self.modules = nn.ModuleList([self.network, self.critic])
+        self.modules.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        momentum = 0.5 if self.learning.adversarial else 0.9
+        self.optimizer = torch.optim.Adam(
+            self.modules.parameters(), betas=(momentum, 0.99), fused=True
+        )
+
+    def step(self, number: int, corrupted: Tensor, clean: Tensor) -> Tensor:
+        learning = self.learning
+        done = (number + 1) / learning.steps
+        self.optimizer.param_groups[0]["lr"] = learning.rate * min(20 * done, 1, 2.02 - 2 * done)
+        self.optimizer.zero_grad()
+        output = self.network(corrupted)
+        loss = learning.l1 * functional.l1_loss(output, clean) / PIXEL_UNIT
+        if learning.perceptual and self.perceptual:
+            seen = None if output.is_cuda else max(PERCEPTUAL_PIXELS // output[0, 0].numel(), 1)
+            distances = self.perceptual(output[:seen] / 255, clean[:seen] / 255)
+            loss = loss + learning.perceptual * distances.mean()
+        if learning.adversarial:  # least squares (Mao et al. 2017); both players move at once
+            verdict = self.critic(output)
+            loss = loss + learning.adversarial * (verdict - 1).square().mean()
+            mistakes = verdict.square().mean() + (self.critic(clean) - 1).square().mean()
+            mistakes.backward(inputs=list(self.critic.parameters()), retain_graph=True)
+        loss.backward(inputs=list(self.network.parameters()))
+        self.optimizer.step()
+        return loss.detach()
+
+
+def train(
+    settings: Settings,
+    photos: Sequence[Pixels],
+    *,
+    perceptual: PerceptualLoss | None = None,
+    device: str = "cpu",
+    checkpoint: Path | None = None,
+    advance: Callable[[int], None] = lambda steps: None,
+) -> tuple[ExactNetwork, list[float]]:
+    """Return the network and each round's mean loss. With `checkpoint`, a stopped run goes on."""
+    if settings.learning.perceptual and perceptual is None:
+        raise ValueError(f"{settings.name} has a perceptual weight: pass a perceptual loss")
+    torch.manual_seed(settings.seed)
+    trainer = _Trainer(settings, perceptual, device)
+    shape = trainer.network.export()
+    grid = math.lcm(shape.period, Corruption(settings.corruption, settings.level).factor)
+    side = math.ceil(max(32, 2 * shape.margin) / grid) * grid
+    batch = max(round(BATCH_PIXELS / side**2), 2)
+
+    losses: list[float] = []
+    if checkpoint and checkpoint.exists():
+        losses, weights, moments = torch.load(checkpoint, device, weights_only=True)
+        trainer.modules.load_state_dict(weights)
+        trainer.optimizer.load_state_dict(moments)
+        advance(min(len(losses) * ROUND, settings.learning.steps))
+    saved = time.monotonic()
+    for first in range(len(losses) * ROUND, settings.learning.steps, ROUND):
+        stream, steps = Stream(settings.seed, first), min(ROUND, settings.learning.steps - first)
+        torch.manual_seed(stream.seed())
+        examples = _examples(settings, photos, side, steps * batch, stream).to(device)
+        batches = examples.permute(0, 1, 4, 2, 3).split(batch, dim=1)
+        each = [trainer.step(first + at, *pair.float()) for at, pair in enumerate(batches)]
+        losses.append(torch.stack(each).mean().item())
+        if not math.isfinite(losses[-1]):
+            raise FloatingPointError(f"{settings.name} diverged: lower its learning rate")
+        if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
+            state = losses, trainer.modules.state_dict(), trainer.optimizer.state_dict()
+            torch.save(state, partial := checkpoint.with_suffix(".partial"))
+            partial.replace(checkpoint)
+            saved = time.monotonic()
+        advance(steps)
+    return trainer.network.export(), losses
