@@ -2,7 +2,8 @@
 
 import contextlib
 import hashlib
-import os
+import json
+import platform
 import shutil
 import time
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ from pathlib import Path
 import filelock
 
 from bapps.store.cache import cache_dir
+from bapps.store.files import write_text
 
 UNUSED_DAYS = 30
+ORPHANED_DAYS = 1
 _OWNER_FILE = "owner"
 
 
@@ -21,19 +24,22 @@ _OWNER_FILE = "owner"
 def cache_entry(area: str, key: str, owner: Path | None = None) -> Iterator[Path]:
     """Yield a folder of the cache, to one caller at a time.
 
-    The area's other entries go if they were not used for `UNUSED_DAYS`, or if their `owner`, the
-    file or folder that they were made from, is gone.
+    The area's other entries go if they were not used for `UNUSED_DAYS`; or for `ORPHANED_DAYS`
+    if their `owner`, the absolute path that they were made from, is gone.
     """
     entry = cache_dir() / area / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]
     entry.parent.mkdir(parents=True, exist_ok=True)
     for other in entry.parent.iterdir():
         if other != entry and other.is_dir():
-            with contextlib.suppress(filelock.Timeout, OSError), _lock(other, timeout=0):
+            with (
+                contextlib.suppress(filelock.Timeout, OSError, ValueError),
+                _lock(other, timeout=0),
+            ):
                 if _has_expired(other):
                     shutil.rmtree(other)
     with _lock(entry):
         entry.mkdir(exist_ok=True)
-        (entry / _OWNER_FILE).write_bytes(bytes(owner.absolute()) if owner else b"")
+        write_text(entry / _OWNER_FILE, json.dumps([platform.node(), str(owner or "")]), sync=False)
         yield entry
 
 
@@ -42,6 +48,8 @@ def _lock(entry: Path, timeout: float = -1) -> filelock.BaseFileLock:
 
 
 def _has_expired(entry: Path) -> bool:
-    owner = (entry / _OWNER_FILE).read_bytes()
-    unused = time.time() - (entry / _OWNER_FILE).stat().st_mtime
-    return unused > UNUSED_DAYS * 86400 or not Path(os.fsdecode(owner) or ".").exists()
+    unused_days = (time.time() - (entry / _OWNER_FILE).stat().st_mtime) / 86400
+    host, owner = json.loads((entry / _OWNER_FILE).read_bytes())
+    # A cluster's nodes share the cache, but cannot see each other's disks.
+    is_orphan = owner and host == platform.node() and not Path(owner).exists()
+    return unused_days > (ORPHANED_DAYS if is_orphan else UNUSED_DAYS)

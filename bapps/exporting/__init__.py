@@ -11,7 +11,7 @@ import filelock
 from bapps.console import progress
 from bapps.errors import BappsError, unknown
 from bapps.exporting.description import EXPORT_FILE, MANIFEST_FILE, Export, describe
-from bapps.store.files import PARTIAL
+from bapps.store.files import PARTIAL, atomic
 from bapps.store.folder import Store
 from bapps.store.index import write_index
 
@@ -36,6 +36,9 @@ def export(
             for subset in description.subsets:
                 for rows in write_subset(store, subset, description, root, workers):
                     advance(rows)
+        for path in description.weights:
+            with atomic(root / path, sync=False) as partial:
+                shutil.copyfile(store.root / path, partial)
         # The list of skipped files is about the user's disk, not about the data.
         write_index(root / MANIFEST_FILE, store.index.model_copy(update={"skipped": []}))
         if layout == "parquet":

@@ -4,9 +4,9 @@ import hashlib
 import json
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from bapps.errors import BappsError
 from bapps.store.folder import Store
@@ -17,7 +17,9 @@ from bapps.store.subsets import LABEL_COLUMN, check_name, kind_of
 EXPORT_FILE = "export.json"
 MANIFEST_FILE = "manifest.json"
 """The dataset's index. Under its own name it would mark the folder as one of HDF5 shards."""
+WEIGHTS_FOLDER = "weights"
 EXPORT_VERSION = 1
+EXPORT_MARK = b'"bapps-export"'
 
 
 class ExportedLabels(BaseModel):
@@ -51,6 +53,8 @@ class Export(BaseModel):
     layout: str
     fingerprint: str
     subsets: dict[str, ExportedSubset]
+    weights: list[Annotated[str, Field(pattern=rf"^{WEIGHTS_FOLDER}/[^./\\][^/\\]*$")]] = []
+    """The user's own generators, without which the manifest cannot regenerate the rows."""
     card_files: list[str] = []
 
     @field_validator("subsets")
@@ -70,7 +74,7 @@ class Export(BaseModel):
     def paths(self) -> list[str]:
         """Every file of a Parquet export, with those that describe the others last."""
         data = [path for subset in self.subsets.values() for path in subset.files]
-        return [*data, *self.card_files, MANIFEST_FILE, EXPORT_FILE]
+        return [*data, *self.weights, *self.card_files, MANIFEST_FILE, EXPORT_FILE]
 
 
 def data_folder(subset: ExportedSubset) -> str:
@@ -91,12 +95,15 @@ def describe(store: Store, layout: str) -> Export:
                 for label_set in label_sets(store.root, subset)
             },
         )
-    return Export(layout=layout, fingerprint=store.index.fingerprint, subsets=subsets)
+    weights = [f"{WEIGHTS_FOLDER}/{p.name}" for p in store.root.glob(f"{WEIGHTS_FOLDER}/[!.]*")]
+    return Export(
+        layout=layout, fingerprint=store.index.fingerprint, subsets=subsets, weights=sorted(weights)
+    )
 
 
 def read_export(path: Path) -> Export | None:
     """The description in this file; None if there is no such file, or it is another program's."""
-    if not path.is_file() or b'"bapps-export"' not in (data := path.read_bytes()):
+    if not path.is_file() or EXPORT_MARK not in (data := path.read_bytes()):
         return None
     try:
         check_version(path, json.loads(data)["format_version"], EXPORT_VERSION)

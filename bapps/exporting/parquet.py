@@ -1,18 +1,21 @@
 """The Hub's layout: Parquet files with PNG columns."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bapps.building.record import Record
 from bapps.exporting.batches import batch_rows, batches_of, label_arrays, schema_of, spans
 from bapps.exporting.description import Export, data_folder
 from bapps.store.files import sha256_of
 from bapps.store.folder import Store
 
 ROW_GROUPS_PER_FILE = 50
-"""About 100 MB. The number is fixed so that added rows change a subset's last file alone."""
+"""About 100 MB. The number is fixed so that added rows leave full files as they are."""
 
 
 def write_subset(
@@ -24,7 +27,7 @@ def write_subset(
     schema = schema_of(rows, labels)
     texts = ["id", "provenance"]
     (root / data_folder(described)).mkdir(parents=True)
-    for number, span in enumerate(spans(len(rows), ROW_GROUPS_PER_FILE * batch_rows(rows.size))):
+    for number, span in enumerate(_file_spans(store, subset)):
         path = f"{data_folder(described)}/{number:05d}.parquet"
         with pq.ParquetWriter(
             root / path,
@@ -39,6 +42,15 @@ def write_subset(
                 writer.write_batch(batch)
                 yield len(batch)
         described.files[path] = sha256_of(root / path)
+
+
+def _file_spans(store: Store, subset: str) -> Iterator[np.ndarray]:
+    """The rows of each file. A build that added rows starts a new one, leaving the others alone."""
+    entry, record = store.index.subsets[subset], Record.of(store.index, store.root)
+    starts = {0} | {segment.start for segment in (record.segments(subset) if record else ())}
+    for start, stop in itertools.pairwise([*sorted(starts), entry.rows]):
+        for span in spans(stop - start, ROW_GROUPS_PER_FILE * batch_rows(entry.size)):
+            yield start + span
 
 
 def _label_columns(store: Store, subset: str, export: Export) -> dict[str, pa.Array]:

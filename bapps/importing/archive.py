@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bapps.console import progress
 from bapps.errors import BappsError
-from bapps.exporting.description import EXPORT_FILE
+from bapps.exporting.description import EXPORT_FILE, EXPORT_MARK
 from bapps.importing.official import PARTS, OfficialLayout, by_subset, subset_of
 from bapps.importing.source import Incoming, stamp_of
 
@@ -42,7 +42,7 @@ class Archive(OfficialLayout):
     def _groups(self) -> dict[str, str]:
         parts: dict[str, set[str]] = defaultdict(set)
         for member, data in _members(self.path):
-            if member.name.rpartition("/")[2] == EXPORT_FILE:
+            if member.name.rpartition("/")[2] == EXPORT_FILE and EXPORT_MARK in data:
                 raise BappsError(f"{self.path} holds an export: unpack it, and import the folder")
             if not member.isdir() and (place := self._place_of(member.name)):
                 parts[place[0]].add(place[1])

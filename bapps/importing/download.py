@@ -46,7 +46,7 @@ def download(
         raise BappsError("for all parts, --url must name the folder that holds the archives")
     resampling = Resampling(size, resample)
     check_writable(out)
-    outcomes = {}
+    outcomes: dict[str, str] = {}
     for file, prefix in PARTS.values() if part == "all" else [PARTS[part]]:
         subsets = [subset for subset in VOTES if subset.startswith(prefix)]
         if _has_already(out, subsets, resampling):
@@ -117,6 +117,7 @@ def _fetch(address: str, archive: Path) -> None:
             "run the command again to go on, or name a mirror with --url"
         ) from error
     partial.replace(archive)
+    tag.unlink()
 
 
 def _resume_at(partial: Path) -> int:

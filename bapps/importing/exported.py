@@ -37,7 +37,8 @@ class ParquetExport(Source):
         return f"{files} {described.model_dump_json()}"
 
     def read(self, subset: str) -> Incoming:
-        described, group, names = self.export.subsets[subset], f"{self.root}/{subset}", []
+        described, group = self.export.subsets[subset], f"{self.root}/{subset}"
+        names: list[str] = []
         for path, sha256 in described.files.items():
             with self.fetch(path) as file:
                 if not file.is_file() or sha256_of(file) != sha256:
@@ -51,6 +52,11 @@ class ParquetExport(Source):
         }
         entry, decode = restoring(self.manifest.subsets[subset], self.job.resampling)
         return Incoming(group, names, entry, decode, labels)
+
+    def weights(self) -> Iterator[Path]:
+        for path in self.export.weights:
+            with self.fetch(path) as file:
+                yield file
 
     @contextmanager
     def fetch(self, path: str) -> Iterator[Path]:

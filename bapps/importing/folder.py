@@ -42,11 +42,13 @@ class Folder(OfficialLayout):
         self._exported: dict[str, str] = {}
         """The subsets of the export that this folder is, or is part of, by group."""
         self._descriptions: list[Path] = []
+        self._weights: list[Path] = []
         for root in [path, *path.parents][: _EXPORT_DEPTH + 1]:
             if (export := read_export(root / EXPORT_FILE)) and export.layout == "folders":
                 self._export, self.manifest = export, read_index(root / MANIFEST_FILE)
                 self._exported = {str(root / folder_of(name)): name for name in export.subsets}
                 self._descriptions = [root / EXPORT_FILE, root / MANIFEST_FILE]
+                self._weights = [root / file for file in export.weights]
                 break
         self._groups = by_subset(((self._name(f), str(f)) for f in subset_folders(path)), path)
 
@@ -68,6 +70,9 @@ class Folder(OfficialLayout):
         if group in self._exported:
             return self._restore(subset, self.pair(group, subset, expects_labels=False))
         return self.pair(group, subset)
+
+    def weights(self) -> Iterator[Path]:
+        return iter(self._weights)
 
     def row_name(self, group: str, stem: str) -> str:
         return unquote(stem) if group in self._exported else stem

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from huggingface_hub import errors, hf_hub_download
+from huggingface_hub.utils import httpx
 
 from bapps.errors import BappsError
 from bapps.exporting.description import EXPORT_FILE, MANIFEST_FILE, read_export
@@ -62,4 +63,6 @@ class Published(ParquetExport):
             problem = f"it has no {path}, so `bapps publish` did not write it, or did not finish"
         except errors.HfHubHTTPError as error:
             problem = f"the Hub answered {error.response.status_code} for {path}"
+        except httpx.TransportError:
+            problem = f"the connection broke while fetching {path}"
         raise BappsError(f"cannot load {self.address}: {problem}")

@@ -1,16 +1,19 @@
 """`bapps import`."""
 
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bapps.console import note
 from bapps.errors import BappsError
+from bapps.exporting.description import WEIGHTS_FOLDER
 from bapps.importing.merging import merging, note_skipped
 from bapps.importing.opening import open_sources
 from bapps.importing.pixels import Resampling
 from bapps.importing.source import Source
-from bapps.store.index import Index
+from bapps.store.files import atomic
+from bapps.store.folder import Draft
 from bapps.store.labels import HUMAN
 from bapps.store.subsets import check_name, kind_of, select
 
@@ -54,9 +57,8 @@ def import_dataset(
                 incoming.labels[labels] = incoming.labels.pop(HUMAN)
             merge.add(name or subset, incoming)
         for source in opened:
-            if source.manifest:
-                imported = [s for s in merge.outcomes if offered.get(s) is source]
-                _take_record(merge.draft.index, source.manifest, imported)
+            imported = [subset for subset in merge.outcomes if offered.get(subset) is source]
+            _take_record(merge.draft, source, imported)
         merge.commit()
         note_skipped(merge.draft.index, list(merge.outcomes))
         return merge.outcomes
@@ -79,15 +81,20 @@ def _check_renaming(chosen: list[str], name: str) -> None:
         raise BappsError(f"the rows are {kind_of(chosen[0])}, so they cannot be named {name}")
 
 
-def _take_record(index: Index, manifest: Index, imported: list[str]) -> None:
+def _take_record(draft: Draft, source: Source, imported: list[str]) -> None:
     """An export that came back whole keeps what regenerates it."""
-    same = set()
+    index, manifest, same = draft.index, source.manifest, set()
+    if manifest is None:
+        return
     for name in sorted(manifest.subsets.keys() & index.subsets.keys()):
         theirs, ours = manifest.subsets[name], index.subsets[name]
         if ours.digest == theirs.digest:
             same.add(name)
         elif name in imported and (ours.size, ours.view) == (theirs.size, theirs.view):
             note(f"warning: {name} no longer has the rows that it was exported with")
-    recorded = index.record["designs"].keys() if index.record else set()
+    recorded = (index.record or {}).get("designs", {}).keys()
     if manifest.record and same == manifest.subsets.keys() and recorded <= same:
         index.record, index.libraries = manifest.record, manifest.libraries
+        for file in source.weights():
+            with atomic(draft.root / WEIGHTS_FOLDER / file.name) as partial:
+                shutil.copyfile(file, partial)

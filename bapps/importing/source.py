@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,6 +58,10 @@ class Source(ABC):
     def listing_stamp(self) -> str | None:
         """Likewise for `subsets`, where asking for them is slow."""
         return None
+
+    def weights(self) -> Iterator[Path]:
+        """The generators' files that `manifest` needs. Each may last only until the next."""
+        return iter(())
 
 
 def stamp_of(paths: Iterable[str | Path]) -> str:

@@ -43,17 +43,24 @@ def test_a_plain_import_restores_everything(store, tmp_path, cli, layout):
 
 
 def test_a_generated_dataset_comes_back_able_to_grow(tmp_path, kodak):
-    def build(out, scale):
-        options = {"photos": kodak, "only": "2afc/val/traditional", "workers": 1}
-        return bapps.build("paper", tmp_path / out, scale=scale, **options)
+    manifest = tmp_path / "jpeg.toml"
+    manifest.write_text(f'splits = {{ val = 1 }}\n[subsets."{VAL}"]\nrows = 4\ndistortion = "jpeg"')
 
-    export(build("built", 0.001), tmp_path / "first", "parquet")
+    def build(out, scale):
+        return bapps.build(manifest, tmp_path / out, photos=kodak, scale=scale, workers=1)
+
+    built = build("built", 1)
+    (built.root / "weights").mkdir()
+    (built.root / "weights/mine.safetensors").write_text("weights")
+    first = export(built, tmp_path / "first", "parquet").subsets[VAL].files
     import_dataset(tmp_path / "first", tmp_path / "back")
     import_dataset(tmp_path / "first", tmp_path / "follower")
     np.testing.assert_equal(everything(tmp_path / "back"), everything(tmp_path / "built"))
 
-    grown = build("built", 0.002)
-    assert build("back", 0.002).index.fingerprint == grown.index.fingerprint
+    assert snapshot(tmp_path / "back/weights") == snapshot(built.root / "weights")
+    grown = build("built", 2)
+    assert first.items() < export(grown, tmp_path / "grown", "parquet").subsets[VAL].files.items()
+    assert build("back", 2).index.fingerprint == grown.index.fingerprint
     export(grown, tmp_path / "second", "folders")
     assert set(import_dataset(tmp_path / "second", tmp_path / "follower").values()) == {"extended"}
     np.testing.assert_equal(everything(tmp_path / "follower"), everything(grown.root))

@@ -70,13 +70,17 @@ def test_a_damaged_cache_is_made_again(source):
 
 
 def test_caches_of_removed_or_long_unused_sources_go(source, tmp_path):
-    for name in ("removed", "unused", "recent"):
+    days_unused = {"removed": 2, "just removed": 0, "unused": 31, "recent": 29}
+    roots = {}
+    for name in days_unused:
         write_subset(tmp_path / name, 1)
-    roots = {name: cached_import(tmp_path / name) for name in ("removed", "unused", "recent")}
-    shutil.rmtree(tmp_path / "removed")
-    os.utime(roots["unused"].parent / "owner", (0, time.time() - 31 * 86400))
+        roots[name] = cached_import(tmp_path / name)
+    for name, days in days_unused.items():
+        os.utime(roots[name].parent / "owner", (0, time.time() - days * 86400))
+        if "removed" in name:
+            shutil.rmtree(tmp_path / name)
     cached_import(source, JND)
-    assert [name for name, root in roots.items() if root.exists()] == ["recent"]
+    assert [name for name, root in roots.items() if root.exists()] == ["just removed", "recent"]
 
 
 def test_unguarded_scripts_that_start_together_share_one_import(source, tmp_path):
