@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,9 @@ _WORKER_ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",
+    # Or glibc returns each batch's memory to the system, and the next pays to map it again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
 _CONNECT_SECONDS = 20
 
@@ -60,7 +64,8 @@ def local_workers(count: int | None) -> Iterator[Workers]:
         processes, initializer=_start, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
     )
     try:
-        pool.submit(int)  # Workers start now, while the photos are being read.
+        with _holding_ctrl_c():
+            pool.submit(int)  # Workers start now, while the photos are being read.
         yield Workers(pool, lambda: processes)
     except BrokenExecutor as error:
         raise ChildProcessError(
@@ -82,6 +87,19 @@ def cluster_workers(address: str) -> Iterator[Workers]:
                 "one task killed several workers, perhaps for lack of memory; the same command "
                 "resumes"
             ) from error
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """Processes started here inherit the hold, so Ctrl-C cannot catch them half loaded."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _start(parent: int) -> None:

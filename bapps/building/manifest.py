@@ -24,7 +24,7 @@ class SubsetTable(_Table):
     rows: int = Field(gt=0, le=MOST_ROWS)
     size: Size | None = None
     distortion: Any = None
-    margin: int = Field(32, ge=0, le=512)
+    margin: int = Field(80, ge=0, le=512)
     interpolation: list[str] | None = Field(None, min_length=2)
     videos: str | None = None
     truth: str | None = None

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,48 +17,62 @@ from distortions import Recipe, Stream
 Side = Recipe | str
 """A recipe to apply to the reference, or the method whose picture to cut from."""
 
-_BATCH_BYTES = 2**23
+USUAL_MARGIN = 24
+"""Always cut, so that most rows can be drawn again without decoding their photo again."""
+
+_BATCH_PIXELS = 128 * 64 * 64
 _MOST_ATTEMPTS = 256
 _ATTEMPTS_PER_BOX = 8
 _MOST_FLAT_BOXES = 16
 _UNCHANGED = Recipe()
 
 
-@dataclass(slots=True)
 class Row:
     """A row that is drawn and cut, but not yet distorted."""
 
-    number: int
-    attempt: int
-    source: Source
-    box: Box
-    context: np.ndarray
-    """The reference, with the subset's margin around it."""
-    sides: Sequence[Side] = ()
-    inputs: Sequence[np.ndarray] = ()
-    """What each side starts from."""
+    def __init__(self, scene: Scene, box: Box, sides: Sequence[Side], most_margin: int) -> None:
+        self.source, self.box, self.size = scene.source, box, box[2] - box[0]
+        self._most_margin = most_margin
+        self._plan(sides)
+        self._context = scene.photo.cut(box, max(*self.margins, min(USUAL_MARGIN, most_margin)))
+        self._versions = {s: scene.version(s).cut(box) for s in sides if isinstance(s, str)}
 
-    def set_sides(self, sides: Sequence[Side], scene: Scene | None) -> None:
-        self.sides = sides
-        self.inputs = [
-            scene.version(side).cut(self.box) if scene and isinstance(side, str) else self.context
-            for side in sides
+    def replace_sides(self, sides: Sequence[Side]) -> bool:
+        """Give the row other recipes. False if those need more context than was cut."""
+        self._plan(sides)
+        return self.size + 2 * max(self.margins) <= len(self._context)
+
+    def reference(self, margin: int = 0) -> np.ndarray:
+        start = (len(self._context) - self.size) // 2 - margin
+        window = slice(start, len(self._context) - start)
+        return self._context[window, window]
+
+    def inputs(self) -> list[np.ndarray]:
+        """What each side starts from. A recipe sees just the context that it asks for."""
+        return [
+            self._versions[side] if isinstance(side, str) else self.reference(margin)
+            for side, margin in zip(self.sides, self.margins, strict=True)
         ]
 
-
-def render(rows: Sequence[Row], size: int) -> dict[str, np.ndarray]:
-    """`ref`, `p0` and `p1`, each N×H×W×3. A recipe sees just the context that it asks for."""
-    recipes = [_UNCHANGED if isinstance(s, str) else s for row in rows for s in row.sides]
-    inputs = [image for row in rows for image in row.inputs]
-    contexts = [_centre(i, size + 2 * r.margin) for r, i in zip(recipes, inputs, strict=True)]
-    sides = distortions.apply_many(recipes, contexts, [(len(c) - size) // 2 for c in contexts])
-    references = [_centre(row.context, size) for row in rows]
-    return {"ref": np.stack(references), "p0": np.stack(sides[::2]), "p1": np.stack(sides[1::2])}
+    def _plan(self, sides: Sequence[Side]) -> None:
+        self.sides = sides
+        self.recipes = [_UNCHANGED if isinstance(side, str) else side for side in sides]
+        self.margins = [min(recipe.margin, self._most_margin) for recipe in self.recipes]
 
 
-def _centre(image: np.ndarray, size: int) -> np.ndarray:
-    border = (len(image) - size) // 2
-    return image[border:-border, border:-border] if border > 0 else image
+def batch_size(size: int) -> int:
+    return max(1, _BATCH_PIXELS // size**2)
+
+
+def render(rows: Sequence[Row]) -> dict[str, np.ndarray]:
+    """`ref`, `p0` and `p1`, each N×H×W×3."""
+    sides = distortions.apply_many(
+        [recipe for row in rows for recipe in row.recipes],
+        [image for row in rows for image in row.inputs()],
+        [margin for row in rows for margin in row.margins],
+    )
+    references = [row.reference() for row in rows]
+    return {"ref": np.array(references), "p0": np.array(sides[::2]), "p1": np.array(sides[1::2])}
 
 
 class RowMaker:
@@ -77,37 +90,37 @@ class RowMaker:
         self._seed, self._subset, self._design = seed, subset, design
         self._distortion, self._writer, self._reopen = distortion, writer, reopen
         self._is_jnd = kind_of(subset) == "jnd"
-        self._batch_size = max(1, _BATCH_BYTES // (3 * (design.size + 2 * design.margin) ** 2))
-        self._waiting: list[Row] = []
+        self._batch_size = batch_size(design.size)
+        self._waiting: list[tuple[int, Row]] = []
         self._written = 0
 
     def add(self, numbers: range, scene: Scene) -> None:
         for number in numbers:
-            self._waiting.append(self._draw(number, 0, scene))
+            self._waiting.append((number, self._draw(number, 0, scene)))
             if len(self._waiting) == self._batch_size:
                 self.flush()
         if self._distortion is None:
             self.flush()  # Drawing again needs the methods' pictures, which go with the scene.
 
     def flush(self) -> None:
-        rows, self._waiting = self._waiting, []
-        if not rows:
+        if not self._waiting:
             return
-        patches = render(rows, self._design.size)
-        failed = np.flatnonzero(self._has_twins(patches))
+        numbers, rows = map(list, zip(*self._waiting, strict=True))
+        self._waiting = []
+        patches = render(rows)
+        failed, attempt = np.flatnonzero(self._has_twins(patches)), 0
         while len(failed):
+            attempt += 1
             for position in failed:
-                rows[position] = self._draw_again(rows[position])
-            again = render([rows[position] for position in failed], self._design.size)
+                rows[position] = self._draw_again(numbers[position], attempt, rows[position])
+            again = render([rows[position] for position in failed])
             for column, pixels in again.items():
                 patches[column][failed] = pixels
             failed = failed[self._has_twins(again)]
         for column in PIXEL_COLUMNS[kind_of(self._subset)]:
             self._writer.put(column, self._written, patches[column])
-        self._writer.provenance[self._written : self._written + len(rows)] = map(
-            self._provenance, rows
-        )
-        self._written += len(rows)
+        start, self._written = self._written, self._written + len(rows)
+        self._writer.provenance[start : self._written] = map(self._provenance, rows)
 
     def _has_twins(self, patches: dict[str, np.ndarray]) -> np.ndarray:
         pairs = [("p0", "p1")] if self._is_jnd else [("p0", "p1"), ("ref", "p0"), ("ref", "p1")]
@@ -115,28 +128,25 @@ class RowMaker:
 
     def _draw(self, number: int, attempt: int, scene: Scene) -> Row:
         stream = Stream(self._seed, self._subset, number, attempt)
-        size, margin = self._design.size, self._design.margin
+        sides, margin = self._draw_sides(stream, scene.source), self._design.margin
         for _ in range(_MOST_FLAT_BOXES):
-            box = scene.draw_box(stream, size, margin)
-            context = scene.photo.cut(box, margin)
-            if not _is_flat(_centre(context, size)):
+            row = Row(scene, scene.draw_box(stream, self._design.size, margin), sides, margin)
+            if not _is_flat(row.reference()):
                 break
-        row = Row(number, attempt, scene.source, box, context)
-        row.set_sides(self._draw_sides(stream, scene.source), scene)
         return row
 
-    def _draw_again(self, row: Row) -> Row:
-        row.attempt += 1
-        if row.attempt == _MOST_ATTEMPTS:
+    def _draw_again(self, number: int, attempt: int, row: Row) -> Row:
+        if attempt == _MOST_ATTEMPTS:
             raise BappsError(
                 f"{self._subset}: {_MOST_ATTEMPTS} draws on {row.source.name} all left two patches "
                 "of a row equal; give the subset a distortion that varies, and that changes pixels"
             )
-        if self._distortion is None or row.attempt % _ATTEMPTS_PER_BOX == 0:
-            return self._draw(row.number, row.attempt, self._reopen(row.source))
-        stream = Stream(self._seed, self._subset, row.number, row.attempt)
-        row.set_sides(self._draw_sides(stream, row.source), None)
-        return row
+        if self._distortion is None or attempt % _ATTEMPTS_PER_BOX == 0:
+            return self._draw(number, attempt, self._reopen(row.source))
+        sides = self._draw_sides(Stream(self._seed, self._subset, number, attempt), row.source)
+        if row.replace_sides(sides):
+            return row
+        return Row(self._reopen(row.source), row.box, sides, self._design.margin)
 
     def _draw_sides(self, stream: Stream, source: Source) -> Sequence[Side]:
         sides: Sequence[Side]

@@ -6,6 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bapps.errors import BappsError
+from bapps.store.folder import is_store
+from bapps.store.index import WORK_FOLDER
 
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 RAW_SUFFIXES = {
@@ -36,8 +38,6 @@ def find_photos(folder: str | os.PathLike[str]) -> list[Path]:
 
 def find_files(folder: Path) -> Iterator[Path]:
     """Every file, in order. Links are followed, once; hidden folders and datasets are left out."""
-    from bapps.store.folder import is_store
-
     if not folder.is_dir():
         raise BappsError(
             f"{folder} is not a folder" if folder.exists() else f"there is no folder {folder}"
@@ -46,8 +46,8 @@ def find_files(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
         children, folders[:] = sorted(folders), []
         for child in (Path(parent, name) for name in children if not name.startswith(".")):
-            is_dataset = is_store(child) and (child / "shards").is_dir()
-            if child.resolve() not in visited and not is_dataset:
+            is_dataset = (child / "shards").is_dir() or (child / WORK_FOLDER).is_dir()
+            if child.resolve() not in visited and not (is_dataset and is_store(child)):
                 visited.add(child.resolve())
                 folders.append(child.name)
         yield from (Path(parent, name) for name in sorted(files))

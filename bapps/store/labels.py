@@ -9,7 +9,7 @@ import numpy as np
 from bapps.errors import BappsError
 from bapps.store.files import atomic
 from bapps.store.index import FORMAT_VERSION, check_version
-from bapps.store.shards import open_hdf5
+from bapps.store.shards import open_hdf5, writing_hdf5
 from bapps.store.subsets import folder_of
 
 HUMAN = "human"
@@ -38,11 +38,11 @@ def origin_of(label_set: str) -> str:
 
 def label_sets(root: Path, subset: str) -> list[str]:
     names = (unquote(folder.name) for folder in (root / "labels").glob("*"))
-    return sorted(name for name in names if _path(root, name, subset).is_file())
+    return sorted(name for name in names if label_path(root, name, subset).is_file())
 
 
 def read_labels(root: Path, label_set: str, subset: str) -> Labels | None:
-    path = _path(root, label_set, subset)
+    path = label_path(root, label_set, subset)
     if not path.is_file():
         return None
     try:
@@ -56,7 +56,7 @@ def read_labels(root: Path, label_set: str, subset: str) -> Labels | None:
 
 def write_labels(root: Path, label_set: str, subset: str, labels: Labels) -> None:
     """Replace a subset's labels in one step. No rows at all removes them."""
-    path = _path(root, label_set, subset)
+    path = label_path(root, label_set, subset)
     present = read_labels(root, label_set, subset)
     if present is not None and present.source != labels.source:
         raise BappsError(
@@ -68,7 +68,7 @@ def write_labels(root: Path, label_set: str, subset: str, labels: Labels) -> Non
     if not len(labels.names):
         path.unlink(missing_ok=True)
         return
-    with atomic(path) as partial, open_hdf5(partial, "w") as file:
+    with atomic(path) as partial, writing_hdf5(partial, path) as file:
         file.attrs.update(
             format_version=FORMAT_VERSION, origin=origin_of(label_set), source=labels.source
         )
@@ -87,7 +87,7 @@ def label_fault(labels: Labels) -> str | None:
     return None
 
 
-def _path(root: Path, label_set: str, subset: str) -> Path:
+def label_path(root: Path, label_set: str, subset: str) -> Path:
     if not label_set.strip("."):
         raise BappsError(f"{label_set!r} cannot name a label set")
     return root / "labels" / quote(label_set, safe="") / f"{folder_of(subset)}.h5"

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,22 +59,43 @@ class Rows:
         return [f"{self.subsets[subset]}/{name.decode()}" for subset, name in records]
 
     def pixels(self, positions: Positions) -> dict[str, np.ndarray]:
-        """A new N×H×W×3 array for each patch column."""
-        places = self.table[["shard", "position"]][positions].tolist()
-        shape = (len(places), self.size, self.size, 3)
-        patches = {column: np.empty(shape, np.uint8) for column in self.columns}
-        for row, (shard, position) in enumerate(places):
-            for column, stored in mapped(self._layouts[shard]).items():
-                patches[column][row] = stored[position]
+        """A new N×H×W×3 array for each patch column. Nothing read stays with the process."""
+        patches = self._empty(positions)
+        for layout, rows, places in self._by_shard(positions):
+            with layout.path.open("rb", buffering=0) as file:
+                for column, offset in zip(patches, layout.offsets, strict=True):
+                    for row, place in zip(rows.tolist(), places.tolist(), strict=True):
+                        file.seek(offset + place * column[row].nbytes)
+                        if file.readinto(column[row]) != column[row].nbytes:
+                            raise BappsError(f"shard {layout.path} was cut short")
+        return dict(zip(self.columns, patches, strict=True))
+
+    def stacked(self, positions: Positions) -> np.ndarray:
+        """A new columns×N×H×W×3 array, through memory maps: the quickest for epoch after epoch."""
+        patches = self._empty(positions)
+        for row, (shard, place) in enumerate(self.table[["shard", "position"]][positions].tolist()):
+            for column, stored in enumerate(mapped(self._layouts[shard])):
+                patches[column, row] = stored[place]
         return patches
 
     def provenance(self, positions: Positions) -> list[dict[str, Any]]:
+        return [json.loads(text) for text in self.provenance_json(positions)]
+
+    def provenance_json(self, positions: Positions) -> list[str]:
+        texts = np.empty(len(positions), object)
+        for layout, rows, places in self._by_shard(positions):
+            texts[rows] = read_provenance(layout.path, places)
+        return texts.tolist()
+
+    def _empty(self, positions: Positions) -> np.ndarray:
+        return np.empty((len(self.columns), len(positions), self.size, self.size, 3), np.uint8)
+
+    def _by_shard(self, positions: Positions) -> Iterator[tuple[Layout, np.ndarray, np.ndarray]]:
+        """Each shard, with its rows' places among `positions` and in the file."""
         records = self.table[positions]
-        texts = np.empty(len(records), object)
         for shard in np.unique(records["shard"]):
-            held = records["shard"] == shard
-            texts[held] = read_provenance(self._layouts[shard].path, records["position"][held])
-        return [json.loads(text) for text in texts]
+            rows = np.flatnonzero(records["shard"] == shard)
+            yield self._layouts[shard], rows, records["position"][rows]
 
     def _read(self, number: int) -> np.ndarray:
         subset = self.subsets[number]

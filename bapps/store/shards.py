@@ -7,7 +7,8 @@ column. The arrays are contiguous and uncompressed, so that readers can map them
 import functools
 import mmap
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,34 +34,50 @@ def open_hdf5(path: Path, mode: str = "r") -> h5py.File:
     return h5py.File(path, mode, locking=False)
 
 
+@contextmanager
+def writing_hdf5(path: Path, shown: Path) -> Iterator[h5py.File]:
+    """A new file. If the disk fills, the error says so plainly."""
+    try:
+        with open_hdf5(path, "w") as file:
+            yield file
+    except (OSError, RuntimeError) as error:
+        # HDF5 gives the cause in its text alone, and on closing not even as an OSError.
+        if number := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(
+                f"cannot write {shown}: {os.strerror(int(number[1]))}; "
+                "once there is room, the same command resumes"
+            ) from error
+        raise
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Where a shard's pixels lie in its file."""
 
     path: Path
     shape: tuple[int, ...]
-    offsets: dict[str, int]
+    offsets: list[int]
 
 
 def read_layout(path: Path, subset: str) -> tuple[Layout, np.ndarray]:
     """The layout of a shard, and the names of its rows as UTF-8 bytes."""
     with open_hdf5(path) as file:
-        offsets = {c: file[c].id.get_offset() for c in PIXEL_COLUMNS[kind_of(subset)]}
+        offsets = [file[column].id.get_offset() for column in PIXEL_COLUMNS[kind_of(subset)]]
         return Layout(path, file["p0"].shape, offsets), file["name"][()].astype(bytes)
 
 
 @functools.lru_cache(maxsize=_MOST_OPEN_MAPS)
-def mapped(layout: Layout) -> dict[str, np.ndarray]:
+def mapped(layout: Layout) -> list[np.ndarray]:
     """Each patch column as a read-only array over the file."""
     with layout.path.open("rb") as file:
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return {c: np.ndarray(layout.shape, np.uint8, memory, at) for c, at in layout.offsets.items()}
+    return [np.ndarray(layout.shape, np.uint8, memory, offset) for offset in layout.offsets]
 
 
-def read_provenance(path: Path, positions: Iterable[int]) -> list[str]:
+def read_provenance(path: Path, positions: np.ndarray) -> np.ndarray:
+    rising, order = np.unique(positions, return_inverse=True)  # As h5py wants them.
     with open_hdf5(path) as file:
-        texts = file["provenance"].asstr()
-        return [texts[position] for position in positions]
+        return file["provenance"].asstr()[rising][order]
 
 
 def digest_of(file: h5py.File, subset: str) -> str:
@@ -103,17 +120,11 @@ def write_shard(
     """Write the shard of the named rows. It gets its file name only when it is complete."""
     relative = shard_path(subset, stem)
     with atomic(root / relative, sync=False) as partial:
-        file = open_hdf5(partial, "w")
-        try:
+        with writing_hdf5(partial, root / relative) as file:
             writer = ShardWriter(file, subset, names, size)
             yield writer
             file.create_dataset("provenance", data=writer.provenance, dtype=h5py.string_dtype())
             digest = digest_of(file, subset)
-        finally:
-            try:
-                file.close()
-            except RuntimeError as error:  # How h5py reports a full disk on closing.
-                raise OSError(f"cannot write {root / relative}: {error}") from error
         writer.shard = Shard(
             path=relative,
             rows=len(names),

@@ -84,7 +84,9 @@ def _row_faults(store: Store, subset: str, names: np.ndarray) -> Iterator[str]:
 
 def _leaked_copies(store: Store) -> Iterator[str]:
     record = Record.of(store.index, store.root)
-    for pool in record.pools.values() if record else ():
+    if record is None:
+        return
+    for pool in record.pools.values():
         others = OtherSplits(record, pool.split)
         for source in pool.sources:
             if source.signature and (objection := others.objection(source.signature)):

@@ -14,9 +14,9 @@ from bapps.building.executors import local_workers
 from bapps.building.gathering import check_present
 from bapps.building.record import Design, Record, Source
 from bapps.building.request import load_plugins, use_weights_of
-from bapps.building.rows import Row, Side, render
+from bapps.building.rows import USUAL_MARGIN, Row, Side, batch_size, render
 from bapps.building.scanning import Scan
-from bapps.building.scenes import open_scene
+from bapps.building.scenes import Scene, open_scene
 from bapps.building.versions import version_changes
 from bapps.console import progress
 from bapps.errors import BappsError
@@ -27,7 +27,6 @@ from bapps.store.shards import open_hdf5
 from bapps.store.subsets import PIXEL_COLUMNS, kind_of
 
 _MOST_NAMED = 20
-_BATCH_PIXELS = 128 * 64 * 64
 
 
 class Drift(NamedTuple):
@@ -112,18 +111,14 @@ def _replay(
     for operator in operators:
         distortions.register(operator)
     use_weights_of(root)
-    drifts, step = [], max(1, _BATCH_PIXELS // design.size**2)
+    drifts, step = [], batch_size(design.size)
     with open_hdf5(root / shard.path) as file:
         for key, stored in _by_source(root / shard.path).items():
             scene = open_scene(sources[key], paths, max_side, moving=bool(design.interpolation))
-            scene.expect(len(stored) * (design.size + 2 * design.margin) ** 2)
+            scene.expect(len(stored) * (design.size + 2 * USUAL_MARGIN) ** 2)
             for start in range(0, len(stored), step):
-                positions, rows = list(stored)[start : start + step], []
-                for told in map(stored.__getitem__, positions):
-                    box = tuple(told["box"])
-                    rows.append(Row(0, 0, scene.source, box, scene.photo.cut(box, told["margin"])))
-                    rows[-1].set_sides([_side(told["p0"]), _side(told["p1"])], scene)
-                replayed = render(rows, design.size)
+                positions = list(stored)[start : start + step]
+                replayed = render([_row(scene, stored[position]) for position in positions])
                 for column in PIXEL_COLUMNS[kind_of(subset)]:
                     errors = np.abs(replayed[column].astype(np.int16) - file[column][positions])
                     for position, levels in zip(positions, errors.max((1, 2, 3)), strict=True):
@@ -132,6 +127,10 @@ def _replay(
                             steps = _steps(stored[position].get(column, {}))
                             drifts.append(Drift(row, column, int(levels), steps))
     return drifts
+
+
+def _row(scene: Scene, told: dict[str, Any]) -> Row:
+    return Row(scene, tuple(told["box"]), [_side(told["p0"]), _side(told["p1"])], told["margin"])
 
 
 def _side(told: dict[str, Any]) -> Side:

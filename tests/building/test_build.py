@@ -34,7 +34,7 @@ def test_provenance_says_how_to_make_each_patch(built, photos):
     for told, pixels in contents(built.root).values():
         left, top, right, bottom = told["box"]
         photo = np.asarray(Image.open(photos / told["photo"]))
-        padded = np.pad(photo, ((64, 64), (64, 64), (0, 0)), "reflect")
+        padded = np.pad(photo, ((80, 80), (80, 80), (0, 0)), "reflect")
         for column, stored in pixels.items():
             recipe = (
                 distortions.Recipe.from_json(told[column])
@@ -42,7 +42,7 @@ def test_provenance_says_how_to_make_each_patch(built, photos):
                 else distortions.Recipe()
             )
             m = min(recipe.margin, told["margin"])
-            context = padded[64 + top - m : 64 + bottom + m, 64 + left - m : 64 + right + m]
+            context = padded[80 + top - m : 80 + bottom + m, 80 + left - m : 80 + right + m]
             assert recipe(context)[m : m + 32, m : m + 32].tobytes() == stored
 
 
