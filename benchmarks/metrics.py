@@ -4,10 +4,12 @@ Every contender gets the same Kodak patches, the same trunk weights and the same
 floats that were prepared beforehand and run at several batch sizes, of which the best counts. Ours
 gets `uint8` and converts it inside the timing. Contenders take turns, and the best of three rounds
 counts. SqueezeNet has the same random trunk on both sides. Before any timing, values must agree.
+Names on the command line select metrics.
 """
 
 import functools
 import importlib
+import sys
 import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -27,6 +29,18 @@ from bapps.metrics.pretrained import shipped
 from benchmarks.harness import KODAK, race, table
 
 Peer = Callable[[Tensor, Tensor], Tensor]
+
+# The largest is also the number of rows. The peers' MS-SSIM refuses 64 px.
+BATCH_SIZES = {
+    "lpips-alex": (20, 40, 200),
+    "lpips-vgg": (4, 10, 20),
+    "lpips-squeeze": (20, 40, 200),
+    "ssim": (20, 100, 400),
+    "fsim": (4, 20, 100),
+    "gmsd": (20, 100, 400),
+    "psnr": (20, 100, 400),
+    "dists": (4, 20),
+}
 
 
 def torchvision_trunk(net: str, trunk: Trunk) -> SimpleNamespace:
@@ -124,39 +138,40 @@ def classical_peers() -> dict[str, dict[str, Peer]]:
     }
 
 
+def contestants(name: str) -> tuple[Metric, dict[str, Peer]]:
+    if name.startswith("lpips-"):
+        net = name.removeprefix("lpips-")
+        ours = lpips_metric(net)
+        return ours, {"lpips": reference_lpips(net, ours.backbone)}
+    if name != "dists":
+        return bapps.metric(name), classical_peers()[name]
+    network = reference_dists(Trunk.pretrained("vgg"))
+
+    def dists(*pair: Tensor) -> Tensor:
+        """torchmetrics leaves the shrinking to its caller."""
+        size = min(256, pair[0].shape[-1])
+        return network(*(nn.functional.interpolate(x, size, mode="bilinear") for x in pair))
+
+    return bapps.metric(name), {"torchmetrics": dists}
+
+
 @torch.no_grad()
-def main() -> None:
+def main(*names: str) -> None:
     patches, large = images(400, 64), images(1, 512)[:2]
     triplets, pairs, singles = [], [], []
-    for net, count, sizes in (
-        ("alex", 200, (20, 50, 200)),
-        ("vgg", 20, (4, 10, 20)),
-        ("squeeze", 200, (20, 50, 200)),
-    ):
-        ours = lpips_metric(net)
-        peers = {"lpips": reference_lpips(net, ours.backbone)}
-        triplets.append(contest(ours, peers, patches[:, :count], sizes))
+    for name in names or (*BATCH_SIZES, "ms-ssim"):
+        ours, peers = contestants(name)
+        if sizes := BATCH_SIZES.get(name):
+            lines, sides = (triplets, 3) if "lpips" in peers else (pairs, 2)
+            lines.append(contest(ours, peers, patches[:sides, : max(sizes)], sizes))
         singles.append(contest(ours, peers, large, (1,)))
-    for name, peers in classical_peers().items():
-        if name != "ms-ssim":  # the peers refuse 64 px
-            count = 100 if name == "fsim" else 400
-            pairs.append(contest(bapps.metric(name), peers, patches[:2, :count], (4, 20, 100)))
-        singles.append(contest(bapps.metric(name), peers, large, (1,)))
-
-    dists = reference_dists(Trunk.pretrained("vgg"))
-    halve = functools.partial(nn.functional.interpolate, size=256, mode="bilinear")
-    ours = bapps.metric("dists")
-    pairs.append(contest(ours, {"torchmetrics": dists}, patches[:2, :20], (4, 20)))
-    singles.append(
-        contest(ours, {"torchmetrics": lambda x, y: dists(halve(x), halve(y))}, large, (1,))
-    )
 
     header = ["Metric", "bapps, a second", "Fastest peer", "Peer, a second", "Ratio"]
-    threads = f"{torch.get_num_threads()} threads"
-    table(f"LPIPS triplets, 64 px, {threads}", header, triplets)
-    table(f"Other metrics, 64 px pairs, {threads}", header, pairs)
-    table(f"Single pairs, 512 px, {threads}", header, singles)
+    threads = f"threads: {torch.get_num_threads()}"
+    table(f"LPIPS triplets, 64 px ({threads})", header, triplets)
+    table(f"Other metrics, 64 px pairs ({threads})", header, pairs)
+    table(f"Single pairs, 512 px ({threads})", header, singles)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -20,6 +20,7 @@ from bapps.errors import BappsError, unknown
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.learning.backbones import is_backbone
 from bapps.metrics import Metric, metric
+from bapps.metrics.base import ValueRange, check_range
 
 Function = Callable[[Tensor, Tensor], Any]
 
@@ -39,31 +40,38 @@ class Candidate:
         return isinstance(self.function, Metric)
 
     @torch.no_grad()
-    def distances(self, first: Tensor, *others: Tensor) -> Floats:
-        """Return the N×K distances from the first batch to each of the others. Lower is closer."""
-        first, *rest = (batch.to(self.device) for batch in (first, *others))
+    def distances(self, *images: Tensor, value_range: ValueRange | None = None) -> Floats:
+        """Return the N×K distances from the first `uint8` batch to the others. Lower is closer.
+
+        With `value_range`, a user's callable is given floats.
+        """
+        check_range(value_range)
+        first, *rest = (batch.to(self.device) for batch in images)
         if isinstance(self.function, Metric):
             ours = self.function.chunked(self.function.distances, first, *rest)
             return ours.T.cpu().double().numpy()
         with _in_eval_mode(self.function):
-            values = np.column_stack([self._call(first, other) for other in rest])
+            values = np.column_stack([self._call(first, other, value_range) for other in rest])
         return -values if self.higher_is_closer else values
 
-    def _call(self, x: Tensor, y: Tensor) -> Floats:
+    def _call(self, x: Tensor, y: Tensor, value_range: ValueRange | None) -> Floats:
+        x_copy, y_copy = (_copy_in_range(batch, value_range) for batch in (x, y))
         try:
-            returned = self.function(x.clone(), y.clone())  # it may scale them in place
+            returned = self.function(x_copy, y_copy)  # it may alter them in place
             values = as_floats(returned)
         except Exception as error:  # the user's own code, which can raise anything
+            hint = "" if value_range else "; to get floats, state a value range"
             raise BappsError(
-                f"{self.name} failed on two {x.dtype} batches shaped {tuple(x.shape)} "
-                f"({_reason(error)}); to get floats, state a value range"
+                f"{self.name} failed on two {x_copy.dtype} batches shaped {tuple(x.shape)} "
+                f"({_reason(error)}){hint}"
             ) from error
         if returned is None:
             raise BappsError(f"{self.name} returned nothing; return one distance for each pair")
         if len(values) == len(x):
             return values
         if len(values) == 1:  # it reduces over the batch, as losses do
-            return np.concatenate([self._call(a[None], b[None]) for a, b in zip(x, y, strict=True)])
+            pairs = zip(x.split(1), y.split(1), strict=True)
+            return np.concatenate([self._call(a, b, value_range) for a, b in pairs])
         raise BappsError(
             f"{self.name} gave {len(values)} values for {len(x)} pairs; return one for each pair"
         )
@@ -159,6 +167,14 @@ def _imported(reference: str) -> Function:
         choices = [key for key, value in members.items() if callable(value) and key[0] != "_"]
         raise BappsError(f"{home}: {unknown('function', name, choices)}")
     return function
+
+
+def _copy_in_range(batch: Tensor, value_range: ValueRange | None) -> Tensor:
+    copy = batch.clone(memory_format=torch.contiguous_format)
+    if value_range is None:
+        return copy
+    low, high = value_range
+    return copy / (255 / (high - low)) + low
 
 
 def _reason(error: Exception) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from bapps.errors import BappsError
 from bapps.evaluation.candidates import MetricLike, candidate
@@ -32,18 +33,18 @@ def row_distances(
         advance: Called with the number of rows done since its last call.
     """
     chosen = candidate(metric)
-    source = Patches(dataset.rows) if chosen.is_ours else dataset
     positions = np.arange(len(dataset)) if rows is None else np.asarray(rows)
-    columns = dataset.rows.columns
-    pixels = OUR_BATCH_PIXELS if chosen.is_ours else USER_BATCH_PIXELS
-    step = max(1, pixels // dataset.rows.size**2)
-    distances = np.empty((len(positions), len(columns) - 1))
+    budget = OUR_BATCH_PIXELS if chosen.is_ours else USER_BATCH_PIXELS
+    step = max(1, budget // dataset.rows.size**2)
+    distances = np.empty((len(positions), len(dataset.rows.columns) - 1))
     for start in range(0, len(positions), step):
-        batch = source.batch(positions[start : start + step])
-        values = chosen.distances(*(batch[column] for column in columns))
+        batch = positions[start : start + step]
+        pixels = dataset.rows.pixels(batch)
+        sides = (torch.from_numpy(side).permute(0, 3, 1, 2) for side in pixels.values())
+        values = chosen.distances(*sides, value_range=dataset.value_range)
         failed = np.isnan(values).any(axis=1)
         if failed.any():
-            raise BappsError(f"{chosen.name} gave NaN on row {batch['id'][failed.argmax()]}")
+            raise BappsError(f"{chosen.name} gave NaN on row {dataset.rows.ids(batch[failed])[0]}")
         distances[start : start + step] = values
         if advance:
             advance(len(values))

@@ -15,7 +15,7 @@ from torch import Tensor
 from bapps.errors import BappsError
 from bapps.evaluation.candidates import Candidate
 from bapps.evaluation.distances import USER_BATCH_PIXELS
-from bapps.metrics.base import Metric, ValueRange, check_range
+from bapps.metrics.base import Metric, ValueRange
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
 from bapps.store.files import atomic
@@ -95,13 +95,8 @@ def batch_distances(
     chosen: Candidate, batch: Batch, value_range: ValueRange | None = None
 ) -> list[float]:
     """Return each pair's distance. With `value_range`, a user's callable is given floats."""
-    check_range(value_range)
-    images = [batch.first, batch.second]
-    if value_range and not chosen.is_ours:
-        low, high = value_range
-        images = [side / (255 / (high - low)) + low for side in images]
     try:
-        values = chosen.distances(*images)[:, 0]
+        values = chosen.distances(batch.first, batch.second, value_range=value_range)[:, 0]
     except BappsError as error:
         raise BappsError(f"{batch.pairs[0].first}: {error}") from error
     if np.isnan(values).any():

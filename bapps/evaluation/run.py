@@ -99,7 +99,7 @@ def _no_labels(others: set[str]) -> str:
 
 def _check_scorable(subset: str, rows: Rows, candidates: list[Candidate]) -> None:
     for chosen in candidates:
-        if rows.label_set.startswith(MODEL_PREFIX) and _made_labels(chosen, subset, rows):
+        if rows.label_set.startswith(MODEL_PREFIX) and made_labels(chosen, subset, rows):
             raise BappsError(
                 f"the labels {rows.label_set} are {chosen.name}'s own, so its score on them would "
                 "mean nothing: choose another metric or other labels"
@@ -110,7 +110,8 @@ def _check_scorable(subset: str, rows: Rows, candidates: list[Candidate]) -> Non
         )
 
 
-def _made_labels(chosen: Candidate, subset: str, rows: Rows) -> bool:
+def made_labels(chosen: Candidate, subset: str, rows: Rows) -> bool:
+    """Tell whether the model labels of a subset came from this metric, under any name."""
     function = chosen.function
     names = (chosen.name, name_of(function))
     if any(rows.label_set.endswith(f":{name}") for name in names):

@@ -7,8 +7,10 @@ tensor([0.2500])
 tensor([-20.])
 """
 
+import cv2
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric
 
@@ -16,12 +18,29 @@ from bapps.metrics.base import Images, Metric
 LEAST_ERROR = 1e-12
 
 
+def _mean_square(x: Tensor, y: Tensor) -> Tensor:
+    if x.is_floating_point():
+        return functional.mse_loss(x, y, reduction="none").mean(dim=(1, 2, 3))
+    pairs = zip(x.flatten(1).numpy(), y.flatten(1).numpy(), strict=True)
+    sums = [cv2.norm(a, b, cv2.NORM_L2SQR) for a, b in pairs]
+    return torch.tensor(sums) / (x[0].numel() * 255**2)
+
+
 class L2(Metric):
+    chunk_pixels = 2**20
+
     def distances(self, images: Images) -> Tensor:
-        return torch.stack([(x - images[0]).square().mean(dim=(1, 2, 3)) for x in images[1:]])
+        return torch.stack([_mean_square(images[0], other) for other in images[1:]])
 
     def maps(self, images: Images) -> Tensor:
-        return torch.stack([(x - images[0]).square().mean(dim=1) for x in images[1:]])
+        ref, *others = (batch / 255 if batch.dtype == torch.uint8 else batch for batch in images)
+        return torch.stack([(other - ref).square().mean(dim=1) for other in others])
+
+    def _scaled(self, batches: Images) -> Images:
+        # OpenCV compares bytes in less time than it takes to convert them to floats.
+        if all(batch.dtype == torch.uint8 and batch.is_cpu for batch in batches):
+            return [batch.expand(-1, 3, -1, -1) for batch in batches]
+        return super()._scaled(batches)
 
 
 class PSNR(L2):
