@@ -78,6 +78,10 @@ class Operator(Distortion):
                 self._settings[key], self._draws[key] = self._parameter(key).given(settings[key])
 
     @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").strip().partition("\n")[0]
+
+    @classmethod
     def _parameter(cls, key: str) -> Parameter:
         if key not in cls.parameters:
             raise not_among(f"{cls.name} parameter", key, ["severity", *cls.parameters])

@@ -3,8 +3,11 @@
 from typing import Any
 
 from distortions.base import Distortion, OneOf, SomeOf
-from distortions.registry import OPERATORS, custom_operators, names, register_preset
+from distortions.registry import register_preset, shipped_names
 from distortions.spec import get
+
+# The range that gives `traditional` the spread of LPIPS distances that real BAPPS has.
+_AS_IN_BAPPS = (0.14, 0.92)
 
 _NOISES = (
     "uniform_noise",
@@ -34,12 +37,11 @@ _OTHERS = (
 )
 
 
-def traditional(severity: Any = (0.14, 0.92)) -> Distortion:
+def traditional(severity: Any = _AS_IN_BAPPS) -> Distortion:
     """One of the paper's 20 distortions or, as often, two in a row.
 
     The paper has 308 of the 380 ordered pairs, without saying which. That is the number left by
-    never pairing two noises or two spatial distortions. The default severity gives the spread of
-    LPIPS distances that real BAPPS has.
+    never pairing two noises or two spatial distortions.
     """
     families = [OneOf([get(name, severity) for name in family]) for family in (_NOISES, _SPATIAL)]
     members = [*families, *(get(name, severity) for name in _OTHERS)]
@@ -52,10 +54,9 @@ def traditional_jnd(severity: Any = (0.0, 0.4)) -> Distortion:
     return traditional(severity)
 
 
-def extended(severity: Any = (0.0, 1.0)) -> Distortion:
+def extended(severity: Any = _AS_IN_BAPPS) -> Distortion:
     """One or two of all the operators that this package ships."""
-    shipped = [name for name in names() if OPERATORS[name] not in custom_operators()]
-    return SomeOf([get(name, severity) for name in shipped], count=(1, 2), shuffle=True)
+    return SomeOf([get(name, severity) for name in shipped_names()], count=(1, 2), shuffle=True)
 
 
 for _preset in (traditional, traditional_jnd, extended):

@@ -57,6 +57,10 @@ def names() -> list[str]:
     return sorted(name for name, cls in OPERATORS.items() if _package(cls) != "generators")
 
 
+def shipped_names() -> list[str]:
+    return [name for name in names() if _package(OPERATORS[name]) == "distortions"]
+
+
 def custom_operators() -> "list[type[Operator]]":
     """The user's own classes, which a worker process has to be sent."""
     return [cls for cls in OPERATORS.values() if _package(cls) not in ("distortions", "generators")]

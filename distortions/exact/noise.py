@@ -101,16 +101,21 @@ def _tile(side: int, spectrum: Spectrum, shape: float) -> np.ndarray:
     return np.tile(cv2.merge(np.rint(field).astype(np.int16)), (2, 2, 1))
 
 
-def spectral(seed: int, size: Shape, spectrum: Spectrum, shape: float) -> np.ndarray:
+def spectral(
+    seed: int, size: Shape, spectrum: Spectrum, shape: float, origin: tuple[int, int] = (0, 0)
+) -> np.ndarray:
     """H×W×3 Gaussian noise whose power is `spectrum(cycles per pixel, shape)`.
 
     It is the sum of two tiles at random offsets, which spares a Fourier transform per image.
+    The field is endless, and the result is its box with the (top, left) corner `origin`.
     """
     stream, (height, width) = Stream(seed), size[:2]
     layers = []
     for side in _TILE_SIDES:
         top, left = divmod(stream.integer(side * side), side)
-        layer = _tile(side, spectrum, shape)[top:, left:]
+        layer = _tile(side, spectrum, shape)[
+            (top + origin[0]) % side :, (left + origin[1]) % side :
+        ]
         if max(height, width) > side:
             layer = layer[: min(side, height), : min(side, width)]
             below, beside = height - layer.shape[0], width - layer.shape[1]

@@ -43,13 +43,13 @@ class Rescale(Operator):
 
 
 class ChromaSubsampling(Operator):
-    """Keeps one chroma sample for each square of `factor` pixels."""
+    """Gives each square of `factor` pixels the chroma of its centre."""
 
-    factor = Graded(3.0, 8, 16, 30, 64, limits=_FACTORS)
+    factor = Graded(2.0, 6, 12, 26, 64, limits=_FACTORS)
 
     @staticmethod
     def apply(image: Pixels, factor: float) -> Pixels:
-        return exact.with_luma_of(image, Pixelate.apply(image, factor, 1.0))
+        return exact.with_luma_of(image, Rescale.apply(image, factor, 1.0, "nearest", "nearest"))
 
 
 class Demosaic(Operator):

@@ -11,7 +11,7 @@ from distortions.operator import Aliases, Operator
 from distortions.parameters import Graded, Seed
 
 _LEVELS = np.arange(256.0)
-_LOGARITHMS = np.log(np.maximum(_LEVELS / 255, 1e-300))
+_LOGARITHMS = np.r_[-np.inf, np.log(_LEVELS[1:] / 255)]
 
 
 class LightnessShift(Operator):
