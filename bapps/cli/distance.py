@@ -1,6 +1,7 @@
 import json
 import statistics
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -60,12 +61,13 @@ def distance(
     if heat_map and first.is_dir() and heat_map.is_file():
         raise BappsError(f"{heat_map} is a file, and the maps of two folders need a folder")
     check_output(as_json, as_csv, *maps.values())
-    chosen = named_candidates([*metrics, *(more_metrics or [])], higher_is_closer, device)
     for path in unpaired:
         note(f"left out {path}: it has no partner of the same name, or more than one")
 
+    with redirect_stdout(sys.stderr):  # what a user's metric prints must not spoil the data
+        chosen = named_candidates([*metrics, *(more_metrics or [])], higher_is_closer, device)
     values: dict[str, list[float]] = {each.name: [] for each in chosen}
-    with progress("Comparing", len(pairs)) as advance:
+    with redirect_stdout(sys.stderr), progress("Comparing", len(pairs)) as advance:
         for batch in files.read_batches(pairs):
             for each in chosen:
                 values[each.name] += files.batch_distances(each, batch, value_range)

@@ -1,4 +1,5 @@
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -68,12 +69,13 @@ def evaluate_command(
     from bapps import evaluation
     from bapps.store.files import atomic
 
-    result = evaluation.evaluate(
-        [*metrics, *(more_metrics or [])],
-        *evaluation.each_subset(store, only or "*", labels, value_range),
-        higher_is_closer=higher_is_closer,
-        device=device,
-    )
+    with redirect_stdout(sys.stderr):  # what a user's metric prints must not spoil the data
+        result = evaluation.evaluate(
+            [*metrics, *(more_metrics or [])],
+            *evaluation.each_subset(store, only or "*", labels, value_range),
+            higher_is_closer=higher_is_closer,
+            device=device,
+        )
     if as_csv:
         evaluation.write_csv(result, sys.stdout)
     else:

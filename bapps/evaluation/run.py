@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bapps.console import progress
+from bapps.console import note, progress
 from bapps.errors import BappsError, unknown
 from bapps.evaluation.candidates import Candidate, Metrics, name_of, named_candidates
 from bapps.evaluation.distances import row_distances
@@ -67,6 +67,8 @@ def each_subset(
     if labels and not having:
         choices = {name for names in present.values() for name in names}
         raise BappsError(unknown("label set", labels, choices) if choices else _no_labels(set()))
+    if lacking := sorted(set(subsets) - set(having)):
+        note(f"left out for lack of the labels {labels}: {', '.join(lacking)}")
     return [Patches(store.rows(subset, labels), value_range) for subset in having]
 
 

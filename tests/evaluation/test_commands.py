@@ -19,6 +19,7 @@ OWN_METRICS = """
 import torch
 
 POWER = 2
+print("Setting up")
 
 def likeness(x, y):
     return -(x - y).pow(POWER).mean(dim=(1, 2, 3))
