@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -29,6 +30,10 @@ def checked(image: Pixels) -> Pixels:
 def inner(image: Pixels, border: int) -> Pixels:
     """A view without the outer `border` pixels."""
     return image[border:-border, border:-border] if border else image
+
+
+def mirrored(image: Pixels, border: int) -> Pixels:
+    return cv2.copyMakeBorder(image, border, border, border, border, cv2.BORDER_REFLECT_101)
 
 
 def through_array(function: Callable[[Pixels], Pixels], image: Any) -> Any:

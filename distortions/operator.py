@@ -62,7 +62,9 @@ class Operator(Distortion):
 
     def __init__(self, severity: float | Sequence[float] | None = None, **settings: Any) -> None:
         self._settings: dict[str, Any] = {}
-        self._draws = {key: parameter.draw for key, parameter in self.parameters.items()}
+        self._draws: dict[str, Draw] = {
+            key: parameter.draw for key, parameter in self.parameters.items()
+        }
         self._draw_severity: Draw | None = None
         graded = {key for key, kind in self.parameters.items() if isinstance(kind, Graded)}
         if severity is not None and graded <= settings.keys():

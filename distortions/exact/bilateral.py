@@ -13,49 +13,46 @@ _HALF_SQUARES = -0.5 * np.arange(256.0) ** 2
 
 
 def bilateral(image: Pixels, sigma: float, color_sigma: float) -> Pixels:
-    """Filter along rows, then along columns, out to 2 `sigma`.
+    """Filter along rows, then along columns, out to 2 `sigma` and within the image.
 
     The distance between two colours is the luma of their absolute difference.
     """
     spatial = [math.exp(-0.5 * (x / sigma) ** 2) for x in range(max(1, int(2 * sigma)) + 1)]
     kernel = symmetric_kernel(spatial, 128)  # 128 × 255 fits 16 bits
     radius = len(kernel) // 2
-    if not radius:
-        return image.copy()
     likeness = np.exp(_HALF_SQUARES / (color_sigma * color_sigma))
     tables = np.rint(kernel[radius:, None] * likeness).astype(np.uint8)
-    padded = cv2.copyMakeBorder(image, radius, radius, radius, radius, cv2.BORDER_REFLECT_101)
 
     def band(rows: slice) -> Pixels:
-        part = padded[rows.start : rows.stop + 2 * radius]
-        pixels = part.reshape(1, -1, 3)
-        for stride in (1, part.shape[1]):
-            pixels = _along(pixels, stride, tables)
-        return pixels.reshape(part.shape)[radius:-radius, radius:-radius]
+        top = max(rows.start - radius, 0)
+        part = image[top : rows.stop + radius]
+        part = _along(_along(part, 1, tables), 0, tables)
+        return part[rows.start - top : rows.stop - top]
 
     return in_bands(image, band, least=8 * radius)
 
 
-def _along(pixels: Pixels, stride: int, tables: np.ndarray) -> Pixels:
-    """One pass over an image laid out as one row. Each pair of pixels is weighed once, for both."""
-    values = pixels.ravel().astype(np.int16)
+def _along(image: Pixels, axis: int, tables: np.ndarray) -> Pixels:
+    """One pass, on the image laid out as one row. Each pair of pixels is weighed once."""
+    pixels, width = image.reshape(1, -1, 3), image.shape[1]
+    values = image.ravel().astype(np.int16)
     pull = np.zeros(len(values), np.int16)
     total = np.full(pixels.shape[1], tables[0, 0], np.uint8)
-    for tap in range(1, len(tables)):
-        gap = tap * stride
+    for tap in range(1, min(len(tables), image.shape[axis])):
+        gap = tap if axis else tap * width
         distance = cv2.cvtColor(cv2.absdiff(pixels[:, gap:], pixels[:, :-gap]), cv2.COLOR_RGB2GRAY)
         weight = cv2.LUT(distance, tables[tap])
+        if axis:  # no pair may span two rows
+            weight[0, width - tap :].reshape(-1, width)[:, :tap] = 0
         total[:-gap] += weight[0]
         total[gap:] += weight[0]
         change = values[3 * gap :] - values[: -3 * gap]
-        change *= _thrice(weight).astype(np.int16)
+        change *= _thrice(weight)
         pull[: -3 * gap] += change
         pull[3 * gap :] -= change
-    moved = pull.astype(np.float32)
-    moved /= _thrice(total[None]).astype(np.float32)
-    moved += values.astype(np.float32)
-    return cv2.convertScaleAbs(moved.reshape(pixels.shape))
+    values += cv2.divide(pull[None], _thrice(total[None])[None])[0]
+    return values.astype(np.uint8).reshape(image.shape)
 
 
 def _thrice(row: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(row, cv2.COLOR_GRAY2RGB).ravel()
+    return cv2.cvtColor(row, cv2.COLOR_GRAY2RGB).ravel().astype(np.int16)

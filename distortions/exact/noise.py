@@ -98,7 +98,7 @@ def _tile(side: int, spectrum: Spectrum, shape: float) -> np.ndarray:
     phases = np.fft.rfft2(white(side, (3, side, side)).astype(np.float64))
     field = np.fft.irfft2(phases * (gain / (np.abs(phases) + 1e-9)), (side, side))
     field *= UNIT / math.sqrt(2) / field.std()
-    return np.tile(cv2.merge(np.rint(field).astype(np.int16)), (2, 2, 1))
+    return np.tile(np.dstack(list(np.rint(field).astype(np.int16))), (2, 2, 1))
 
 
 def spectral(
@@ -121,7 +121,7 @@ def spectral(
             below, beside = height - layer.shape[0], width - layer.shape[1]
             layer = cv2.copyMakeBorder(layer, 0, below, 0, beside, cv2.BORDER_WRAP)
         layers.append(layer[:height, :width])
-    return cv2.add(*layers)
+    return cv2.add(layers[0], layers[1])
 
 
 def power_law(frequency: np.ndarray, exponent: float) -> np.ndarray:

@@ -43,10 +43,10 @@ def scale(image: Pixels, gain: float, offset: float) -> Pixels:
 def add_levels(image: Pixels, levels: Sequence[int]) -> Pixels:
     """Add a whole number to each channel, in two steps: OpenCV is slow with negative ones."""
     if max(levels) > 0:
-        image = cv2.add(image, (*[max(level, 0) for level in levels], 0))  # type: ignore[call-overload]
+        image = cv2.add(image, (*[max(level, 0) for level in levels], 0))
         if min(levels) >= 0:
             return image
-    return cv2.subtract(image, (*[max(-level, 0) for level in levels], 0))  # type: ignore[call-overload]
+    return cv2.subtract(image, (*[max(-level, 0) for level in levels], 0))
 
 
 def mix_channels(image: Pixels, matrix: np.ndarray) -> Pixels:

@@ -15,7 +15,7 @@ from distortions.exact.resizing import blocks
 from distortions.images import Pixels
 
 # A float32 of this size has steps of 1/128: adding it and taking it away again rounds a position.
-_ROUNDER = np.float32(3 << 15)
+_ROUNDER = float(3 << 15)
 _EDGE = cv2.BORDER_REPLICATE
 
 
@@ -65,9 +65,9 @@ def translate(image: np.ndarray, x: float, y: float) -> np.ndarray:
     return cv2.copyMakeBorder(kept, above, below, before, after, _EDGE)
 
 
-@functools.lru_cache(maxsize=64)
-def _positions(count: int) -> np.ndarray:
-    return np.arange(count, dtype=np.float32)
+@functools.lru_cache(maxsize=512)
+def _positions(count: int, first: float) -> np.ndarray:
+    return np.arange(count, dtype=np.float32) + first
 
 
 def _remap(source: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -79,8 +79,8 @@ def _remap(source: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def displace(image: Pixels, field: np.ndarray, pixels: float) -> Pixels:
     """Read each pixel from `pixels` × its entry in a 2×H×W field of (x, y) away."""
-    columns = _positions(image.shape[1]) + _ROUNDER
-    lines = _positions(image.shape[0])[:, None] + _ROUNDER
+    columns = _positions(image.shape[1], _ROUNDER)
+    lines = _positions(image.shape[0], _ROUNDER)[:, None]
 
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
         x, y = field[:, rows] * np.float32(pixels)
@@ -97,7 +97,7 @@ def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
     Depth is 1 at one corner, and grows by twice `tilt_x` across the longer side (and so for y).
     """
     height, width = image.shape[:2]
-    columns, lines = _positions(width) - width // 2, _positions(height)[:, None] - height // 2
+    columns, lines = _positions(width, -(width // 2)), _positions(height, -(height // 2))[:, None]
     half = max(height, width) / 2
     depth_x = columns * (tilt_x / half) + (1 + abs(tilt_x) + abs(tilt_y))
     depth_y = lines * (tilt_y / half)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from distortions import exact
-from distortions.images import Pixels
+from distortions.images import Pixels, mirrored
 from distortions.operator import Aliases, Operator
 from distortions.parameters import Graded, Seed, Uniform
 
@@ -47,7 +47,7 @@ class DisplacedPatches(Operator):
 
     @staticmethod
     def apply(image: Pixels, density: float, size: int, distance: int, seed: int) -> Pixels:
-        padded = cv2.copyMakeBorder(image, *[distance] * 4, cv2.BORDER_REFLECT_101)
+        padded = mirrored(image, distance)
         result, span = image.copy(), 2 * distance + 1
         for top, left, bits in _squares(image, density, size, seed):
             # Any offset but the middle one, which would change nothing.

@@ -37,9 +37,9 @@ class Quantization(Operator):
     def apply(image: Pixels, levels: int) -> Pixels:
         counts = np.bincount(_sample(image, 256).ravel(), minlength=256)
         present = counts.nonzero()[0]
-        counts = counts + 2**-10  # no class is empty, and sums stay exact
-        below = np.concatenate([[0], counts.cumsum()])
-        moment = np.concatenate([[0], (counts * _LEVELS).cumsum()])
+        weights = counts + 2**-10  # no class is empty, and sums stay exact
+        below = np.concatenate([[0], weights.cumsum()])
+        moment = np.concatenate([[0], (weights * _LEVELS).cumsum()])
         low = min(present[0], 256 - levels)
         edges = low + np.arange(levels + 1) * max(present[-1] + 1 - low, levels) // levels
         edges[0], edges[-1] = 0, 256

@@ -3,9 +3,10 @@
 import math
 
 import cv2
+import numpy as np
 
 from distortions import exact
-from distortions.images import Pixels, inner
+from distortions.images import Pixels, inner, mirrored
 from distortions.operator import Aliases, Operator
 from distortions.parameters import Choice, Graded
 
@@ -43,13 +44,21 @@ class Rescale(Operator):
 
 
 class ChromaSubsampling(Operator):
-    """Gives each square of `factor` pixels the chroma of its centre."""
+    """Gives each square of `factor` pixels the chroma of its centre, rounded to `step` levels."""
 
-    factor = Graded(2.0, 6, 12, 26, 64, limits=_FACTORS)
+    factor = Graded(2.0, 8, 20, 28, 40, limits=_FACTORS)
+    # Subsampling alone never gets gross: a patch has only so much chroma to lose.
+    step = Graded(1, 1, 1, 40, 128, limits=(1, 128))
 
     @staticmethod
-    def apply(image: Pixels, factor: float) -> Pixels:
-        return exact.with_luma_of(image, Rescale.apply(image, factor, 1.0, "nearest", "nearest"))
+    def apply(image: Pixels, factor: float, step: int) -> Pixels:
+        rounded = np.minimum((np.arange(256) + step // 2) // step * step, 255)
+        samples = exact.curve(exact.shrunk(image, factor, "nearest"), rounded)
+        return exact.with_luma_of(image, exact.resize(samples, image.shape, "nearest"))
+
+    @staticmethod
+    def margin(factor: float, **_: int) -> int:
+        return int(factor // 2)
 
 
 class Demosaic(Operator):
@@ -61,7 +70,7 @@ class Demosaic(Operator):
     @staticmethod
     def apply(image: Pixels, pitch: float, opacity: float) -> Pixels:
         scene = image if pitch == 1 else exact.shrunk(image, pitch, "linear")
-        scene = cv2.copyMakeBorder(scene, 2, 2, 2, 2, cv2.BORDER_REFLECT_101)
+        scene = mirrored(scene, 2)
         mosaic = cv2.extractChannel(scene, 1)
         mosaic[::2, ::2] = scene[::2, ::2, 0]
         mosaic[1::2, 1::2] = scene[1::2, 1::2, 2]

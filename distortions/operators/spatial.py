@@ -1,5 +1,6 @@
 """Pixels in the wrong place. Distances are in pixels, angles in degrees."""
 
+import functools
 import math
 from typing import ClassVar
 
@@ -58,6 +59,15 @@ class ChromaticAberration(_Offset):
         return cv2.merge([exact.translate(red, x, y), green, exact.translate(blue, -x, -y)])
 
 
+@functools.lru_cache(maxsize=1024)
+def _strains(strain: float, seed: int) -> list[float]:
+    """A random 2×2 matrix whose Frobenius norm is `strain`."""
+    stream = Stream(seed)
+    xx, xy, yx, yy = entries = [stream.uniform(-1, 1) for _ in range(4)]
+    size = strain / math.sqrt(xx * xx + xy * xy + yx * yx + yy * yy)
+    return [entry * size for entry in entries]
+
+
 class Affine(Operator):
     """Turns, scales and shears about the centre: by a random matrix `strain` from the identity."""
 
@@ -67,15 +77,14 @@ class Affine(Operator):
 
     @staticmethod
     def apply(image: Pixels, strain: float, seed: int) -> Pixels:
-        stream = Stream(seed)
-        xx, xy, yx, yy = (stream.uniform(-1, 1) for _ in range(4))
-        size = strain / math.sqrt(xx * xx + xy * xy + yx * yx + yy * yy)
-        return exact.warp_affine(image, 1 + xx * size, xy * size, yx * size, 1 + yy * size)
+        xx, xy, yx, yy = _strains(strain, seed)
+        return exact.warp_affine(image, 1 + xx, xy, yx, 1 + yy)
 
     @staticmethod
-    def margin(strain: float, **_: float) -> int:
-        # The reach grows with the image: this is that of a 64 px patch's corner.
-        return math.ceil(45.3 * strain)
+    def margin(strain: float, seed: int) -> int:
+        # The reach grows with the image: this is how far a 64 px patch reads beyond its sides.
+        xx, xy, yx, yy = _strains(strain, seed)
+        return math.ceil(32 * max(xx + abs(xy), yy + abs(yx), 0)) + 1
 
 
 class Homography(Operator):
@@ -105,7 +114,7 @@ class _GridWarp(Operator):
 
     @staticmethod
     def margin(distance: float, **_: float) -> int:
-        return math.ceil(2.5 * distance)
+        return math.ceil(2 * distance)
 
 
 class LinearWarp(_GridWarp):

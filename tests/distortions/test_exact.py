@@ -107,7 +107,7 @@ def test_a_linear_field_bends_at_grid_points_only():
 
 def test_bilateral_follows_its_definition(image):
     def one_pass(pixels):
-        padded = np.pad(pixels, [(0, 0), (3, 3), (0, 0)], "reflect")
+        padded = np.pad(pixels, [(0, 0), (3, 3), (0, 0)], constant_values=1e4)  # weighs nothing
         near = np.stack([padded[:, tap : tap + pixels.shape[1]] for tap in range(7)])
         distance = np.abs(near - pixels) @ [0.299, 0.587, 0.114]
         weights = np.exp(
