@@ -1,8 +1,7 @@
 """The HTTP interface: the page's files, and three calls."""
 
 from http import HTTPStatus
-from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import FastAPI, Request, Response
@@ -52,7 +51,11 @@ def make_app(sessions: Sessions) -> FastAPI:
     settings = sessions.settings
     saved = GroupCommit(sessions.db)
     joins = RateLimit(settings.joins_per_minute)
-    page = {file.name: file.read_bytes() for file in (files("bapps.study") / "page").iterdir()}
+    page = {
+        file.name: (file.read_bytes(), media_type)
+        for suffix, media_type in _MEDIA_TYPES.items()
+        for file in Path(__file__).with_name("page").glob(f"*{suffix}")
+    }
     app = FastAPI(debug=False, openapi_url=None, max_body_size=MOST_BODY_BYTES)
     app.add_middleware(
         LimitRequests, per_minute=settings.requests_per_minute, is_known=sessions.with_token
@@ -95,8 +98,8 @@ def make_app(sessions: Sessions) -> FastAPI:
         name = name or "index.html"
         if name not in page:
             raise Refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
-        media_type = _MEDIA_TYPES[PurePath(name).suffix]
-        return Response(page[name], headers=_HEADERS, media_type=media_type)
+        content, media_type = page[name]
+        return Response(content, headers=_HEADERS, media_type=media_type)
 
     return app
 

@@ -111,7 +111,8 @@ class Sessions:
         rows = [] if has_failed else self._pool.draw(kind, person, protocol.trials)
         if not rows:
             raise Refusal(HTTPStatus.CONFLICT, _NO_ROWS)
-        code = self.settings.completion_code or secrets.token_hex(4).upper()
+        # The letter keeps a spreadsheet from reading a code such as 1234E567 as a number.
+        code = self.settings.completion_code or f"C{secrets.token_hex(4).upper()}"
         session = self.db.execute(
             """INSERT INTO sessions (person, kind, assignment, token, code, state)
             VALUES (?, ?, ?, ?, ?, 'open') RETURNING *""",

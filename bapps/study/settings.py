@@ -19,6 +19,10 @@ in the link that brought you here. Answers may be published, without that id.
 
 Taking part is voluntary. You may stop at any time by closing this page."""
 
+_Trials = Annotated[int, Field(ge=1, le=5000)]
+_Practice = Annotated[int, Field(ge=0, le=50)]
+_Milliseconds = Annotated[int, Field(ge=10, le=60_000)]
+
 
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
@@ -29,9 +33,9 @@ class Protocol(_Table):
 
     sentinels_per_row: ClassVar[float]
     instructions: str
-    trials: Annotated[int, Field(ge=1, le=5000)]
+    trials: _Trials
     """Dataset rows in a session."""
-    practice: Annotated[int, Field(ge=0, le=50)]
+    practice: _Practice
     sentinels: Annotated[int, Field(ge=0, le=1000)] | None = None
 
     def sentinels_among(self, rows: int) -> int:
@@ -48,8 +52,8 @@ class TwoAfc(Protocol):
         "Click or tap it, or press the ← or → key. If you are unsure, go with your first "
         "impression."
     )
-    trials: Annotated[int, Field(ge=1, le=5000)] = 100
-    practice: Annotated[int, Field(ge=0, le=50)] = 4
+    trials: _Trials = 100
+    practice: _Practice = 4
 
 
 class Jnd(Protocol):
@@ -60,10 +64,10 @@ class Jnd(Protocol):
         "Use the buttons, or press S for same and D for different. If you are unsure, go with "
         "your first impression."
     )
-    trials: Annotated[int, Field(ge=1, le=5000)] = 160
-    practice: Annotated[int, Field(ge=0, le=50)] = 10
-    exposure_ms: Annotated[int, Field(ge=10, le=60_000)] = 1000
-    gap_ms: Annotated[int, Field(ge=10, le=60_000)] = 250
+    trials: _Trials = 160
+    practice: _Practice = 10
+    exposure_ms: _Milliseconds = 1000
+    gap_ms: _Milliseconds = 250
 
 
 class Settings(_Table):

@@ -52,7 +52,8 @@ def save(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
 def import_votes(db: sqlite3.Connection, store: Store, path: Path) -> tuple[int, int]:
     """Add a file's votes. Returns how many were new, and how many were present already."""
     table = Table(path, ["observer", "scene"], _ALIASES)
-    if "choice" not in table.columns and not set(PWCMP_COLUMNS[3:]) <= set(table.columns):
+    is_pwcmp = set(PWCMP_COLUMNS[3:]) <= set(table.columns)
+    if not is_pwcmp and "choice" not in table.columns:
         raise BappsError(
             f"{path} has no answers: it needs a column 'choice', "
             "or else 'condition_1', 'condition_2' and 'selection'"
@@ -64,7 +65,7 @@ def import_votes(db: sqlite3.Connection, store: Store, path: Path) -> tuple[int,
         if (row := record.text("scene")) not in known:
             example = subsets[0].ids([0])[0]
             raise record.fault(f"the dataset has no row {row!r}; its ids look like {example!r}")
-        choice, swapped = _answer(record, kind_of(row))
+        choice, swapped = _answer(record, kind_of(row), is_pwcmp)
         person = _observer(db, record)
         earlier = db.execute(
             """SELECT choice FROM trials t CROSS JOIN sessions s ON s.id = t.session
@@ -101,11 +102,11 @@ def _assignment(file_name: str) -> str:
     return f"imported from {file_name}"
 
 
-def _answer(record: Record, kind: str) -> tuple[int, float | None]:
+def _answer(record: Record, kind: str, is_pwcmp: bool) -> tuple[int, float | None]:
     """The choice, and whether p1 was on the left or came first, where the file says."""
     choices = _CHOICES[kind]
     allowed = " and ".join(choices)
-    if "choice" in record.cells:
+    if not is_pwcmp:
         if (given := record.text("choice").casefold()) not in choices:
             raise record.fault(f"choice is {record.text('choice')!r}, and this row takes {allowed}")
         return choices.index(given), record.share("p1_first")

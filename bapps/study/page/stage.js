@@ -16,6 +16,12 @@ export function decode(base64, size) {
   return canvas;
 }
 
+/** The least length that is whole in CSS pixels and in device pixels, so layout leaves it be. */
+function padded(length, ratio) {
+  while (Math.abs(length * ratio - Math.round(length * ratio)) > 0.02) length++;
+  return length;
+}
+
 export class Stage {
   #displaySize;
   #canvases;
@@ -40,12 +46,13 @@ export class Stage {
 
   /** Show a decoded patch on each canvas. None at all blanks the stage. */
   show(...patches) {
+    const side = this.scale * this.#size;
     this.#patches = patches;
     this.#canvases.forEach((canvas, i) => {
       const context = canvas.getContext("2d");
       context.clearRect(0, 0, canvas.width, canvas.height);
       context.imageSmoothingEnabled = false;
-      if (patches[i]) context.drawImage(patches[i], 0, 0, canvas.width, canvas.height);
+      if (patches[i]) context.drawImage(patches[i], 0, 0, side, side);
     });
   }
 
@@ -64,15 +71,14 @@ export class Stage {
     const gap = Math.floor(Math.min(GAP.most * ratio, (width - count * side) / (count + 1)));
     const left = Math.floor((width - count * side - (count - 1) * gap) / 2);
     const top = Math.floor(ROOM.above * ratio + (height - side) / 2);
-    const css = (devicePixels) => `${devicePixels / ratio}px`;
+    // A transform, unlike a width or an offset, is not rounded to CSS pixels on its way.
     this.#canvases.forEach((canvas, i) => {
-      canvas.width = canvas.height = side;
-      canvas.style.width = canvas.style.height = css(side);
-      canvas.style.left = css(left + i * (side + gap));
-      canvas.style.top = css(top);
+      const x = left + i * (side + gap);
+      canvas.width = canvas.height = padded(side, ratio);
+      canvas.style.transform = `scale(${1 / ratio}) translate(${x}px, ${top}px)`;
     });
-    element("trial").style.setProperty("--above", css(top));
-    element("trial").style.setProperty("--below", css(top + side));
+    element("trial").style.setProperty("--above", `${top / ratio}px`);
+    element("trial").style.setProperty("--below", `${(top + side) / ratio}px`);
     this.show(...this.#patches);
   }
 

@@ -11,8 +11,8 @@ const KINDS = {
     canvases: ["left", "reference", "right"],
     question: "Which side looks more like the middle?",
     answers: {
-      left: { label: "← Left", key: "arrowleft", why: "The left picture is closer." },
-      right: { label: "Right →", key: "arrowright", why: "The right picture is closer." },
+      left: { label: "← Left", key: "arrowleft", why: "The left side is closer." },
+      right: { label: "Right →", key: "arrowright", why: "The right side is closer." },
     },
     async present(stage, patches) {
       await frame();

@@ -1,0 +1,112 @@
+"""A dataset whose right answers can be seen, a script that sees them, and a server to run it on."""
+
+import base64
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+
+from bapps.study.database import transaction
+from bapps.study.sessions import Sessions
+
+TRIPLETS, PAIRS = "2afc/val/test", "jnd/val/test"
+_FAINT, _PLAIN = 2, 25
+
+
+def shown_rows(count, size=64):
+    """Row n is nearer to p1 if n is odd, and looks the same if n is not a multiple of 3."""
+    scenes = np.stack(
+        [
+            np.random.default_rng(n).integers(60, 180, (size, size, 3), np.uint8)
+            for n in range(count)
+        ]
+    )
+
+    def lightened(is_faint):
+        return scenes + np.where(is_faint, _FAINT, _PLAIN).astype(np.uint8)[:, None, None, None]
+
+    judge, same = expected(TRIPLETS, count) == 1, expected(PAIRS, count) == 1
+    return {
+        TRIPLETS: {"ref": scenes, "p0": lightened(~judge), "p1": lightened(judge)},
+        PAIRS: {"p0": scenes, "p1": lightened(same)},
+    }
+
+
+def expected(subset, count):
+    rows = np.arange(count)
+    return (rows % 2 == 1 if subset == TRIPLETS else rows % 3 != 0).astype(float)
+
+
+def patches_of(trial):
+    shape = (trial["size"], trial["size"], 3)
+    return {
+        place: np.frombuffer(base64.b64decode(data), np.uint8).reshape(shape)
+        for place, data in trial["patches"].items()
+    }
+
+
+def _apart(a, b):
+    return np.abs(a.astype(int) - b).mean()
+
+
+def careful(seen):
+    if "reference" in seen:
+        return min(("left", "right"), key=lambda side: _apart(seen[side], seen["reference"]))
+    return "same" if _apart(seen["first"], seen["second"]) < 10 else "different"
+
+
+def contrary(seen):
+    opposites = {"left": "right", "right": "left", "same": "different", "different": "same"}
+    return opposites[careful(seen)]
+
+
+def is_sentinel(seen):
+    """The rows above differ by a constant, and sentinels by noise or not at all."""
+    one, other = (patch for place, patch in seen.items() if place != "reference")
+    difference = one.astype(int) - other
+    return difference.std() > 0 or not difference.any()
+
+
+class Study:
+    """The server's logic without HTTP, on a clock that the test moves."""
+
+    def __init__(self, db, root, settings):
+        self.db, self.now = db, 0.0
+        with transaction(db):
+            self.sessions = Sessions(db, root, lambda s: s.subsets(), settings, lambda: self.now)
+
+    def join(self, name, kind="2afc", assignment=""):
+        with transaction(self.db):
+            self.sessions.follow_dataset()
+            return self.sessions.join(kind, name, assignment)
+
+    def vote(self, state, answer):
+        with transaction(self.db):
+            return self.sessions.vote(state["token"], state["trial"]["number"], answer, {})
+
+    def answer(self, state, look=careful, most=10_000):
+        """Answer up to `most` trials, and return the state after them."""
+        while state["trial"] and most:
+            state, most = self.vote(state, look(patches_of(state["trial"]))), most - 1
+        return state
+
+    def take_part(self, name, kind="2afc", look=careful):
+        return self.answer(self.join(name, kind), look)
+
+
+@contextmanager
+def server(root, *options, settings=None, port=0):
+    """Yield `bapps study serve` as a process, with the first `link` it printed and its `url`."""
+    if settings is not None:
+        (path := root.with_suffix(".toml")).write_text(settings, encoding="utf-8")
+        options = (*options, "--settings", path)
+    arguments = map(str, ("study", "serve", root, "--port", port, *options))
+    command = [sys.executable, "-m", "bapps", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            process.link = process.stdout.readline().split()[-1]
+            process.url = process.link.split("/?")[0]
+            yield process
+        finally:
+            process.kill()

@@ -1,0 +1,140 @@
+import re
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+
+from bapps.store.folder import Store
+from bapps.study.collecting import collect
+from bapps.study.limits import RateLimit
+from tests.study.scripted import TRIPLETS, careful, expected, patches_of, server, shown_rows
+
+
+@pytest.fixture(scope="module")
+def running(make_store, tmp_path_factory):
+    root = make_store(tmp_path_factory.mktemp("study") / "data", shown_rows(12, size=16)).root
+    with server(root) as process, httpx.Client(base_url=process.url) as process.http:
+        process.root = root
+        yield process
+
+
+def join(http, name, **more):
+    return http.post("/api/join", json={"participant": name, "consent": True, **more})
+
+
+def vote(http, state, **body):
+    body = {"trial": state["answered"], "answer": "left"} | body
+    return http.post("/api/vote", json=body, headers={"Authorization": f"Bearer {state['token']}"})
+
+
+def test_the_link_is_on_loopback_and_leads_to_a_study(running):
+    assert running.link.startswith("http://127.0.0.1:")
+    sockets = psutil.Process(running.pid).net_connections()
+    assert [s.laddr.ip for s in sockets if s.status == "LISTEN"] == ["127.0.0.1"]
+    assert "I agree" in running.http.get(running.link).text
+    for query, kind, practice in [("", "2afc", 4), ("?study=jnd", "jnd", 10)]:
+        study = running.http.get(f"/api/study{query}").json()
+        assert (study["kind"], len(study["practice"])) == (kind, practice)
+        assert all(trial["answer"] == careful(patches_of(trial)) for trial in study["practice"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory maps")
+def test_the_server_does_not_load_torch(running):
+    state = join(running.http, "light", study="jnd").json()
+    assert vote(running.http, state, answer="same").status_code == 200
+    libraries = [Path(mapped.path).name for mapped in psutil.Process(running.pid).memory_maps()]
+    assert any("sqlite" in name for name in libraries)
+    assert not any("torch" in name for name in libraries)
+
+
+def test_each_trial_is_answered_once_by_its_owner(running):
+    http = running.http
+    ada, bob = join(http, "ada").json(), join(http, "bob").json()
+    after = vote(http, ada).json()
+    assert after["answered"] == 1
+    assert vote(http, ada).json() == after, "a retry is acknowledged and not counted"
+    assert vote(http, ada, answer="right").status_code == 409
+    assert vote(http, bob, trial=1).status_code == 409
+    assert vote(http, bob, trial=10**30).status_code == 409
+    assert vote(http, bob, answer="same").status_code == 400
+    assert vote(http, bob | {"token": "guess"}).status_code == 401
+    assert http.post("/api/vote", json={"trial": 0, "answer": "left"}).status_code == 401
+    assert (join(http, "ada").json(), join(http, "bob").json()) == (after, bob)
+
+
+def test_nothing_is_recorded_before_consent(running):
+    assert join(running.http, "undecided", consent=False).json() is None
+    assert "undecided" not in [person.participant for person in collect(running.root).participants]
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["docs", "openapi.json", "api/join", "index.json", "study/votes.sqlite", "%2e%2e/routes.py"],
+)
+def test_nothing_else_is_served(running, path):
+    assert running.http.get(f"/{path}").status_code == 404
+
+
+def test_malformed_and_oversized_requests(running):
+    http, as_json = running.http, {"Content-Type": "application/json"}
+    assert join(http, "x" * 5000).status_code == 413
+    assert (
+        http.post("/api/join", content=iter([b" " * 3000] * 2), headers=as_json).status_code == 413
+    )
+    assert join(http, "ada", study="3afc").status_code == 404
+    for name in ("", "x" * 201, "a\nb"):
+        assert join(http, name).json()["detail"].startswith("participant: ")
+    for path, body in [
+        ("join", b"{"),
+        ("join", b"[]"),
+        ("join", b"\xff"),
+        ("join", b'{"participant": "\\ud800", "consent": true}'),
+        ("vote", b'{"trial": 0, "answer": "left", "response_ms": NaN}'),
+    ]:
+        assert http.post(f"/api/{path}", content=body, headers=as_json).status_code == 400
+
+
+def test_the_examples_in_the_manual(dataset):
+    manual = (Path(__file__).parents[2] / "docs" / "study.md").read_text(encoding="utf-8")
+    examples = dict(re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL))
+    with server(dataset, settings=examples["toml"]) as process:
+        exec(examples["python"].replace("http://127.0.0.1:8000", process.url), names := {})
+    assert names["state"]["completion"]["code"] == "C1A2B3"
+    collect(dataset, labels="model:scripted")
+    labels = Store(dataset).rows(TRIPLETS, "model:scripted").table["label"]
+    assert np.array_equal(labels, expected(TRIPLETS, 12))
+
+
+def test_a_second_server_is_refused(running, cli):
+    serve = ("study", "serve", running.root, "--port")
+    assert "served already" in cli(*serve, 0, fails=True).stderr
+    assert "another --port" in cli(*serve, running.http.base_url.port, fails=True).stderr
+
+
+def test_rate_limits_count_by_session_and_otherwise_by_address(dataset):
+    settings = "joins_per_minute = 2\nrequests_per_minute = 5"
+    with server(dataset, settings=settings) as process, httpx.Client(base_url=process.url) as http:
+        joins = [join(http, name) for name in "abc"]
+        assert [reply.status_code for reply in joins] == [200, 200, 429]
+        assert [http.get("/").status_code for _ in range(3)] == [200, 200, 429]
+        assert [vote(http, joins[0].json()).status_code for _ in range(6)] == [200] * 5 + [429]
+        assert vote(http, joins[1].json()).status_code == 200
+
+
+def test_a_rate_limit_lifts_after_a_minute():
+    now = [0]
+    limit = RateLimit(1, lambda: now[0])
+    assert [limit.allows("a"), limit.allows("a"), limit.allows("b")] == [True, False, True]
+    now[0] = 60
+    assert limit.allows("a")
+
+
+def test_subsets_that_came_with_labels_are_left_out(make_store, tmp_path):
+    subsets = shown_rows(4, size=16)
+    subsets[TRIPLETS]["judge"] = np.zeros(4)
+    with server(make_store(tmp_path / "data", subsets).root) as process:
+        assert process.link.endswith("study=jnd")
+        assert httpx.get(f"{process.url}/api/study?study=2afc").status_code == 404

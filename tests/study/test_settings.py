@@ -1,0 +1,30 @@
+import pytest
+
+from bapps.errors import BappsError
+from bapps.study.settings import read_settings
+
+
+def test_a_file_saved_on_windows_with_options_on_top(tmp_path):
+    text = '\ufeffvotes = 4\r\nconsent = """\r\nGrüß\r\n\r\nGott"""\r\n[jnd]\r\npractice = 2\r\n'
+    (path := tmp_path / "study.toml").write_bytes(text.encode())
+    settings = read_settings(path, votes=7, trials=30)
+    assert (settings.consent, settings.votes) == ("Grüß\n\nGott", 7)
+    assert (settings.jnd.practice, settings.jnd.trials, settings.two_afc.trials) == (2, 30, 30)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("concent = 'x'", "did you mean 'consent'"),
+        ("[2AFC]\ntrials = 3", "did you mean '2afc'"),
+        ("[jnd]\nexposure = 3", r"in \[jnd\] 'exposure'; did you mean 'exposure_ms'"),
+        ("min_pass = 80", "min_pass is 80"),
+        ("[2afc]\ntrials = 0", r"2afc\.trials is 0"),
+        ("completion_url = 'javascript:void(0)'", "must start with https://"),
+        ("title = Pictures", "is not TOML"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, message):
+    (path := tmp_path / "study.toml").write_text(text)
+    with pytest.raises(BappsError, match=message):
+        read_settings(path)
