@@ -6,6 +6,7 @@ lpips-alex; the time includes starting it. The smallest dataset is as large as t
 """
 
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -57,15 +58,22 @@ def write(root: Path, rows: int, pixels: dict[str, np.ndarray], provenance: list
         draft.commit()
 
 
+def child_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def main() -> None:
     shard, results = one_shard(), []
     for rows in (2_000, 20_000, 200_000):
         with tempfile.TemporaryDirectory() as folder:
             root, page = Path(folder) / "dataset", Path(folder) / "report.html"
             write(root, rows, *shard)
+            before = child_seconds()
             cost = run(*BAPPS, "report", root, "-o", page, *METRICS)
-            results.append((rows, cost.seconds, cost.peak_mb, page.stat().st_size / 1e6))
-    table("The report", ("Rows", "Seconds", "Peak memory, MB", "Page, MB"), results)
+            size = page.stat().st_size / 1e6
+            results.append((rows, cost.seconds, child_seconds() - before, cost.peak_mb, size))
+    table("The report", ("Rows", "Seconds", "CPU seconds", "Peak memory, MB", "Page, MB"), results)
 
 
 if __name__ == "__main__":

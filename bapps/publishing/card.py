@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +40,13 @@ def write_card(
     with atomic(out / PREVIEW_FILE, sync=False) as partial:
         partial.write_bytes(contact_sheet(bands, across=3))
 
-    provenance = {name: rows.provenance(range(len(rows))) for name, rows in samples.items()}
+    by_config: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for name, subset in export.subsets.items():
+        by_config[subset.config] += samples[name].provenance(range(len(samples[name])))
     operators = {
-        name: [op for op, _ in operator_counts(rows).most_common(_MOST_OPERATORS)]
-        for name, rows in provenance.items()
+        config: sorted(op for op, _ in counts.most_common(_MOST_OPERATORS))
+        for config, provenance in by_config.items()
+        if (counts := operator_counts(provenance))
     }
     rows = sum(subset.rows for subset in export.subsets.values())
     text = _template().render(
@@ -57,8 +61,8 @@ def write_card(
         },
         exported=export.subsets,
         index=store.index,
-        operators={name: sorted(ops) for name, ops in operators.items() if ops},
-        example=next((provenance[name][0] for name, ops in operators.items() if ops), None),
+        operators=operators,
+        example=next((by_config[config][0] for config in operators), None),
         preview=PREVIEW_FILE,
     )
     front = yaml.safe_dump(_metadata(export, rows, license), sort_keys=False)

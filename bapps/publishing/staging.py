@@ -1,4 +1,4 @@
-"""Everything that leaves the machine. Files are chosen by name, never by walking the dataset."""
+"""Everything that leaves the machine: the export, and on request the shards and labels."""
 
 import json
 import re
@@ -24,9 +24,8 @@ def stage(
     store: Store, folder: Path, repo: str, settings: Ledger, workers: int | None
 ) -> dict[str, LocalFile]:
     """Export into `folder`, and return the files to publish by their paths in the repository."""
-    weights = _files_under(store, "weights/[!.]*")
-    hdf5 = _hdf5_files(store) | weights if settings.hdf5 else {}
-    paths = weights | {f"hdf5/{name}": path for name, path in hdf5.items()}
+    hdf5 = _hdf5_files(store) if settings.hdf5 else []
+    paths = {f"hdf5/{name}": store.root / name for name in hdf5}
     _check_limits(list(paths))
     exported = export(store, folder, "parquet", workers=workers)
     card = write_card(
@@ -35,19 +34,16 @@ def stage(
     paths |= {name: folder / name for name in (*exported.paths(), *card)}
     if settings.hdf5:
         paths[f"hdf5/{INDEX_FILE}"] = folder / MANIFEST_FILE
+        paths |= {f"hdf5/{name}": folder / name for name in exported.weights}
     for description in sorted(folder.glob("*.json")):
         _check_private(description)
     return {name: LocalFile(path, Content.of(path)) for name, path in sorted(paths.items())}
 
 
-def _hdf5_files(store: Store) -> dict[str, Path]:
-    shards = (shard.path for subset in store.index.subsets.values() for shard in subset.shards)
-    return {path: store.root / path for path in shards} | _files_under(store, "labels/**/[!.]*.h5")
-
-
-def _files_under(store: Store, pattern: str) -> dict[str, Path]:
-    found = filter(Path.is_file, store.root.glob(pattern))
-    return {path.relative_to(store.root).as_posix(): path for path in found}
+def _hdf5_files(store: Store) -> list[str]:
+    shards = [shard.path for subset in store.index.subsets.values() for shard in subset.shards]
+    labels = store.root.glob("labels/**/*.h5")
+    return shards + [path.relative_to(store.root).as_posix() for path in labels]
 
 
 def _check_limits(paths: list[str]) -> None:

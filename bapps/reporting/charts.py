@@ -40,7 +40,7 @@ class Axis:
     @property
     def ticks(self) -> list[float]:
         if self.log:
-            leads = (1,) if self.high / self.low > 40 else (1, 3)
+            leads = (1,) if self.high / self.low > 150 else (1, 3)
             decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
             marks = [float(f"{lead}e{decade}") for decade in decades for lead in leads]
         else:

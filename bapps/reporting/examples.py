@@ -46,7 +46,8 @@ class Example:
         if column == "ref":
             return ["reference"]
         unchanged = "steps" in (self.provenance.get(column) or {})
-        return [str(step) for step in self.steps(column)] or ["unchanged" if unchanged else column]
+        lines = [line for step in self.steps(column) for line in step.lines()]
+        return lines or ["unchanged" if unchanged else column]
 
 
 def examples(rows: Rows, positions: Positions) -> list[Example]:

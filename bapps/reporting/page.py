@@ -89,7 +89,7 @@ def render_page(store: Store, samples: Samples, title: str) -> str:
         spreads=spreads,
         axes={n: charts.Axis.spanning(np.ravel(list(spreads[n].values()))) for n in names},
         compared=compared,
-        compared_axis=charts.Axis(0.002, 1, log=True),
+        compared_axis=charts.Axis(0.001, 1, log=True),
         agreements=findings.agreements(samples),
         lead=lead,
         trend_axis=trend_axis,

@@ -13,11 +13,25 @@ class Step(NamedTuple):
     severity: float | None
     parameters: dict[str, Any]
 
-    def __str__(self) -> str:
-        """The operator, what it was told in words (such as a network's name), and the severity."""
-        words = [value for value in self.parameters.values() if isinstance(value, str)]
+    @property
+    def corruption(self) -> str | None:
+        """What spoiled the input of a network or a restoration algorithm."""
+        named = self.parameters.get("corruption")
+        return None if named == "none" else named
+
+    @property
+    def kind(self) -> str:
+        return f"{self.op} ({self.corruption})" if self.corruption else self.op
+
+    def lines(self) -> list[str]:
+        """Any corruption; then the operator, a word such as its network's name, and severity."""
+        words = [v for k, v in self.parameters.items() if isinstance(v, str) and k != "corruption"]
         severity = [] if self.severity is None else [f"{self.severity:.2f}"]
-        return " ".join([self.op, *words[:1], *severity])
+        own = " ".join([self.op, *words[:1], *severity])
+        if not self.corruption:
+            return [own]
+        level = self.parameters.get("level")
+        return [f"{self.corruption} {level:.3g}" if level else self.corruption, own]
 
 
 def steps_of(provenance: dict[str, Any], side: str) -> list[Step]:
@@ -37,5 +51,5 @@ def operator_counts(rows: Iterable[dict[str, Any]]) -> Counter[str]:
         op
         for provenance in rows
         for side in SIDES
-        for op in dict.fromkeys(step.op for step in steps_of(provenance, side))
+        for op in dict.fromkeys(step.kind for step in steps_of(provenance, side))
     )

@@ -12,10 +12,11 @@ from bapps import metrics, views
 from bapps.console import note, progress
 from bapps.errors import BappsError
 from bapps.evaluation import Candidate, candidate
+from bapps.evaluation.run import made_labels
 from bapps.reporting import reference
 from bapps.reporting.examples import Example, draw, examples
 from bapps.store.folder import Store
-from bapps.store.labels import label_sets
+from bapps.store.labels import MODEL_PREFIX, label_sets
 from bapps.store.rows import Positions, Rows
 
 USUAL_METRICS = ("l2", "ssim", "mini", "lpips-alex", "lpips-vgg")
@@ -37,6 +38,8 @@ class Sample:
     provenance: list[dict[str, Any]]
     distances: dict[str, np.ndarray] = field(default_factory=dict)
     """By metric: n×2 for triplets, n×1 for pairs. A slow metric has only the first rows."""
+    labellers: set[str] = field(default_factory=set)
+    """The metrics that made these labels themselves."""
     published: np.ndarray | None = None
     """LPIPS-Alex in the published view, where real BAPPS has a subset to compare with."""
 
@@ -86,6 +89,8 @@ def measure(
         rows = draw(rows, rows_a_subset or _bounded(_ROWS * share))
         sample = Sample(name, rows, rows.provenance(range(len(rows))))
         samples.append(sample)
+        if rows.label_set.startswith(MODEL_PREFIX):
+            sample.labellers = {m.name for m in chosen if made_labels(m, name, rows)}
         for metric in chosen:
             limited = metric.name in _SLOW_METRICS and not rows_a_subset
             count = min(len(rows), _bounded(_SLOW_ROWS * share)) if limited else len(rows)

@@ -6,7 +6,7 @@ from bapps.evaluation import score_with_interval
 from bapps.evaluation.scores import human_agreement
 from bapps.reporting.findings import Samples
 from bapps.reporting.sampling import Sample
-from bapps.store.labels import MODEL_PREFIX, origin_of
+from bapps.store.labels import origin_of
 
 
 class Score(NamedTuple):
@@ -32,7 +32,7 @@ def _scores(sample: Sample) -> dict[str, Score]:
     """Every metric's, but for one that made the labels itself."""
     scores = {}
     for metric, distances in sample.distances.items():
-        if sample.rows.label_set == MODEL_PREFIX + metric:
+        if metric in sample.labellers:
             continue
         labels = sample.labels[: len(distances)].astype(float)
         # Without a pair that was called the same, there is no precision to measure.

@@ -54,7 +54,9 @@ def test_names_stay_text(tmp_path):
     subset = f"2afc/val/{awkward}"
     store = write_brightened(tmp_path / "d", [subset], count=2, size=8, op=awkward, photo="\n```")
     card = card_of(store, tmp_path / "out")
-    assert [subset, awkward] in table_rows(card)
+    rows = table_rows(card)
+    assert subset in [row[0] for row in rows if row]
+    assert [card.data.configs[0]["config_name"], awkward] in rows
     assert sum(line.startswith("```") for line in card.text.splitlines()) == 6
     assert "neither people nor a model" in card.text
 
