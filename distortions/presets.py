@@ -7,7 +7,7 @@ from distortions.registry import register_preset, shipped_names
 from distortions.spec import get
 
 # The range that gives `traditional` the spread of LPIPS distances that real BAPPS has.
-_AS_IN_BAPPS = (0.14, 0.92)
+_AS_IN_BAPPS = (0.13, 0.9)
 
 _NOISES = (
     "uniform_noise",

@@ -1,6 +1,7 @@
 """Arithmetic on single pixels. Results are rounded half up and clipped to 0–255."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -42,11 +43,11 @@ def scale(image: Pixels, gain: float, offset: float) -> Pixels:
 
 def add_levels(image: Pixels, levels: Sequence[int]) -> Pixels:
     """Add a whole number to each channel, in two steps: OpenCV is slow with negative ones."""
-    if max(levels) > 0:
-        image = cv2.add(image, (*[max(level, 0) for level in levels], 0))
-        if min(levels) >= 0:
-            return image
-    return cv2.subtract(image, (*[max(-level, 0) for level in levels], 0))
+    raised: Any = (*[max(level, 0) for level in levels], 0)
+    lowered: Any = (*[max(-level, 0) for level in levels], 0)
+    if not any(lowered):
+        return cv2.add(image, raised)
+    return cv2.subtract(cv2.add(image, raised) if any(raised) else image, lowered)
 
 
 def mix_channels(image: Pixels, matrix: np.ndarray) -> Pixels:
