@@ -3,8 +3,8 @@
 Rows are traditional triplets built from the Kodak photos.
 
 Export: each contender is a fresh process on all cores, timed from after its imports. The peer is
-`Dataset.from_generator(num_proc=cores).to_parquet`, with the same columns, fed from the same
-memory-mapped rows. Ours also writes the card and hashes its files. The bare line only encodes the
+`Dataset.from_generator(num_proc=cores).to_parquet`, with the same columns, fed by the same
+reader. Ours also writes the card and hashes its files. The bare line only encodes the
 patches as PNG, with our encoder and on all cores.
 
 Import: whole commands, on 256 px files. The trees repeat 500 exported rows through hard links,
@@ -13,7 +13,6 @@ which the archives store as separate files, in shuffled order.
 Memory is the peak resident sum over the process tree.
 """
 
-import json
 import os
 import random
 import shutil
@@ -61,10 +60,10 @@ def peer_rows(root: str, starts: list[int]):
         span = range(start, min(start + 500, len(rows)))
         pixels = rows.pixels(span)
         for row, (name, facts) in enumerate(
-            zip(rows.ids(span), rows.provenance(span), strict=True)
+            zip(rows.ids(span), rows.provenance_json(span), strict=True)
         ):
             images = {column: Image.fromarray(patches[row]) for column, patches in pixels.items()}
-            yield {"id": name, **images, "provenance": json.dumps(facts)}
+            yield {"id": name, **images, "provenance": facts}
 
 
 def peer_export(root: str, out: str) -> float:

@@ -10,7 +10,9 @@ import pyarrow as pa
 from bapps.store.rows import Rows
 from bapps.threads import in_threads
 
+Step = tuple[np.ndarray, list[str]]
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+_BATCHES_PER_LOOK = 50
 # A third of the time of Pillow's default, for files 2% larger.
 _PNG_SETTINGS = [
     *(cv2.IMWRITE_PNG_COMPRESSION, 1),
@@ -30,6 +32,16 @@ def batch_rows(size: int) -> int:
 
 def spans(count: int, step: int) -> list[np.ndarray]:
     return [np.arange(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def steps_of(rows: Rows) -> Iterator[Step]:
+    """Each batch's positions, with its provenance as JSON."""
+    step = batch_rows(rows.size)
+    # Neighbouring rows lie in different shards, so one look into each serves many batches.
+    for window in spans(len(rows), _BATCHES_PER_LOOK * step):
+        texts = rows.provenance_json(window)
+        for start in range(0, len(window), step):
+            yield window[start : start + step], texts[start : start + step]
 
 
 def label_arrays(table: np.ndarray) -> tuple[pa.Array, pa.Array]:
@@ -56,15 +68,16 @@ def batches_of(
     """The rows in order, encoded on all cores. `labels` holds further columns, by name."""
     schema = schema_of(rows, labels)
 
-    def encode(span: np.ndarray) -> pa.RecordBatch:
+    def encode(step: Step) -> pa.RecordBatch:
+        span, provenance = step
         columns = {column: values[span[0] : span[-1] + 1] for column, values in labels.items()}
         columns["id"] = rows.ids(span)
-        columns["provenance"] = [json.dumps(facts) for facts in rows.provenance(span)]
+        columns["provenance"] = provenance
         for column, patches in rows.pixels(span).items():
             columns[column] = [{"bytes": encode_png(patch)} for patch in patches]
         return pa.record_batch(columns, schema)
 
-    return in_threads(encode, spans(len(rows), batch_rows(rows.size)), workers)
+    return in_threads(encode, steps_of(rows), workers)
 
 
 def _dtype(kind: pa.DataType) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import numpy as np
 
 from bapps.console import note
-from bapps.exporting.batches import batch_rows, encode_png, spans
+from bapps.exporting.batches import Step, encode_png, steps_of
 from bapps.exporting.description import Export
 from bapps.store.folder import Store
 from bapps.store.subsets import folder_of
@@ -40,9 +40,10 @@ def write_subset(
     if judged.any():
         (folder / rows.label_column).mkdir()
 
-    def write(span: np.ndarray) -> list[str]:
+    def write(step: Step) -> list[str]:
+        span, texts = step
         pixels, lines = rows.pixels(span), []
-        for offset, (row, provenance) in enumerate(zip(span, rows.provenance(span), strict=True)):
+        for offset, row in enumerate(span):
             name = rows.table["name"][row].decode()
             stem, home = _stem_of(name), folder / UNLABELLED if aside[row] else folder
             for column, patches in pixels.items():
@@ -56,11 +57,12 @@ def write_subset(
                 for label_set, table in tables.items()
                 if not np.isnan(table["label"][row])
             }
+            provenance = json.loads(texts[offset])
             lines.append(json.dumps({"name": name, "labels": labels, "provenance": provenance}))
         return lines
 
     with (folder / ROWS_FILE).open("w", encoding="utf-8") as listing:
-        for lines in in_threads(write, spans(len(rows), batch_rows(rows.size)), workers):
+        for lines in in_threads(write, steps_of(rows), workers):
             listing.writelines(line + "\n" for line in lines)
             yield len(lines)
 
