@@ -67,6 +67,8 @@ def train_from_folder(
     photo_folder: Path, output: Path, plan: Plan, hold_out: int = 0, device: str | None = None
 ) -> list[Generator]:
     """Train what `output` still lacks. The last `hold_out` photos only measure."""
+    if output.is_file():
+        raise BappsError(f"{output} is a file: a zoo needs a folder")
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         torch.empty(0, device=device)
@@ -81,12 +83,15 @@ def train_from_folder(
     kept = len(photos) - hold_out
     training, held_out = list(chain(*photos[:kept])), list(chain(*photos[kept:]))
 
-    vgg = cache(lambda: shallow_vgg().to(device))  # fetched only if a generator needs it
+    learnings = [plan.settings(number).learning for number in range(plan.count)]
+    vgg = cache(lambda: shallow_vgg().to(device))
+    if any(learning.perceptual for learning in learnings):
+        vgg()  # if its trunk cannot be fetched, say so now and not minutes into the run
 
     def perceptual(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         return vgg().distances([target, output])[0]
 
-    steps = sum(plan.settings(number).learning.steps for number in range(plan.count))
+    steps = sum(learning.steps for learning in learnings)
     with progress(f"Training {plan.count} generators, steps", steps) as advance:
         zoo = train_zoo(
             output, plan, training, held_out, perceptual=perceptual, device=device, advance=advance

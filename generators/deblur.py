@@ -1,5 +1,7 @@
 """Classical deblurring. Wiener and Richardson-Lucy know the kernel; unsharp masking does not."""
 
+from functools import cache
+
 import cv2
 import numpy as np
 
@@ -28,16 +30,38 @@ class Wiener(Deblurrer):
     @staticmethod
     def restore(degraded: Pixels, corruption: Corruption, balance: float) -> Pixels:
         reach, kernel = Wiener.reach(corruption, balance), corruption.kernel
-        size = (4 * reach, 4 * reach)
-        blur = np.fft.rfft2(kernel / kernel.sum(), size)
-        power = np.abs(blur) ** 2 + balance * np.abs(np.fft.rfft2(_LAPLACIAN, size)) ** 2
-        response = np.fft.irfft2(blur.conj() / power, size)
-        # Its tails are faded out smoothly, so that a pixel depends on a bounded neighbourhood.
-        offsets = np.arange(-reach, reach + 1)
-        fade = (1.5 - 1.5 * np.hypot(offsets, offsets[:, None]) / (reach + 1)).clip(0, 1)
-        taps = offsets - corruption.radius
-        inverse = response[np.ix_(taps, taps)] * fade * fade * (3 - 2 * fade)
-        return exact.convolve(degraded, np.rint(inverse * _WIENER_TOTAL).astype(np.int32))
+        roughness, fade = _wiener_tables(reach)
+        shape = (len(roughness),) * 2
+        blur = np.fft.rfft2(kernel / kernel.sum(), shape)
+        blur /= blur.real**2 + blur.imag**2 + balance * roughness
+        taps = np.arange(-reach, reach + 1) + corruption.radius
+        inverse = np.fft.irfft2(blur, shape)[taps][:, taps]
+        return _convolve_inside(degraded, np.rint(inverse * fade * _WIENER_TOTAL))
+
+
+@cache
+def _wiener_tables(reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """The Laplacian's power, and the smooth fade that bounds what a pixel depends on."""
+    offsets = np.arange(-reach, reach + 1)
+    fade = (1.5 - 1.5 * np.hypot(offsets, offsets[:, None]) / (reach + 1)).clip(0, 1)
+    return np.abs(np.fft.rfft2(_LAPLACIAN, (3 * reach,) * 2)) ** 2, fade * fade * (3 - 2 * fade)
+
+
+def _convolve_inside(pixels: Pixels, kernel: np.ndarray) -> Pixels:
+    """Like `exact.convolve`, but it leaves the rim black, and so needs no padding.
+
+    The true sums are whole numbers, so the transform's tiny errors cannot reach a tie.
+    """
+    (height, width), rim, total = pixels.shape[:2], len(kernel) // 2, kernel.sum()
+    padded = np.zeros((cv2.getOptimalDFTSize(height), cv2.getOptimalDFTSize(width)))
+    padded[: len(kernel), : len(kernel)] = kernel / (total * padded.size)
+    gains, result = cv2.dft(padded, nonzeroRows=len(kernel)), np.zeros_like(pixels)
+    for channel in range(3):
+        padded[:height, :width] = pixels[..., channel]
+        means = cv2.idft(cv2.mulSpectrums(cv2.dft(padded), gains, 0))
+        inside = means[2 * rim : height, 2 * rim : width] + (0.5 + 0.25 / total)
+        result[rim:-rim, rim:-rim, channel] = inside.clip(0, 255)
+    return result
 
 
 class RichardsonLucy(Deblurrer):

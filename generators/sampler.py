@@ -34,13 +34,13 @@ RESTORERS = (
 
 _LEVELS: dict[str, tuple[float, ...]] = {
     "none": (0,) * 12,
-    "white_noise": (5, 10, 20, 35, 60, 90),
-    "pink_noise": (4, 10, 20, 35, 50),
+    "white_noise": (4, 10, 20, 35, 6, 90),
+    "pink_noise": (3, 5, 8, 16, 30),
     "grey": (0,) * 4,
-    "downsample": (2, 2, 3, 3, 4, 4, 4, 8),
-    "defocus": (1, 3, 4),
-    "shake": (1, 3, 4),
-    "jpeg": (5, 20, 50),
+    "downsample": (2, 2, 3, 3, 4, 4, 4, 2),
+    "defocus": (1, 2, 4),
+    "shake": (1, 2, 3),
+    "jpeg": (10, 30, 50),
 }
 _DECK = [(kind, level) for kind, levels in _LEVELS.items() for level in levels]
 
@@ -63,7 +63,7 @@ def _architecture(stream: Stream, corruption: str) -> Architecture:
         blocks=stream.integer({2: 3, 4: 2, 8: 1}[first_stride << depth]),
         skips=stream.integer(depth + 1),
         # With a top skip, an autoencoder would learn nothing but to copy.
-        top_skip=stream.uniform() < 0.4 and corruption != "none",
+        top_skip=stream.uniform() < 0.7 and corruption != "none",
         dropout=stream.integer(depth + 1) * stream.integer(2),
         upsampling=stream.choice(UPSAMPLINGS),
         normalization=stream.choice(NORMALIZATIONS, (2, 1, 1)),

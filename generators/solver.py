@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from distortions import Choice, Operator, Recipe, Seed, Stream, Uniform
+from distortions.errors import inside
 from distortions.images import Pixels
 from generators.corruptions import LEVELS, Corruption
 from generators.scenes import Scene, Span, cut, margin_of, mirrored, tiles, whole, widened
@@ -16,6 +17,7 @@ Case = tuple[Scene, Corruption]
 
 BATCH_PIXELS = 4 * 64 * 64
 """Larger batches fall out of the cache, and run slower."""
+_TRIAL_DRAWS = 8
 _SHARED = ("corruption", "level", "seed")
 
 
@@ -43,6 +45,12 @@ class Solver(Operator):
     """Maps `degraded` and `corruption` to the image as it was: `corruption.factor` times larger."""
     reach: ClassVar[Callable[..., int] | None] = None
     """Maps `corruption` and the parameters to the context, where that depends on them."""
+
+    def __init__(self, severity: Any = None, **settings: Any) -> None:
+        super().__init__(severity, **settings)
+        with inside("level"):  # it has to suit the corruption, which no parameter sees alone
+            for seed in range(_TRIAL_DRAWS):
+                _split(self.sample(seed).steps[0].parameters)
 
     @classmethod
     def _window(cls, span: Span, corruption: Corruption, own: Mapping[str, Any]) -> Span:

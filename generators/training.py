@@ -30,6 +30,10 @@ CHECKPOINT_SECONDS = 30
 _CROPS_ACROSS = 3
 
 
+class FailedTraining(ValueError):
+    """These settings gave no usable network."""
+
+
 def _examples(
     settings: Settings, photos: Sequence[Pixels], side: int, count: int, stream: Stream
 ) -> Tensor:
@@ -112,7 +116,7 @@ def train(
         each = [trainer.step(first + at, *pair.float()) for at, pair in enumerate(batches)]
         losses.append(torch.stack(each).mean().item())
         if not math.isfinite(losses[-1]):
-            raise FloatingPointError(f"{settings.name} diverged: lower its learning rate")
+            raise FailedTraining("its loss diverged")
         if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
             state = losses, trainer.modules.state_dict(), trainer.optimizer.state_dict()
             torch.save(state, partial := checkpoint.with_suffix(".partial"))

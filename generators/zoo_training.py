@@ -13,7 +13,7 @@ from distortions.images import Pixels
 from generators.probe import Probe, psnr
 from generators.sampler import sample_settings
 from generators.settings import Settings
-from generators.training import PerceptualLoss, train
+from generators.training import FailedTraining, PerceptualLoss, train
 from generators.weights import SUFFIX, Generator, write_generator
 
 ATTEMPTS = 6
@@ -78,47 +78,47 @@ def train_zoo(
     probe, exam = Probe(photos), Probe(held_out or photos)
     seen: list[np.ndarray] = []
 
-    def breed(number: int) -> Generator:
-        for attempt in range(ATTEMPTS):
-            settings, start = plan.settings(number, attempt), time.process_time()
-            key = hashlib.sha256(repr((run, settings)).encode()).hexdigest()[:16]
-            checkpoint = folder / f".{key}.checkpoint"
+    def attempt(number: int, tried: int) -> Generator:
+        settings, start = plan.settings(number, tried), time.process_time()
+        key = hashlib.sha256(repr((run, settings)).encode()).hexdigest()[:16]
+        network, losses = train(
+            settings,
+            photos,
+            perceptual=perceptual,
+            device=device,
+            checkpoint=folder / f".{key}.checkpoint",
+            advance=(lambda steps: None) if tried else advance,
+        )
+        if fault := probe.fault(settings, probe.outputs(settings, network), seen):
+            raise FailedTraining(fault)
+        record = {
+            "run": run,
+            "number": number,
+            "attempt": tried,
+            "cpu_seconds": round(time.process_time() - start, 1),
+            "losses": [round(loss, 4) for loss in losses[:: len(losses) // 50 + 1]],
+            "input_psnr": psnr(exam.corrupted(settings), exam.clean),
+            "psnr": psnr(exam.outputs(settings, network), exam.clean),
+        }
+        return write_generator(folder / f"{settings.name}{SUFFIX}", settings, network, record)
+
+    def first_success(number: int) -> Generator:
+        for tried in range(ATTEMPTS):
             try:
-                network, losses = train(
-                    settings,
-                    photos,
-                    perceptual=perceptual,
-                    device=device,
-                    checkpoint=checkpoint,
-                    advance=(lambda steps: None) if attempt else advance,
-                )
-            except FloatingPointError:
-                fault: str | None = "it diverged"
-            else:
-                fault = probe.fault(settings, probe.outputs(settings, network), seen)
-            if fault is None:
-                record = {
-                    "run": run,
-                    "number": number,
-                    "attempt": attempt,
-                    "cpu_seconds": round(time.process_time() - start, 1),
-                    "losses": [round(loss, 4) for loss in losses[:: len(losses) // 50 + 1]],
-                    "input_psnr": psnr(exam.corrupted(settings), exam.clean),
-                    "psnr": psnr(exam.outputs(settings, network), exam.clean),
-                }
-                path = folder / f"{settings.name}{SUFFIX}"
-                finished[number] = write_generator(path, settings, network, record)
-            checkpoint.unlink(missing_ok=True)
-            if fault is None:
-                return finished[number]
+                return attempt(number, tried)
+            except FailedTraining as failure:
+                reason = str(failure)
         raise ValueError(
-            f"generator {number} failed {ATTEMPTS} times, the last time because {fault}: "
+            f"generator {number} failed {ATTEMPTS} times, the last time because {reason}: "
             "raise the effort, or use more varied photos"
         )
 
     for number in range(plan.count):
-        if number in finished:
+        if generator := finished.get(number):
             advance(plan.settings(number).learning.steps)
-        generator = finished.get(number) or breed(number)
+        else:
+            generator = first_success(number)
+            for checkpoint in folder.glob(".*.checkpoint"):
+                checkpoint.unlink()
         seen.append(probe.outputs(generator.settings, generator.network))
         yield generator
