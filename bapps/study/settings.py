@@ -125,6 +125,6 @@ def _first_fault(error: ValidationError) -> str:
     *tables, key = map(str, fault["loc"])
     if fault["type"] != "extra_forbidden":
         return f"{'.'.join([*tables, key])} is {fault['input']!r}: {fault['msg']}"
-    model: type[_Table] = {"2afc": TwoAfc, "jnd": Jnd}[tables[0]] if tables else Settings
-    valid = [field.alias or name for name, field in model.model_fields.items()]
+    known = (Jnd if tables == ["jnd"] else TwoAfc if tables else Settings).model_fields
+    valid = [field.alias or name for name, field in known.items()]
     return unknown(f"setting in [{tables[0]}]" if tables else "setting", key, valid)
