@@ -11,6 +11,9 @@ Import: whole commands, on 256 px files. The trees repeat 500 exported rows thro
 which the archives store as separate files, in shuffled order.
 
 Memory is the peak resident sum over the process tree.
+
+Name a part to run it alone: `export_speed` (half a minute on two cores), `importing` or
+`export_memory` (about three minutes each; the last needs 7 GB of disk).
 """
 
 import os
