@@ -14,11 +14,9 @@ from bapps.console import progress
 from bapps.errors import BappsError
 from bapps.store import integrity
 from bapps.store.folder import Draft
-from bapps.store.index import Subset
+from bapps.store.index import GENERATED, Subset
 from bapps.store.shards import shard_path
 from bapps.views import NATIVE
-
-GENERATED = "generated"
 
 
 class Filling:

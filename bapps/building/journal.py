@@ -14,7 +14,7 @@ from bapps.store.integrity import fault_of
 
 
 def unfinished_plan(draft: Draft) -> Record | None:
-    path = _plan_file(draft)
+    path = draft.plan_file
     return Record.model_validate_json(path.read_bytes()) if path.exists() else None
 
 
@@ -40,7 +40,7 @@ class Journal:
         text = job.model_dump_json()
         self.job_file = draft.work / f"job-{_hash(text)}.json"
         write_text(self.job_file, text, sync=False)
-        write_text(_plan_file(draft), plan)
+        write_text(draft.plan_file, plan)
 
     def receipt(self, task: Task) -> Receipt | None:
         """A task's receipt, if it has one and its shards still hash right."""
@@ -56,10 +56,6 @@ class Journal:
 
     def _file(self, task: Task) -> Path:
         return self._folder / f"{_hash(repr(task))}.json"
-
-
-def _plan_file(draft: Draft) -> Path:
-    return draft.work / "plan.json"
 
 
 def _hash(text: str) -> str:

@@ -1,6 +1,5 @@
 """Manifests: the TOML files that say what to build."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -8,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from bapps.errors import BappsError, unknown
 from bapps.store.subsets import check_name, split_of
+from bapps.toml_files import read_toml
 
 MOST_ROWS = 10**10
-MOST_MANIFEST_BYTES = 2**20
 
 Size = Annotated[int, Field(ge=8, le=4096)]
 Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -107,14 +106,8 @@ def find_manifest(name: str | Path) -> Path:
 
 
 def read_manifest(path: Path) -> Manifest:
-    if path.stat().st_size > MOST_MANIFEST_BYTES:
-        raise BappsError(f"{path} is over the limit of 1 MiB for a manifest")
     try:
-        return Manifest.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise BappsError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BappsError(f"{path} is not valid TOML: {error}") from error
+        return Manifest.model_validate(read_toml(path))
     except ValidationError as error:
         raise BappsError(f"{path}: {_explain(error)}") from error
 

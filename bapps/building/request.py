@@ -12,10 +12,8 @@ import generators
 from bapps.building.manifest import MOST_ROWS, SubsetTable, find_manifest, key_path, read_manifest
 from bapps.building.record import Design, Record
 from bapps.errors import BappsError, unknown
-from bapps.store.index import INDEX_FILE, Index, read_index
+from bapps.store.index import INDEX_FILE, WEIGHTS_FOLDER, Index, read_index
 from bapps.store.subsets import select, split_of
-
-WEIGHTS_FOLDER = "weights"
 
 
 @dataclass

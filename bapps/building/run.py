@@ -13,14 +13,14 @@ from bapps.building.filling import Filling
 from bapps.building.gathering import check_present, gather
 from bapps.building.journal import forgetting_bad_input, unfinished_plan
 from bapps.building.record import Record, Source
-from bapps.building.request import WEIGHTS_FOLDER, Request, load_plugins, read_request
+from bapps.building.request import Request, load_plugins, read_request
 from bapps.building.scanning import Scan
 from bapps.building.versions import library_versions, version_changes
 from bapps.console import note, progress
 from bapps.errors import BappsError
 from bapps.store.files import atomic, sha256_of
 from bapps.store.folder import Draft, Store, claim
-from bapps.store.index import Skipped
+from bapps.store.index import WEIGHTS_FOLDER, Skipped
 from bapps.store.subsets import PIXEL_COLUMNS, folder_of, kind_of
 
 Place = str | os.PathLike[str]

@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +17,10 @@ from bapps.photos.reading import measure, read_bytes
 from bapps.photos.video import VIDEO_SUFFIXES, measure_video
 from bapps.store.files import sha256_of
 from bapps.store.index import Skipped
+from bapps.threads import in_threads
 
 MOMENTS_PER_CLIP = 32
+_MOST_FILES_IN_MEMORY = 4
 
 
 class Image(NamedTuple):
@@ -129,20 +130,17 @@ class Scan:
     def _images(self, folder: Path, files: Iterable[Path], size: int) -> list[Image]:
         paths = list(files)
         images = []
-        threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-        try:
-            with progress("Reading files", len(paths)) as advance:
-                for path, found in zip(paths, threads.map(self._identify, paths), strict=True):
-                    name = _name(path, folder)
-                    if isinstance(found, str):
-                        self.skip(name, found)
-                    else:
-                        self.paths[found[0]] = str(path.absolute())
-                        if self._fits(name, found[1], size):
-                            images.append(Image(name, *found))
-                    advance(1)
-        finally:
-            threads.shutdown(cancel_futures=True)
+        identified = in_threads(self._identify, paths, _MOST_FILES_IN_MEMORY)
+        with progress("Reading files", len(paths)) as advance:
+            for path, found in zip(paths, identified, strict=True):
+                name = _name(path, folder)
+                if isinstance(found, str):
+                    self.skip(name, found)
+                else:
+                    self.paths[found[0]] = str(path.absolute())
+                    if self._fits(name, found[1], size):
+                        images.append(Image(name, *found))
+                advance(1)
         return images
 
     def _fits(self, name: str, sides: tuple[int, int], size: int) -> bool:

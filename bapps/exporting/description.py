@@ -10,14 +10,13 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from bapps.errors import BappsError
 from bapps.store.folder import Store
-from bapps.store.index import check_version
+from bapps.store.index import WEIGHTS_FOLDER, check_version
 from bapps.store.labels import HUMAN, MODEL_PREFIX, label_sets, origin_of, read_labels
 from bapps.store.subsets import LABEL_COLUMN, check_name, kind_of
 
 EXPORT_FILE = "export.json"
 MANIFEST_FILE = "manifest.json"
 """The dataset's index. Under its own name it would mark the folder as one of HDF5 shards."""
-WEIGHTS_FOLDER = "weights"
 EXPORT_VERSION = 1
 EXPORT_MARK = b'"bapps-export"'
 

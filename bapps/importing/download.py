@@ -13,7 +13,7 @@ from bapps.importing.pixels import Resampling
 from bapps.importing.run import import_dataset
 from bapps.store import integrity
 from bapps.store.folder import check_writable
-from bapps.store.index import INDEX_FILE, Index, read_index
+from bapps.store.index import GENERATED, INDEX_FILE, Index, read_index
 from bapps.store.labels import HUMAN, label_sets
 
 OFFICIAL_URL = "https://perceptual-similarity.s3.us-west-2.amazonaws.com/dataset"
@@ -74,7 +74,7 @@ def _has_already(out: Path, subsets: list[str], resampling: Resampling) -> bool:
     present = {name: index.subsets[name] for name in subsets if name in index.subsets}
     for name, subset in present.items():
         is_wanted = (subset.size, subset.view) == (resampling.side, resampling.official_view)
-        if not is_wanted or subset.source == "generated":
+        if not is_wanted or subset.source == GENERATED:
             raise BappsError(
                 f"{out} already has a different {name} ({subset.source}, {subset.size} px, "
                 f"{subset.view}): download into another folder"

@@ -155,6 +155,8 @@ class Merge:
 def merging(out: Path, **options: Any) -> Iterator[Merge]:
     """Become the writer of a dataset. `options` are those of `Job`."""
     with claim(out) as draft:
+        if draft.plan_file.exists():
+            raise BappsError(f"{out} holds an unfinished build: run that command again first")
         scratch = draft.work / "import"
         shutil.rmtree(scratch, ignore_errors=True)  # What a killed import left.
         scratch.mkdir()

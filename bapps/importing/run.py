@@ -7,13 +7,13 @@ from pathlib import Path
 
 from bapps.console import note
 from bapps.errors import BappsError
-from bapps.exporting.description import WEIGHTS_FOLDER
 from bapps.importing.merging import merging, note_skipped
 from bapps.importing.opening import open_sources
 from bapps.importing.pixels import Resampling
 from bapps.importing.source import Source
 from bapps.store.files import atomic
 from bapps.store.folder import Draft
+from bapps.store.index import WEIGHTS_FOLDER
 from bapps.store.labels import HUMAN
 from bapps.store.subsets import check_name, kind_of, select
 

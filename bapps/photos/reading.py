@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -24,6 +25,10 @@ MOST_BYTES = 4 * 2**30
 _FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "AVIF", "GIF", "PPM", "JPEG2000"]
 _HEIF_BRANDS = {b"heic", b"heix", b"hevc", b"heim", b"heis"}
 _PLAIN_MODES = {"L", "LA", "RGB", "RGBA", "CMYK"}
+_NCLX = re.compile(rb"colrnclx\0(.)\0(.)", re.DOTALL)
+_CODED_COLOUR = {"AVIF": _NCLX, "HEIF": _NCLX, "PNG": re.compile(rb"\x04cICP(.)(.)", re.DOTALL)}
+# BT.709, unspecified and BT.601; and for the curve, sRGB and SDR BT.2020 too.
+_NEAR_SRGB_PRIMARIES, _NEAR_SRGB_TRANSFERS = {1, 2, 5, 6}, {1, 2, 6, 13, 14, 15}
 _JPEG_END = b"\xff\xd9"
 _pillow_limit = threading.RLock()
 
@@ -104,6 +109,7 @@ def _open(data: bytes, suffix: str) -> Image.Image | None:
     except UnidentifiedImageError:
         raise BappsError(_why_unreadable(data)) from None
     _check_pixels(*image.size)
+    _check_coded_colour(image, data)
     tags = getattr(image, "tag_v2", {})
     is_preview = tags.get(ExifTags.Base.NewSubfileType, 0) & 1
     return None if is_preview or ExifTags.Base.DNGVersion in tags else image
@@ -126,6 +132,15 @@ def _why_unreadable(data: bytes) -> str:
 def _check_pixels(width: int, height: int) -> None:
     if width * height > MOST_PIXELS:
         raise BappsError(f"{width}×{height} is over the limit of {MOST_PIXELS // 10**6} megapixels")
+
+
+def _check_coded_colour(image: Image.Image, data: bytes) -> None:
+    """Some formats can name their colour space by H.273's numbers, which Pillow ignores."""
+    pattern = _CODED_COLOUR.get(image.format or "")
+    if pattern and not image.info.get("icc_profile") and (codes := pattern.search(data, 0, 4096)):
+        primaries, transfer = ord(codes[1]), ord(codes[2])
+        if primaries not in _NEAR_SRGB_PRIMARIES or transfer not in _NEAR_SRGB_TRANSFERS:
+            raise BappsError("wide-gamut or HDR without an ICC profile: convert it to sRGB")
 
 
 def _orientation(image: Image.Image) -> int:

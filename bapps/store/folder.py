@@ -10,13 +10,20 @@ from typing import TYPE_CHECKING
 from bapps.errors import BappsError
 from bapps.store import integrity
 from bapps.store.files import PARTIAL
-from bapps.store.index import INDEX_FILE, WORK_FOLDER, Index, read_index, write_index
+from bapps.store.index import (
+    INDEX_FILE,
+    WEIGHTS_FOLDER,
+    WORK_FOLDER,
+    Index,
+    read_index,
+    write_index,
+)
 from bapps.store.subsets import select
 
 if TYPE_CHECKING:
     from bapps.store.rows import Rows
 
-_LOCK_FILE = ".lock"
+_LOCK_FILE = ".bapps-lock"
 _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
@@ -33,7 +40,7 @@ class Store:
         if not self.root.is_dir():
             raise BappsError(f"there is no folder {root}")
         if not is_store(self.root):
-            raise BappsError(f"{root} is not a bapps dataset: it has no {INDEX_FILE}")
+            raise BappsError(f"{root} is not a bapps dataset: make one with `build` or `import`")
         if not (self.root / INDEX_FILE).is_file():
             raise BappsError(f"{root} is unfinished: run the command that began it again")
         self.index = read_index(self.root / INDEX_FILE)
@@ -55,6 +62,8 @@ class Draft:
         self.root = root
         self.work = root / WORK_FOLDER
         """For what a resumed run needs. `commit` removes it."""
+        self.plan_file = self.work / "plan.json"
+        """Present while a build is unfinished."""
         self.index = read_index(root / INDEX_FILE) if (root / INDEX_FILE).exists() else Index()
         self._earlier = self._shard_paths()
 
@@ -69,7 +78,7 @@ class Draft:
         """Go back to the dataset as it was, or to an empty folder."""
         self._keep_only(self._earlier)
         if not (self.root / INDEX_FILE).exists():
-            for folder in ("shards", "weights"):
+            for folder in ("shards", WEIGHTS_FOLDER):
                 shutil.rmtree(self.root / folder, ignore_errors=True)
 
     def _keep_only(self, shard_paths: set[str]) -> None:

@@ -13,7 +13,9 @@ from bapps.store.subsets import check_name
 
 FORMAT_VERSION = 1
 INDEX_FILE = "index.json"
-WORK_FOLDER = ".work"
+WORK_FOLDER = ".bapps-work"
+WEIGHTS_FOLDER = "weights"
+GENERATED = "generated"
 DIGEST_MODULUS = 2**128
 
 
@@ -40,7 +42,7 @@ class Subset(BaseModel):
     view: str
     """How the pixels were resampled on their way in: see `bapps.views`."""
     source: str
-    """`generated`, or where the rows were imported from, in words and without a path."""
+    """`GENERATED`, or where the rows were imported from, in words and without a path."""
     shards: list[Shard] = []
 
     @property

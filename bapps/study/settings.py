@@ -1,13 +1,13 @@
 """What a researcher can choose about a study. The defaults are the paper's protocols."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from bapps.errors import BappsError, unknown
 from bapps.store.subsets import kind_of, split_of
+from bapps.toml_files import read_toml
 
 MIN_PASS = 0.8
 _FEWEST_SENTINELS = 5
@@ -105,10 +105,7 @@ def read_settings(
     path: Path | None, *, votes: int | None = None, trials: int | None = None
 ) -> Settings:
     """Read a TOML file. `votes` and `trials` take the place of its values."""
-    try:
-        fields: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
-    except ValueError as error:
-        raise BappsError(f"{path} is not TOML in UTF-8: {error}") from error
+    fields = read_toml(path) if path else {}
     if votes is not None:
         fields["votes"] = votes
     for kind in ("2afc", "jnd"):

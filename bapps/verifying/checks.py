@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from bapps.store.integrity import fault_of
 from bapps.store.labels import label_fault, label_sets, read_labels
 from bapps.store.shards import digest_of, open_hdf5
 from bapps.store.subsets import PIXEL_COLUMNS, kind_of, split_of
+from bapps.threads import in_threads
 
 
 def check_store(store: Store) -> list[str]:
@@ -25,10 +25,10 @@ def check_store(store: Store) -> list[str]:
     splits_of: dict[tuple[str, int | None], dict[str, str]] = defaultdict(dict)
     subsets = store.index.subsets
     total = sum(subset.rows for subset in subsets.values())
-    with progress("Checking", total) as advance, ThreadPoolExecutor(4) as threads:
+    with progress("Checking", total) as advance:
         for name, subset in subsets.items():
             names, sound = [], True
-            hashed = threads.map(lambda shard: fault_of(store.root, shard), subset.shards)
+            hashed = in_threads(lambda shard: fault_of(store.root, shard), subset.shards)
             for shard, fault in zip(subset.shards, hashed, strict=True):
                 if fault := fault or _content_fault(store, name, shard):
                     faults.append(fault)

@@ -55,7 +55,7 @@ def wait_until(condition):
 
 
 def receipts(root):
-    return len(list(root.glob(".work/*/*.json")))
+    return len(list(root.glob(".bapps-work/*/*.json")))
 
 
 def is_gone(process):
@@ -93,12 +93,13 @@ def test_an_interrupted_build_resumes(interrupt, arguments, unbroken, tmp_path, 
         with pytest.raises(bapps.BappsError, match=r"unfinished|no folder"):
             Store(root)
     assert "seed was 0" in cli(*arguments, "--seed", 1, fails=True).stderr
+    assert "unfinished build" in cli("import", tmp_path, "-o", root, fails=True).stderr
     finished = receipts(root)
     earlier = {path: path.stat().st_mtime_ns for path in root.rglob("*.h5")}
     cli(*arguments)
     assert sum(path.stat().st_mtime_ns == then for path, then in earlier.items()) >= finished >= 3
     assert Store(root).index == unbroken
-    assert not [*root.rglob("*.partial"), *root.glob(".work")]
+    assert not [*root.rglob("*.partial"), *root.glob(".bapps-work")]
 
 
 def test_a_second_build_is_refused_while_one_runs(arguments, unbroken, tmp_path, cli):

@@ -41,7 +41,7 @@ def test_the_paper_manifest_has_the_papers_sizes():
         ("jnd/val", "jnd/vall", "unknown split 'vall'; did you mean 'val'?"),
         ("jnd/val", "jdn/val", "did you mean 'jnd'?"),
         ("jnd/val/traditional", "jnd/../x", "KIND/SPLIT/NAME"),
-        ("size = 32", "size 32", "is not valid TOML"),
+        ("size = 32", "size 32", "is not TOML"),
     ],
 )
 def test_a_mistake_names_the_file_the_key_and_the_nearest_choice(tmp_path, old, new, message):

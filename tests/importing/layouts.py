@@ -55,5 +55,5 @@ def contents(root, subset, labels=None):
 
 def snapshot(root):
     """Every file's bytes. The lock file is left out: it holds nothing."""
-    files = (path for path in root.rglob("*") if path.is_file() and path.name != ".lock")
+    files = (path for path in root.rglob("*") if path.is_file() and path.name != ".bapps-lock")
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}

@@ -83,7 +83,7 @@ def test_restored_files_fill_their_gap(source, out, tmp_path):
 
 
 def test_what_a_killed_import_left_is_cleared(source, out, tmp_path):
-    (tmp_path / "killed/.work/import").mkdir(parents=True)
-    (tmp_path / "killed/.work/import/catalog.sqlite").write_text("half")
+    (tmp_path / "killed/.bapps-work/import").mkdir(parents=True)
+    (tmp_path / "killed/.bapps-work/import/catalog.sqlite").write_text("half")
     import_dataset(source, tmp_path / "killed")
     assert snapshot(tmp_path / "killed") == snapshot(out)

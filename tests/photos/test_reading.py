@@ -199,6 +199,20 @@ def test_heic_is_upright(tmp_path):
     assert difference(bapps.read_photo(tmp_path / "a.heic"), np.rot90(CAT, -1)).mean() < 3
 
 
+def test_hdr_without_a_profile_is_refused_not_misread(tmp_path):
+    Image.fromarray(CAT).save(tmp_path / "a.avif")
+    plain = (tmp_path / "a.avif").read_bytes()
+    at = plain.index(b"colrnclx") + 8
+    (tmp_path / "a.avif").write_bytes(plain[:at] + struct.pack(">HH", 9, 16) + plain[at + 4 :])
+    png = cv2.imencode(".png", CAT)[1].tobytes()
+    (tmp_path / "a.png").write_bytes(
+        png[:33] + png_chunk(b"cICP", bytes([12, 13, 0, 1])) + png[33:]
+    )
+    for name in ("a.avif", "a.png"):
+        with pytest.raises(bapps.BappsError, match="without an ICC profile"):
+            bapps.read_photo(tmp_path / name)
+
+
 def test_200_megapixels_pass_and_more_than_the_limit_is_refused_from_the_header(recwarn):
     file = io.BytesIO()
     Image.new("L", (16384, 12288), 7).save(file, "JPEG")
