@@ -7,8 +7,11 @@ is timed for its training steps alone, on float tensors that are already in memo
 gradients of the input that the authors' trainer also computes.
 
 `lin` runs all ten epochs. `tune` and `scratch` cost the same in every epoch, and run two.
+
+`python -m benchmarks.learning imitation` measures how closely `mini` follows its teacher instead.
 """
 
+import sys
 import tempfile
 import time
 import warnings
@@ -18,13 +21,12 @@ import lpips
 import torch
 
 import bapps
-from bapps.learning.checkpoint import read_record
+from bapps.evaluation import row_distances
 from bapps.learning.distillation import fidelity
 from bapps.learning.labelling import label
 from bapps.learning.loop import Settings
 from bapps.learning.training import train
 from bapps.metrics import Trunk
-from bapps.metrics.pretrained import SHIPPED
 from benchmarks.harness import KODAK, SHARED, race, table
 
 MANIFEST = """
@@ -78,7 +80,12 @@ def labelled(folder: Path, validation_rows: int) -> Path:
     return root
 
 
-def training(folder: Path) -> None:
+def training() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        training_in(Path(folder))
+
+
+def training_in(folder: Path) -> None:
     root = labelled(folder, VALIDATION_ROWS)
     rows = bapps.load(root, "2afc/train", labels=LABELS, value_range=(-1, 1))[:]
     unseen = bapps.load(
@@ -118,20 +125,34 @@ def mini() -> None:
     lines = [[name, 500 / taken, f"{slowest / taken:.1f}×"] for name, taken in seconds.items()]
     table("`mini`, in batches of 50 triplets", ["Metric", "Triplets/s", "Ratio"], lines)
 
-    sample = bapps.load(SHARED / "data" / "bapps-sample")[:]
-    sides = (m.triplet(*map(sample.get, COLUMNS)) for m in (student, bapps.metric("lpips-vgg")))
-    found = read_record(SHIPPED / "mini.safetensors")["fidelity"]
-    found["real BAPPS triplets"] = fidelity(*(torch.stack(each, dim=1) for each in sides))
-    header = ["Rows of", "Triplets", "Rank correlation", "Same side"]
-    lines = [[name, *figures.values()] for name, figures in found.items()]
-    table("`mini` against lpips-vgg (the subsets as its file records them)", header, lines)
 
-
-def main() -> None:
+def imitation() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        training(Path(folder))
-    mini()
+        photos, root = Path(folder, "photos"), Path(folder, "data")
+        photos.mkdir()
+        for photo in sorted(KODAK.glob("*.png"))[18:]:
+            (photos / photo.name).symlink_to(photo)
+        store = bapps.build("mini", root, photos={"val": photos}, only="2afc/val/*", workers=1)
+        datasets = {subset: bapps.load(root, subset) for subset in store.subsets()}
+        datasets["real BAPPS triplets"] = bapps.load(SHARED / "data" / "bapps-sample")
+        lines = [
+            [
+                name,
+                *fidelity(row_distances("mini", rows), row_distances("lpips-vgg", rows)).values(),
+            ]
+            for name, rows in datasets.items()
+        ]
+    header = ["Rows", "Triplets", "Rank correlation", "Same side"]
+    table("`mini` against lpips-vgg, on photos that it has not seen", header, lines)
+
+
+PARTS = {"training": training, "mini": mini, "imitation": imitation}
+
+
+def main(*names: str) -> None:
+    for name in names or ("training", "mini"):
+        PARTS[name]()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -125,8 +125,8 @@ def distil(
     teacher: Annotated[
         str, typer.Option("--metric", "-m", help="The feature metric to imitate.")
     ] = "lpips-vgg",
-    epochs: int = 20,
-    rate: Rate = 0.03,
+    epochs: int = 24,
+    rate: Rate = 0.05,
     seed: int = 0,
     device: Device = None,
 ) -> None:

@@ -35,7 +35,11 @@ _RANDOM = re.compile(rf"random(?:-(?P<trunk>{'|'.join(ARCHITECTURES)}))?(?::(?P<
 def is_backbone(name: str) -> bool:
     """Tell whether `name` is for `backbone_metric` to answer."""
     name = name.lower()
-    return name in (*NAMES, KMEANS) or name.startswith(TIMM_PREFIX) or bool(_RANDOM.fullmatch(name))
+    return name in (*NAMES, KMEANS) or name.startswith(TIMM_PREFIX) or is_random(name)
+
+
+def is_random(name: str) -> bool:
+    return bool(_RANDOM.fullmatch(name.lower()))
 
 
 def backbone_metric(name: str, value_range: ValueRange | None = None) -> FeatureDistance:

@@ -1,22 +1,24 @@
 """The paper's comparison: which features agree with the labels, and does training help?"""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from bapps.console import note
 from bapps.errors import BappsError, unknown
-from bapps.evaluation import Evaluation, evaluate, to_json
+from bapps.evaluation import Evaluation, candidate, evaluate, to_json
 from bapps.evaluation.output import aligned
-from bapps.learning.backbones import KMEANS, SELF_SUPERVISED
+from bapps.evaluation.run import made_labels
+from bapps.learning.backbones import KMEANS, SELF_SUPERVISED, is_random
 from bapps.learning.charts import draw_comparison
 from bapps.learning.checkpoint import check_new
 from bapps.learning.loop import Settings, place
 from bapps.learning.split import Patterns, Split, labelled_split
 from bapps.learning.training import MODES, PAPER, fit, starting_point
 from bapps.loading.dataset import Patches
-from bapps.metrics import Metric, metric
+from bapps.metrics import FeatureDistance, Metric, metric
 from bapps.metrics.trunks import ARCHITECTURES
 from bapps.sources import open_store
 from bapps.store.files import write_text
@@ -78,21 +80,22 @@ def compare(
 
     metrics: dict[str, Metric] = {}
     family_of, left_out = {}, {}
-    for family in (family for family in FAMILIES if family in families):
-        for member in UNTRAINED.get(family, backbones):
-            title = f"{Path(member).name}-{family}" if family in MODES else Path(member).name
-            try:
-                found = _start(member, family, split, settings.seed)
-            except BappsError as error:
-                left_out[title] = str(error)
-                note(f"{title} is left out")
-                continue
-            if family in MODES:
-                path = folder / f"{title.replace(':', '-')}.safetensors"
-                fit(found, family, split, path, settings, device)
-                found = metric(path)
-            place(found, device)
-            metrics[title], family_of[title] = found, family
+    for family, name in _entrants(backbones, families):
+        title = f"{Path(name).name}-{family}" if family in MODES else Path(name).name
+        try:
+            found = _before_training(name, family, split, settings.seed)
+        except BappsError as error:
+            left_out[title] = str(error)
+            note(f"{title} is left out")
+            continue
+        if family in MODES:
+            path = folder / f"{title.replace(':', '-')}.safetensors"
+            fit(cast(FeatureDistance, found), family, split, path, settings, device)
+            found = metric(path)
+        place(found, device)
+        metrics[title], family_of[title] = found, family
+    if not metrics:
+        raise BappsError(f"every metric was left out: {'; '.join(left_out.values())}")
 
     evaluation = evaluate(metrics, Patches(split.held_out))
     write_text(folder / SCORES_FILE, to_json(evaluation) + "\n")
@@ -100,15 +103,26 @@ def compare(
     return Compared(evaluation, family_of, left_out)
 
 
-def _start(name: str, family: str, split: Split, seed: int) -> Metric:
+def _entrants(backbones: Sequence[str], families: Sequence[str]) -> list[tuple[str, str]]:
+    """Each family's members, in the paper's order."""
+    family_of = {name: family for family, names in UNTRAINED.items() for name in names}
+    for name in backbones:
+        family_of.setdefault(name, "random" if is_random(name) else "supervised")
+    entrants = [(family, name) for name, family in family_of.items()]
+    entrants += itertools.product(MODES, dict.fromkeys(backbones))
+    wanted = (entrant for entrant in entrants if entrant[0] in families)
+    return sorted(wanted, key=lambda entrant: FAMILIES.index(entrant[0]))
+
+
+def _before_training(name: str, family: str, split: Split, seed: int) -> Metric:
+    rows = split.held_out
+    found: Metric
     if family in MODES or name == KMEANS:
-        found: Metric = starting_point(
-            name, family if family in MODES else "lin", split.training, seed
-        )
+        found = starting_point(name, family if family in MODES else "lin", split.training, seed)
     else:
         found = metric(name)
-    if split.held_out.size < found.min_size:
+        if any(made_labels(candidate(found), subset, rows) for subset in rows.subsets):
+            raise BappsError("the labels are its own")
+    if rows.size < found.min_size:
         raise BappsError(f"it needs patches of at least {found.min_size} px")
-    if family not in MODES and split.held_out.label_set == f"model:{found.name}":
-        raise BappsError("the labels are its own")
     return found

@@ -21,6 +21,7 @@ from torch.nn.utils import parametrize
 from bapps.evaluation import row_distances
 from bapps.expiry import cache_entry
 from bapps.learning.backbones import STUDENT, untrained
+from bapps.learning.cells import cell_distances
 from bapps.learning.checkpoint import Record, save_metric
 from bapps.learning.loop import Learner, Settings, feature_metric, place, run_epochs
 from bapps.learning.muon import Muon
@@ -28,12 +29,11 @@ from bapps.learning.split import Split, unlabelled_split
 from bapps.learning.student import GREY, LAYERS
 from bapps.learning.workspace import RowCache, finished, triplets, workspace
 from bapps.loading.dataset import Patches
-from bapps.metrics import Backbone, FeatureDistance
+from bapps.metrics import FeatureDistance
 from bapps.sources import open_store
 from bapps.store.rows import Rows
 
-DEFAULTS = Settings(epochs=20, batch_size=16, rate=0.03)
-GRID = 4
+DEFAULTS = Settings(epochs=24, batch_size=16, rate=0.05)
 TYPICAL_DISTANCE = 0.25
 WARM_UP = 0.01
 DECAY = 0.7
@@ -72,33 +72,13 @@ def distil(
     return record
 
 
-def fidelity(student: Tensor, teacher: Tensor) -> Record:
+def fidelity(ours: np.ndarray, theirs: np.ndarray) -> Record:
     """Compare N×2 distances: their rank correlation, and how often the same side is nearer."""
-    ours, theirs = student.cpu().numpy(), teacher.cpu().numpy()
     return {
         "rows": len(ours),
         "rank_correlation": float(spearmanr(ours.ravel(), theirs.ravel()).statistic),
         "same_side": float(np.mean(np.sign(np.diff(ours)) == np.sign(np.diff(theirs)))),
     }
-
-
-def cell_distances(backbone: Backbone, weights: Tensor, patches: list[Tensor]) -> Tensor:
-    """Return N×3×K×GRID×GRID distances, under each column of the channels×K `weights`.
-
-    The pairs are the reference with p0, the reference with p1, and p0 with p1.
-    """
-    cells = []
-    taps = backbone(torch.cat(patches) / 255)
-    for tap, weight in zip(taps, weights.split(list(backbone.channels)), strict=True):
-        features = tap.permute(0, 2, 3, 1)
-        ref, p0, p1 = (features * (features.square().sum(-1, keepdim=True) + 1e-12).rsqrt()).chunk(
-            3
-        )
-        local = torch.cat(
-            [(a - b).square() @ weight for a, b in ((ref, p0), (ref, p1), (p0, p1))], -1
-        )
-        cells.append(functional.adaptive_avg_pool2d(local.permute(0, 3, 1, 2), GRID))
-    return torch.stack(cells).sum(dim=0).unflatten(1, (3, -1))
 
 
 class _Imitator(Learner):
@@ -108,12 +88,13 @@ class _Imitator(Learner):
         super().__init__()
         self.split, self.device = split, device
         by_tap = torch.block_diag(*teacher.weights.split(list(teacher.backbone.channels))).T
-        self.truth = _taught(
+        truth = _taught(
             teacher,
             split.held_out,
             "distances",
-            lambda batch: torch.stack(teacher.triplet(*batch), 1),
+            lambda rows: torch.stack(teacher.triplet(*rows), 1),
         )
+        self.truth = truth.cpu().numpy()
         self.targets = _taught(
             teacher, split.training, "cells", lambda batch: _teacher_cells(teacher, by_tap, batch)
         )
@@ -167,9 +148,9 @@ class _Imitator(Learner):
     def _sum_weights(self) -> None:
         self.student.weights.data.copy_(self.unit * self.log_weights.data.exp().sum(dim=1))
 
-    def _held_out_distances(self) -> Tensor:
+    def _held_out_distances(self) -> np.ndarray:
         self._sum_weights()
-        return torch.from_numpy(row_distances(self.student, Patches(self.split.held_out)))
+        return row_distances(self.student, Patches(self.split.held_out))
 
 
 _MIRRORS = (lambda x: x.flip(-1), lambda x: x.flip(-2), lambda x: x.transpose(-1, -2))

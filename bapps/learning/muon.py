@@ -11,6 +11,7 @@ from torch import Tensor
 
 MOMENTUM = 0.9
 VARIANCE_DECAY = 0.99
+WEIGHT_DECAY = 0.01
 
 
 class Muon(torch.optim.Optimizer):
@@ -29,6 +30,7 @@ class Muon(torch.optim.Optimizer):
                 if parameter.ndim == 4:
                     ahead = gradient.lerp(mean, MOMENTUM)
                     move = orthogonalised(ahead.flatten(1)).view_as(parameter)
+                    move.add_(parameter, alpha=WEIGHT_DECAY)
                 else:
                     squares = state.setdefault("squares", gradient.square())
                     move = mean / (

@@ -7,14 +7,15 @@ from bapps.metrics.trunks import Backbone
 
 GREY = 0.45
 # Output channels, kernel and stride. Striding from the first layer on is what makes it fast.
-LAYERS = ((24, 4, 2), (40, 3, 2), (64, 3, 2), (96, 3, 2), (96, 3, 1))
+LAYERS = ((16, 4, 2), (32, 3, 2), (32, 3, 1), (64, 3, 2), (96, 3, 2), (96, 3, 1))
 
 
 class Student(Backbone):
-    """Five convolutions, each of them tapped."""
+    """Six convolutions, each of them tapped."""
 
     channels = tuple(width for width, _, _ in LAYERS)
     min_size = 16
+    chunk_pixels = 2**19
 
     def __init__(self) -> None:
         super().__init__()

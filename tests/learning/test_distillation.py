@@ -1,23 +1,22 @@
+import numpy as np
 import pytest
 import torch
 
 import bapps
+from bapps.evaluation import row_distances
 from bapps.learning import distillation
 from bapps.learning.backbones import untrained
+from bapps.learning.cells import LocalDistances, cell_distances
 from bapps.learning.checkpoint import save_metric
-from bapps.learning.distillation import cell_distances, distil, fidelity
+from bapps.learning.distillation import distil, fidelity
 from bapps.learning.loop import Settings
 from bapps.learning.muon import orthogonalised
 from bapps.metrics import FeatureDistance
 from tests.learning.conftest import as_batch
 
 
-def distances(metric, batch):
-    return torch.stack(metric.triplet(batch["ref"], batch["p0"], batch["p1"]), dim=1)
-
-
 def test_fidelity_of_known_distances():
-    student, teacher = torch.tensor([[[1.0, 2], [3, 4]], [[10, 20], [40, 30]]])
+    student, teacher = np.array([[[1.0, 2], [3, 4]], [[10, 20], [40, 30]]])
     # Spearman's formula: 1 - 6 (1 + 1) / (4 (16 - 1)).
     expected = {"rows": 2, "rank_correlation": 0.8, "same_side": 0.5}
     assert fidelity(student, teacher) == pytest.approx(expected)
@@ -47,11 +46,11 @@ def test_a_student_learns_its_teacher(tmp_path, make_store, make_triplets, monke
     options = {"teacher": str(tmp_path / "teacher"), "settings": Settings(14, 10, rate=0.03)}
     record = distil(root, tmp_path / "student", **options)
 
-    batch = bapps.load(root, "2afc/val")[:]
-    ours, theirs = (distances(m, batch) for m in (bapps.metric(tmp_path / "student"), teacher))
+    unseen = bapps.load(root, "2afc/val")
+    ours, theirs = (row_distances(metric, unseen) for metric in (tmp_path / "student", teacher))
     found = fidelity(ours, theirs)
     assert found["rank_correlation"] > max(0.9, record["curve"][0]["score"] + 0.05)
-    assert (ours / theirs).median() == pytest.approx(1, abs=0.2)
+    assert np.median(ours / theirs) == pytest.approx(1, abs=0.2)
     assert record["fidelity"] == {"2afc/val/a": pytest.approx(found, abs=1e-3)}
 
     asked = []
@@ -59,3 +58,9 @@ def test_a_student_learns_its_teacher(tmp_path, make_store, make_triplets, monke
     monkeypatch.setattr(distillation, "_teacher_cells", lambda *a: asked.append(a) or real(*a))
     distil(root, tmp_path / "another", **options | {"settings": Settings(1, 50)})
     assert [len(patches[0]) for *_, patches in asked] == [1]  # only to learn the shape
+
+
+def test_gradients_of_local_distances_equal_finite_differences():
+    torch.manual_seed(0)
+    inputs = [torch.rand(shape).double().requires_grad_() for shape in ((3, 2, 1, 4), (4, 2))]
+    assert torch.autograd.gradcheck(LocalDistances.apply, inputs)
