@@ -7,7 +7,7 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from bapps.errors import BappsError, unknown
 from bapps.evaluation.scores import Floats, as_floats
+from bapps.evaluation.wrapping import RefuseWrapping
 from bapps.learning.backbones import is_backbone
 from bapps.metrics import Metric, metric
 from bapps.metrics.base import ValueRange, check_range
@@ -57,10 +58,11 @@ class Candidate:
     def _call(self, x: Tensor, y: Tensor, value_range: ValueRange | None) -> Floats:
         x_copy, y_copy = (_copy_in_range(batch, value_range) for batch in (x, y))
         try:
-            returned = self.function(x_copy, y_copy)  # it may alter them in place
+            with nullcontext() if value_range else RefuseWrapping():
+                returned = self.function(x_copy, y_copy)  # it may alter them in place
             values = as_floats(returned)
         except Exception as error:  # the user's own code, which can raise anything
-            hint = "" if value_range else "; to get floats, state a value range"
+            hint = "" if value_range else "; for floats, give --value-range or load's value_range"
             raise BappsError(
                 f"{self.name} failed on two {x_copy.dtype} batches shaped {tuple(x.shape)} "
                 f"({_reason(error)}){hint}"

@@ -101,6 +101,8 @@ def scales_in_place(x, y):
     [
         gap,
         scales_in_place,
+        lambda x, y: (x.maximum(y) - x.minimum(y)).float().mean(dim=(1, 2, 3)),
+        lambda x, y: (x.float().sub_(y) * 1).abs().mean(dim=(1, 2, 3)),
         lambda x, y: gap(x, y).view(-1, 1, 1, 1),
         lambda x, y: gap(x, y).tolist(),
         lambda x, y: gap(x, y).mean().item(),
@@ -108,6 +110,23 @@ def scales_in_place(x, y):
 )
 def test_any_callable_is_a_metric(traditional, function):
     assert row_distances(function, traditional).tolist() == [[1, 9], [9, 1], [5, 5], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    "wraps",
+    [
+        lambda x, y: (x - y).abs(),
+        lambda x, y: x.sub_(y),
+        lambda x, y: torch.subtract(x, y),
+        lambda x, y: 50 - y,
+        lambda x, y: x * y,
+        lambda x, y: y**2,
+        lambda x, y: nn.functional.l1_loss(x, y, reduction="none"),
+    ],
+)
+def test_uint8_arithmetic_that_wraps_around_is_refused(traditional, wraps):
+    with pytest.raises(BappsError, match=r"wrapped around.*--value-range"):
+        bapps.evaluate(lambda x, y: wraps(x, y).float().mean(dim=(1, 2, 3)), traditional)
 
 
 def test_a_callable_gets_the_datasets_range_and_ours_need_none(judged):
@@ -176,7 +195,7 @@ def test_unlabelled_rows_are_never_scored(judged):
     [
         (lambda x, y: 0 / (gap(x, y) - 5), {}, f"NaN on row {TRADITIONAL}/000002"),
         (lambda x, y: torch.ones(len(x), 2), {}, "gave 8 values for 4 pairs"),
-        (lambda x, y: (x - y).mean(), {}, "torch.uint8 batches.*state a value range"),
+        (lambda x, y: (x - y).mean(), {}, "torch.uint8 batches.*--value-range"),
         (lambda x, y: None, {}, "returned nothing"),
         (["l2", "L2"], {}, "two metrics are called l2"),
         ("l2", {"higher_is_closer": True}, "lower is closer"),
