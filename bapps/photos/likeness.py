@@ -16,13 +16,13 @@ _MOST_MEAN_DIFFERENCE = 32
 
 
 def signature(photo: Photo) -> str:
-    """A 16×16 grey miniature, as text."""
+    """A 16×16 grey miniature, as text that has no slash and so cannot pass for a path."""
     grey = Image.fromarray(photo.thumbnail(4 * _SIDE)).convert("L").reduce(4)
-    return base64.b64encode(grey.tobytes()).decode()
+    return base64.urlsafe_b64encode(grey.tobytes()).decode()
 
 
 def is_blank(signed: str) -> bool:
-    return len(set(base64.b64decode(signed))) == 1
+    return len(set(base64.urlsafe_b64decode(signed))) == 1
 
 
 class Gallery:
@@ -49,7 +49,7 @@ class Gallery:
 
 
 def _miniatures(signatures: Sequence[str]) -> np.ndarray:
-    levels = np.frombuffer(b"".join(map(base64.b64decode, signatures)), np.uint8)
+    levels = np.frombuffer(b"".join(map(base64.urlsafe_b64decode, signatures)), np.uint8)
     return levels.reshape(-1, _SIDE, _SIDE).astype(np.int16)
 
 

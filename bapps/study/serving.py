@@ -39,7 +39,7 @@ def serve(root: Path, only: Sequence[str], settings: Settings, host: str, port: 
         )
         for subset in sessions.subsets:
             rows, target = store.index.subsets[subset].rows, target_of(subset, settings.votes)
-            note(f"{subset}: {rows:,} rows, {target} votes each")
+            note(f"{subset}: {rows:,} rows, each to be judged {target}×")
         for kind in sessions.practice:
             print(f"{kind.upper()} study: {_address(listener)}/?study={kind}", flush=True)
         note("Ctrl+C stops the server. Every vote is saved as it comes.")
