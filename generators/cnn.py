@@ -20,6 +20,8 @@ from generators.solver import Case, Solver
 from generators.weights import Generator, find_generator, read_zoo
 
 MILD = (0.0, 0.25)
+MILD_BIAS = 3
+"""The mildest generator is about this much likelier than the harshest: real BAPPS leans mild."""
 
 
 class Text(Parameter):
@@ -55,14 +57,20 @@ def _having(
     return [generator for generator in zoo if value(generator) in listed(wanted)]
 
 
-def _ranked(zoo: Sequence[Generator], severity: Any) -> list[Generator]:
-    """The generators whose place, from the highest PSNR to the lowest, meets a range."""
+def _decibels(generator: Generator, key: str = "psnr") -> float:
+    return generator.record[key] or math.inf
+
+
+def _mildest_first(zoo: Sequence[Generator]) -> list[Generator]:
+    return sorted(zoo, key=lambda generator: (-_decibels(generator), generator.sha256))
+
+
+def _within(zoo: Sequence[Generator], severity: Any) -> Sequence[Generator]:
+    """The generators whose place in the zoo, from 0 to 1, meets a number or a range."""
     with inside("severity"):
         ends = listed(SEVERITY.given(severity)[0])
-    order = sorted(zoo, key=lambda generator: -(generator.record["psnr"] or math.inf))
-    first = min(math.floor(ends[0] * len(order)), len(order) - 1)
-    kept = {each.sha256 for each in order[first : max(math.ceil(ends[-1] * len(order)), first + 1)]}
-    return [generator for generator in zoo if generator.sha256 in kept]
+    first = min(math.floor(ends[0] * len(zoo)), len(zoo) - 1)
+    return zoo[first : max(math.ceil(ends[-1] * len(zoo)), first + 1)]
 
 
 class Cnn(Solver):
@@ -100,7 +108,10 @@ class Cnn(Solver):
             chosen = _having(chosen, "task", task, lambda each: each.settings.task)
         if generator is not None:
             chosen = _having(chosen, "generator", generator, lambda each: each.name)
-        self.generators = tuple(chosen if severity is None else _ranked(chosen, severity))
+        chosen = _mildest_first(chosen)
+        self.generators = tuple(chosen if severity is None else _within(chosen, severity))
+        count = len(self.generators)
+        self._chances = [MILD_BIAS * (count - at) + at for at in range(count)]
 
     def spec(self) -> Spec:
         return {"name": self.name, "sha256": [generator.sha256 for generator in self.generators]}
@@ -119,13 +130,15 @@ class Cnn(Solver):
         return Recipe((Step(self.name, None, values),))
 
     def draw(self, stream: Stream) -> Recipe:
-        return self._recipe(stream.choice(self.generators), stream)
+        return self._recipe(stream.choice(self.generators, self._chances), stream)
 
     def draw_pair(self, stream: Stream) -> tuple[Recipe, Recipe]:
         """Two different generators, if there are two."""
-        others = list(self.generators)
-        first = others.pop(stream.integer(len(others)))
-        return self._recipe(first, stream), self._recipe(stream.choice(others or [first]), stream)
+        count, chances = len(self.generators), self._chances.copy()
+        first = stream.choice(range(count), chances)
+        chances[first] = 0
+        second = stream.choice(self.generators, chances if count > 1 else None)
+        return self._recipe(self.generators[first], stream), self._recipe(second, stream)
 
     def methods(self, kind: str, factor: int) -> Sequence[Solver]:
         return [
@@ -159,6 +172,15 @@ def _margin(kind: str, level: int, sha256: str) -> int:
 def _unpickled(paths: Sequence[Path]) -> Cnn:
     """A worker reads the files again, which also lets its recipes find them."""
     return Cnn(sha256=[Generator.read(path).sha256 for path in paths])
+
+
+def restorers(zoo: str | Path | None) -> list[Cnn]:
+    """Each generator that improves on its input, as a method of restoration would."""
+    return [
+        Cnn(sha256=generator.sha256)
+        for generator in Cnn(zoo=zoo).generators
+        if _decibels(generator) > _decibels(generator, "input_psnr")
+    ]
 
 
 def cnn_jnd(severity: Any = MILD, **options: Any) -> Distortion:

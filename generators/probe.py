@@ -17,7 +17,7 @@ LEAST_CHANGE = 0.5
 """Below this RMS difference from its input, in levels, a network is the identity."""
 LEAST_CONTRAST = 0.2
 """Below this share of the patches' contrast, its output is constant."""
-LEAST_NOVELTY = 0.2
+LEAST_NOVELTY = 0.225
 """Two networks are near-duplicates if they differ by less than this share of their error."""
 
 

@@ -9,7 +9,7 @@ from distortions import Choice, Distortion, Recipe, SpecError, Stream, from_spec
 from distortions.base import Spec
 from distortions.errors import inside
 from distortions.images import Pixels
-from generators.cnn import Cnn, listed
+from generators.cnn import listed, restorers
 from generators.corruptions import LEVELS, Corruption, enlarge
 from generators.deblur import RichardsonLucy, UnsharpMasking, Wiener
 from generators.solver import Deblurrer, Solver
@@ -48,7 +48,7 @@ class Problem(Distortion):
     ) -> None:
         self.options = options
         if solvers is None:
-            offered = [*self.usual, Cnn(zoo=zoo)]
+            offered = [*self.usual, *restorers(zoo)]
         elif zoo is None:
             with inside("solvers"):
                 offered = [_solver(at, each) for at, each in enumerate(listed(solvers))]
@@ -103,12 +103,14 @@ def _some(key: str, given: Any, valid: Sequence[Any]) -> list[Any]:
 
 
 class Superres(Problem):
-    """Shrinks by one of `factor` with an antialiased bicubic kernel."""
+    """Shrinks with an antialiased bicubic kernel, by a `factor` from a list that may repeat."""
 
     name = "superres"
     usual = (*(Interpolate(kernel=each) for each in Interpolate.kernel.options), BackProjection())
 
-    def __init__(self, factor: Any = (2, 3, 4), solvers: Any = None, zoo: Folder = None) -> None:
+    def __init__(
+        self, factor: Any = (2, 2, 2, 3, 4), solvers: Any = None, zoo: Folder = None
+    ) -> None:
         low, high = LEVELS["downsample"]
         factors = _some("factor", factor, range(int(low), int(high) + 1))
         super().__init__(solvers, zoo, ["downsample"], factors, factor=factors)

@@ -141,7 +141,7 @@ class Deblurrer(Solver):
 
     abstract = True
     corruption = Choice("shake", "defocus")
-    level = Uniform(1.0, 3.0, limits=LEVELS["shake"])
+    level = Uniform(1.0, 2.5, limits=LEVELS["shake"])
 
 
 class Colorizer(Solver):
