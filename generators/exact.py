@@ -18,6 +18,7 @@ from generators.scenes import Span, cut, margin_of, widened
 PEAK = 1023
 """The largest activation."""
 EXACT_BELOW = 2**24
+_RUN_OUTPUTS, _LONGEST_RUN = 24, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,26 +65,36 @@ class Layer:
         return first * self.stride - overhang, last * self.stride - overhang + size
 
     @cached_property
-    def _scaled(self) -> tuple[NDArray, NDArray]:
-        # Scaling by a power of two changes only exponents, so it can be done beforehand.
-        matrix = self.weight.reshape(-1, len(self.bias)).astype(np.float32)
-        return np.ldexp(matrix, -self.shift), np.ldexp(self.bias.astype(np.float32), -self.shift)
+    def _matrices(self) -> dict[int, NDArray]:
+        """By `run`: the matrix that gives so many neighbouring outputs from one wider window.
+
+        BLAS is slow on few outputs, so narrow layers gain from runs in spite of the added zeros.
+        Dividing by a power of two changes only exponents, so that is done here, once.
+        """
+        weight, outputs = np.ldexp(self.weight.astype(np.float32), -self.shift), len(self.bias)
+        matrices = {}
+        for run in range(1, min(max(_RUN_OUTPUTS // outputs, 1), _LONGEST_RUN) + 1):
+            gaps = [(at * self.stride, (run - 1 - at) * self.stride) for at in range(run)]
+            shifted = [np.pad(weight, ((0, 0), gap, (0, 0), (0, 0))) for gap in gaps]
+            matrices[run] = np.concatenate(shifted, axis=3).reshape(-1, run * outputs)
+        return matrices
 
     def __call__(self, features: NDArray) -> NDArray:
         """Convolve contiguous N×H×W×C features, without padding."""
-        count, height, width, channels = features.shape
+        count, height, width, _ = features.shape
         size, stride, spread = len(self.weight), self.stride, self.spread
         rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
+        run = max(run for run in self._matrices if columns % run == 0)
+        matrix, bias = self._matrices[run], np.ldexp(self.bias.astype(np.float32), -self.shift)
         image_step, row_step, column_step, item = features.strides
         windows = np.ndarray(
-            (count, rows, columns, size, size * channels),
+            (count, rows, columns // run, size, len(matrix) // size),
             np.float32,
             features,
-            strides=(image_step, row_step * stride, column_step * stride, row_step, item),
+            strides=(image_step, row_step * stride, column_step * stride * run, row_step, item),
         )
-        matrix, bias = self._scaled
         sums = (windows.reshape(-1, len(matrix)) @ matrix).reshape(count * rows, -1)
-        sums += bias[None].repeat(columns, axis=0).ravel()  # long runs add faster than short ones
+        sums += bias[None].repeat(columns, axis=0).ravel()  # a whole row adds faster than a pixel
         np.rint(sums, out=sums)
         cells = sums.reshape(count, rows, columns, spread, -1).swapaxes(2, 3)
         return cells.reshape(count, rows * spread, columns * spread, -1)
