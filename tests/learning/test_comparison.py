@@ -15,7 +15,7 @@ from bapps.learning.loop import Settings
 def test_every_family_is_scored_on_the_held_out_rows(small, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     monkeypatch.setattr(kmeans, "WINDOWS_PER_FILTER", 3)
-    compared = compare(small, tmp_path, backbones=["random-squeeze"], settings=Settings(epochs=1))
+    compared = compare(small, tmp_path, backbones=["mini"], settings=Settings(epochs=1))
 
     assert list(dict.fromkeys(compared.families.values())) == [
         *("low-level", "random", "unsupervised", "supervised", "lin", "tune", "scratch")
@@ -28,10 +28,8 @@ def test_every_family_is_scored_on_the_held_out_rows(small, tmp_path, monkeypatc
     assert scores.keys() == compared.families.keys()
     assert {(s["subset"], s["rows"]) for s in scores.values()} == {("2afc/val/mix", 12)}
     assert scores["l2"]["score"] == 1  # the scripted votes follow it
-    tuned = bapps.evaluate(
-        tmp_path / "random-squeeze-tune.safetensors", bapps.load(small, "*/val/*")
-    )
-    assert scores["random-squeeze-tune"]["score"] == tuned.score()
+    tuned = bapps.evaluate(tmp_path / "mini-tune.safetensors", bapps.load(small, "*/val/*"))
+    assert scores["mini-tune"]["score"] == tuned.score()
     assert Image.open(tmp_path / "chart.png").width > 500
     with pytest.raises(BappsError, match="exists"):
         compare(small, tmp_path)
