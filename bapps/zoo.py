@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from bapps.console import note, progress
+from bapps.devices import choose_device
 from bapps.errors import BappsError
 from bapps.metrics.lpips import FeatureDistance, pretrained_distance
 from bapps.metrics.trunks import Trunk
@@ -69,11 +70,7 @@ def train_from_folder(
     """Train what `output` still lacks. The last `hold_out` photos only measure."""
     if output.is_file():
         raise BappsError(f"{output} is a file: a zoo needs a folder")
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise BappsError(f"cannot use the device {device!r}: try --device cpu") from error
+    device = str(choose_device(device))
     photos = _read(find_photos(photo_folder))
     if len(photos) <= hold_out:
         raise BappsError(

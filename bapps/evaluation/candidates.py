@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bapps.devices import choose_device
 from bapps.errors import BappsError, unknown
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.evaluation.wrapping import RefuseWrapping
@@ -100,7 +101,7 @@ def candidate(
     elif isinstance(given, str | os.PathLike):
         function = metric(given)
         name = function.name
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = str(choose_device(device))
     elif callable(given):
         name, function = name_of(given), given
     else:
@@ -145,10 +146,7 @@ def _place(function: Function, device: str | None) -> torch.device:
     if device is None:
         weights = function.state_dict().values() if isinstance(function, nn.Module) else ()
         return next((w.device for w in weights if isinstance(w, Tensor)), torch.device("cpu"))
-    try:
-        place = torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise BappsError(f"cannot use the device {device!r} ({_reason(error)})") from error
+    place = choose_device(device)
     if isinstance(function, nn.Module):
         function.to(place)
     return place

@@ -50,7 +50,7 @@ _BUILDERS: dict[str, Callable[[str, ValueRange | None], Metric]] = {
     "gmsd": GMSD,
     "dists": DISTS,
     **dict.fromkeys(_TRUNK_OF, pretrained_distance),
-    **({"mini": _mini} if (SHIPPED / "mini.safetensors").exists() else {}),
+    "mini": _mini,
 }
 
 
