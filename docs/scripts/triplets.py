@@ -1,0 +1,16 @@
+"""Draw the README's picture from the demo: `python -m docs.scripts.triplets out`."""
+
+import sys
+from pathlib import Path
+
+from bapps.reporting.examples import examples
+from bapps.reporting.sheet import contact_sheet
+from bapps.store.folder import Store
+
+PICTURE = Path(__file__).parents[1] / "images" / "triplets.png"
+SHOWN = {"2afc/train/traditional": [0, 6, 14], "2afc/train/cnn": [0, 1, 11]}
+
+if __name__ == "__main__":
+    store = Store(sys.argv[1])
+    bands = {subset: examples(store.rows(subset), rows) for subset, rows in SHOWN.items()}
+    PICTURE.write_bytes(contact_sheet(bands, across=3))
