@@ -6,7 +6,8 @@ reads the rows, validates after every epoch, and saves its state and its result.
 is timed for its training steps alone, on float tensors that are already in memory, and without the
 gradients of the input that the authors' trainer also computes.
 
-`lin` runs all ten epochs. `tune` and `scratch` cost the same in every epoch, and run two.
+`lin` runs all ten epochs: at the paper's rate, and at one with which so few steps learn more.
+`tune` and `scratch` cost the same in every epoch, and run two.
 
 `python -m benchmarks.learning imitation` measures how closely `mini` follows its teacher instead.
 """
@@ -40,7 +41,7 @@ distortion = "traditional"
 """
 # Validation during training gets few rows, as in BAPPS. The scores are of many more.
 VALIDATION_ROWS, SCORED_ROWS = 50, 1000
-EPOCHS = {"lin": 10, "tune": 2, "scratch": 2}
+RUNS = [("lin", 10, 1e-4), ("lin", 10, 1e-2), ("tune", 2, 1e-4), ("scratch", 2, 1e-4)]
 LABELS = "model:ssim"
 COLUMNS = ("ref", "p0", "p1")
 
@@ -55,13 +56,13 @@ def peer(mode: str) -> lpips.LPIPS:
     return net
 
 
-def papers_loop(net: lpips.LPIPS, rows: dict[str, torch.Tensor], epochs: int) -> None:
+def papers_loop(net: lpips.LPIPS, rows: dict[str, torch.Tensor], epochs: int, rate: float) -> None:
     ranking = lpips.BCERankingLoss()
     trained = [p for p in (*net.parameters(), *ranking.parameters()) if p.requires_grad]
-    optimizer = torch.optim.Adam(trained, 1e-4, betas=(0.5, 0.999))
+    optimizer = torch.optim.Adam(trained, rate, betas=(0.5, 0.999))
     net.train()
     for epoch in range(epochs):
-        optimizer.param_groups[0]["lr"] = 1e-4 * min(1, 2 * (1 - epoch / epochs))
+        optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - epoch / epochs))
         for batch in torch.randperm(len(rows["judge"])).split(50):
             ref, p0, p1 = (rows[column][batch] for column in COLUMNS)
             signed = 2 * rows["judge"][batch].view(-1, 1, 1, 1) - 1
@@ -92,21 +93,39 @@ def training_in(folder: Path) -> None:
         labelled(folder, SCORED_ROWS), "2afc/val", labels=LABELS, value_range=(-1, 1)
     )
     # So that neither side pays for torch's first use of an optimizer.
-    papers_loop(peer("tune"), {key: values[:2] for key, values in rows.items()}, 1)
+    papers_loop(peer("tune"), {key: values[:2] for key, values in rows.items()}, 1, 1e-4)
     lines = []
-    for mode, epochs in EPOCHS.items():
+    for mode, epochs, rate in RUNS:
         torch.manual_seed(0)
-        net, output = peer(mode), folder / f"{mode}.safetensors"
+        net, output = peer(mode), folder / f"{mode}-{rate}.safetensors"
         start = time.perf_counter()
-        papers_loop(net, rows, epochs)
+        papers_loop(net, rows, epochs, rate)
         middle = time.perf_counter()
-        train(root, output, mode=mode, labels=LABELS, settings=Settings(epochs), device="cpu")
+        train(
+            root,
+            output,
+            mode=mode,
+            labels=LABELS,
+            settings=Settings(epochs, rate=rate),
+            device="cpu",
+        )
         theirs, ours = middle - start, time.perf_counter() - middle
         result = bapps.evaluate({"theirs": net, "ours": output}, unseen)
         scores = [100 * result.score(metric=side) for side in ("theirs", "ours")]
-        lines.append([mode, epochs, theirs, ours, f"{theirs / ours:.2f}×", *scores])
-    header = ["Mode", "Epochs", "Paper's loop (s)", "bapps (s)", "Ratio", "Its 2AFC", "Our 2AFC"]
-    table(f"Training AlexNet on {len(rows['judge'])} model-labelled triplets", header, lines)
+        lines.append([mode, epochs, rate, theirs, ours, f"{theirs / ours:.2f}×", *scores])
+    header = [
+        "Mode",
+        "Epochs",
+        "Rate",
+        "Paper's loop (s)",
+        "bapps (s)",
+        "Ratio",
+        "Its 2AFC",
+        "Our 2AFC",
+    ]
+    untrained = 100 * bapps.evaluate("alex", unseen).score()
+    title = f"Training AlexNet on {len(rows['judge'])} model-labelled triplets"
+    table(f"{title} (2AFC of `alex` before: {untrained:.1f})", header, lines)
 
 
 @torch.no_grad()
@@ -119,7 +138,8 @@ def mini() -> None:
         {
             "lpips, AlexNet": lambda: [(net(ref, p0), net(ref, p1)) for ref, p0, p1 in floats],
             "mini": lambda: [student.triplet(*batch) for batch in batches],
-        }
+        },
+        rounds=5,
     )
     slowest = seconds["lpips, AlexNet"]
     lines = [[name, 500 / taken, f"{slowest / taken:.1f}×"] for name, taken in seconds.items()]

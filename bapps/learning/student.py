@@ -25,7 +25,7 @@ class Student(Backbone):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = (images - GREY).contiguous(memory_format=torch.channels_last)
+        maps = images.clone(memory_format=torch.channels_last).sub_(GREY)
         taps = []
         for layer in self.layers:
             maps = layer(maps).relu_()

@@ -15,7 +15,6 @@ from torch import Tensor
 from bapps.console import note, progress
 from bapps.errors import BappsError
 from bapps.learning.checkpoint import FORMAT_VERSION, Record, read_record
-from bapps.loading.dataset import Patches
 from bapps.store.files import write_text
 from bapps.store.rows import Positions, Rows
 
@@ -79,8 +78,9 @@ def _differences(run: Record, stored: Record) -> list[str]:
 
 
 def triplets(rows: Rows, positions: Positions, device: torch.device) -> list[Tensor]:
-    batch = Patches(rows.take(positions))[:]
-    return [batch[column].to(device) for column in rows.columns]
+    """Read the references and both sides, each as N×3×H×W."""
+    columns = rows.pixels(positions).values()
+    return [torch.from_numpy(patches).to(device).permute(0, 3, 1, 2) for patches in columns]
 
 
 class RowCache:
