@@ -50,9 +50,8 @@ def write(root: Path, rows: int, pixels: dict[str, np.ndarray], provenance: list
             for start in range(0, len(names), SHARD_ROWS):
                 held = names[start : start + SHARD_ROWS]
                 with write_shard(root, subset, str(start), held, 64) as writer:
-                    writer.provenance = provenance[: len(held)]
-                    for column, patches in pixels.items():
-                        writer.put(column, 0, patches[: len(held)])
+                    first = {column: patches[: len(held)] for column, patches in pixels.items()}
+                    writer.append(first, provenance[: len(held)])
                 entry.shards.append(writer.shard)
             write_labels(root, HUMAN, subset, labels)
         draft.commit()

@@ -44,8 +44,7 @@ def write_dataset(root: Path, rows: int) -> None:
         for start in range(0, rows, SHARD_ROWS):
             names = [f"{row:06d}" for row in range(start, start + SHARD_ROWS)]
             with write_shard(draft.root, SUBSET, str(start), names, SIZE) as writer:
-                for column in ("ref", "p0", "p1"):
-                    writer.put(column, 0, patches)
+                writer.append(dict.fromkeys(("ref", "p0", "p1"), patches))
             subset.shards.append(writer.shard)
         draft.commit()
     os.sync()  # Or else the votes would queue for the disk behind the pixels.

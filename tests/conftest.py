@@ -71,8 +71,7 @@ def make_store():
                 for start in range(0, count, shard_rows):
                     rows = slice(start, start + shard_rows)
                     with write_shard(draft.root, subset, str(start), names[rows], size) as writer:
-                        for column in columns.keys() - {"judge", "same"}:
-                            writer.put(column, 0, columns[column][rows])
+                        writer.append({column: values[rows] for column, values in columns.items()})
                     entry.shards.append(writer.shard)
                 for column in columns.keys() & {"judge", "same"}:
                     values, votes = np.asarray(columns[column]), np.zeros(count, int)

@@ -1,5 +1,7 @@
 """Where tasks run: local processes, or a Dask cluster."""
 
+import gc
+import multiprocessing
 import os
 import signal
 import sys
@@ -11,23 +13,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+import cv2
 import loky
+import numpy as np
 import psutil
+import threadpoolctl
 
 from bapps.errors import BappsError, require
 
 Item = TypeVar("Item")
 
-_WORKER_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-    "OPENCV_FOR_THREADS_NUM": "1",
-    # Or glibc returns each batch's memory to the system, and the next pays to map it again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-}
 _CONNECT_SECONDS = 20
 
 
@@ -55,13 +50,16 @@ class Workers:
 
 
 @contextmanager
-def local_workers(count: int | None) -> Iterator[Workers]:
+def local_workers(count: int | None, fork: bool = False) -> Iterator[Workers]:
+    """`fork` saves loading everything again, and is safe only if no library has started threads."""
     if count is not None and count < 1:
         raise BappsError(f"the number of workers must be 1 or more, not {count}")
     processes = count or loky.cpu_count()
     # Unlike the standard pool, loky's needs no `__main__` guard and can send a notebook's classes.
+    forks = fork and sys.platform == "linux" and "torch" not in sys.modules
+    context = multiprocessing.get_context("fork") if forks else None
     pool = loky.ProcessPoolExecutor(
-        processes, initializer=_start, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+        processes, context=context, initializer=_start, initargs=(os.getpid(),)
     )
     try:
         with _holding_ctrl_c():
@@ -107,12 +105,19 @@ def _start(parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     import bapps.building.worker  # noqa: F401
 
+    os.environ["OMP_NUM_THREADS"] = "1"  # For torch, should an operator load it.
+    threadpoolctl.threadpool_limits(1)
+    cv2.setNumThreads(1)
+    gc.freeze()
+    # Once it has freed a block this large, glibc keeps each batch's memory for the next.
+    np.empty(30 * 2**20, np.uint8)
+
 
 def _end_with(parent: int) -> None:
     """A parent that is killed outright cannot end its workers, so they watch it."""
     try:
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.2)
+            time.sleep(0.1)
     finally:
         os._exit(1)

@@ -11,7 +11,7 @@ from bapps.building.scenes import Scene
 from bapps.errors import BappsError
 from bapps.photos.photo import Box
 from bapps.store.shards import ShardWriter
-from bapps.store.subsets import PIXEL_COLUMNS, kind_of
+from bapps.store.subsets import kind_of
 from distortions import Recipe, Stream
 
 Side = Recipe | str
@@ -92,7 +92,6 @@ class RowMaker:
         self._is_jnd = kind_of(subset) == "jnd"
         self._batch_size = batch_size(design.size)
         self._waiting: list[tuple[int, Row]] = []
-        self._written = 0
 
     def add(self, numbers: range, scene: Scene) -> None:
         for number in numbers:
@@ -117,14 +116,11 @@ class RowMaker:
             for column, pixels in again.items():
                 patches[column][failed] = pixels
             failed = failed[self._has_twins(again)]
-        for column in PIXEL_COLUMNS[kind_of(self._subset)]:
-            self._writer.put(column, self._written, patches[column])
-        start, self._written = self._written, self._written + len(rows)
-        self._writer.provenance[start : self._written] = map(self._provenance, rows)
+        self._writer.append(patches, map(self._provenance, rows))
 
     def _has_twins(self, patches: dict[str, np.ndarray]) -> np.ndarray:
         pairs = [("p0", "p1")] if self._is_jnd else [("p0", "p1"), ("ref", "p0"), ("ref", "p1")]
-        return np.any([(patches[a] == patches[b]).all((1, 2, 3)) for a, b in pairs], axis=0)
+        return np.any([_are_equal(patches[a], patches[b]) for a, b in pairs], axis=0)
 
     def _draw(self, number: int, attempt: int, scene: Scene) -> Row:
         stream = Stream(self._seed, self._subset, number, attempt)
@@ -170,6 +166,13 @@ class RowMaker:
             f'{{"photo":{json.dumps(source.name)},"photo_sha256":"{source.sha256}",{frame}'
             f'"box":{list(row.box)},"margin":{self._design.margin},"p0":{p0},"p1":{p1}}}'
         )
+
+
+def _are_equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    # One line of pixels tells nearly every pair apart.
+    equal = (first[:, 0] == second[:, 0]).all((1, 2))
+    equal[equal] = (first[equal] == second[equal]).all((1, 2, 3))
+    return equal
 
 
 def _is_flat(patch: np.ndarray) -> bool:

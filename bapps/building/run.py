@@ -41,6 +41,7 @@ def build(
     plugins: Places = (),
     workers: int | None = None,
     scheduler: str | None = None,
+    fork: bool = False,
 ) -> Store:
     """Build a dataset; or resume, extend or repair the one in `out`.
 
@@ -55,6 +56,7 @@ def build(
         plugins: Python files that define operators.
         workers: How many local processes; by default one a core.
         scheduler: The address of a Dask scheduler, to run there instead.
+        fork: Starts workers half a second sooner. Only for a process that has done nothing yet.
     """
     load_plugins(_paths(plugins))
     folders = photos if isinstance(photos, Mapping) else {None: photos} if photos else {}
@@ -71,7 +73,7 @@ def build(
         _check_compatible(draft, request, [built, unfinished])
         record = planning.starting_point(built, request)
         _check_disk(draft, request, record)
-        with cluster_workers(scheduler) if scheduler else local_workers(workers) as running:
+        with cluster_workers(scheduler) if scheduler else local_workers(workers, fork) as running:
             scan = _plan(request, record, unfinished, running)
             filling = Filling(draft, record)
             check_present(record, filling.pools_with_work(), scan)

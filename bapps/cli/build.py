@@ -58,6 +58,7 @@ def build(
         plugins=plugins or (),
         workers=workers,
         scheduler=scheduler,
+        fork=True,
     )
     print_summary(store)
     if validate:

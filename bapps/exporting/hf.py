@@ -16,7 +16,7 @@ from bapps.store.rows import Rows
 def to_hf(rows: Rows) -> datasets.Dataset:
     """The rows with `Image` columns, their labels and provenance. They are encoded only once."""
     selection = f"{rows.root} {rows.subsets} {rows.label_set} {_hash_of(rows, 'subset', 'name')}"
-    shards = [shard.sha256 for name in rows.subsets for shard in rows.index.subsets[name].shards]
+    shards = [shard.xxh128 for name in rows.subsets for shard in rows.index.subsets[name].shards]
     contents = f"{EXPORT_VERSION} {shards} {_hash_of(rows, 'label', 'votes')}"
     with cache_entry("arrow", selection, rows.root) as folder:
         path = folder / f"{hashlib.sha256(contents.encode()).hexdigest()[:24]}.arrow"

@@ -39,12 +39,8 @@ def write_shards(
             for part in _in_parts(held, _TASK_PIXELS // size**2)
         )
         with write_shard(job.scratch, subset, "next", held, size) as writer:
-            start = 0
             for patches, provenance in in_threads(decode, tasks, job.workers):
-                for column in columns:
-                    writer.put(column, start, patches[column])
-                writer.provenance[start : start + len(provenance)] = provenance
-                start += len(provenance)
+                writer.append(patches, provenance)
                 advance(len(provenance))
         shards.append(_named_by_content(job.scratch, writer.shard))
     return shards
@@ -62,7 +58,7 @@ def _patch(incoming: Incoming, origin: str, content: bytes | str) -> np.ndarray:
 
 def _named_by_content(root: Path, shard: Shard) -> Shard:
     """So a reader of an older index can never find other rows under a name that it knows."""
-    path = PurePosixPath(shard.path).with_stem(f"import-{shard.sha256[:16]}")
+    path = PurePosixPath(shard.path).with_stem(f"import-{shard.xxh128[:16]}")
     (root / shard.path).rename(root / path)
     return shard.model_copy(update={"path": str(path)})
 

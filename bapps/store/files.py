@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import xxhash
+
 PARTIAL = ".partial"
 
 
@@ -28,6 +30,12 @@ def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
 def write_text(path: Path, text: str, *, sync: bool = True) -> None:
     with atomic(path, sync=sync) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def xxh128_of(path: Path) -> str:
+    """As `xxhsum -H2` gives it. It notices damage as surely as SHA-256, and is quicker."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def sha256_of(path: Path) -> str:

@@ -23,7 +23,7 @@ class Shard(BaseModel):
     path: str
     rows: int
     bytes: int
-    sha256: str
+    xxh128: str
     digest: str
     """The sum of the rows' hashes, which no order or grouping of rows can change."""
 

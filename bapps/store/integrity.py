@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bapps.errors import BappsError
 from bapps.store.cache import cache_dir
-from bapps.store.files import sha256_of, write_text
+from bapps.store.files import write_text, xxh128_of
 from bapps.store.index import Shard
 
 
@@ -24,7 +24,7 @@ def fault_of(root: Path, shard: Shard) -> str | None:
         return f"shard {path} is missing"
     if (size := path.stat().st_size) != shard.bytes:
         return f"shard {path} has {size} bytes instead of {shard.bytes}"
-    if sha256_of(path) != shard.sha256:
+    if xxh128_of(path) != shard.xxh128:
         return f"shard {path} was altered: its hash differs from the index's"
     return None
 
@@ -57,7 +57,7 @@ def _stamp(root: Path, shard: Shard) -> str:
         stat = (root / shard.path).stat()
     except FileNotFoundError:
         return "missing"
-    return f"{shard.sha256} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+    return f"{shard.xxh128} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
 
 
 def _memory(root: Path) -> Path:

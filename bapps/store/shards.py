@@ -8,7 +8,7 @@ import functools
 import mmap
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 import xxhash
 
-from bapps.store.files import atomic, sha256_of
+from bapps.store.files import atomic, xxh128_of
 from bapps.store.index import DIGEST_MODULUS, FORMAT_VERSION, Shard
 from bapps.store.subsets import PIXEL_COLUMNS, folder_of, kind_of
 
@@ -80,37 +80,41 @@ def read_provenance(path: Path, positions: np.ndarray) -> np.ndarray:
         return file["provenance"].asstr()[rising][order]
 
 
-def digest_of(file: h5py.File, subset: str) -> str:
+def digest_of(subset: str, names: Iterable[bytes], columns: Sequence[np.ndarray]) -> int:
     """Sum a hash of each row's id and pixels."""
-    columns = [file[column] for column in PIXEL_COLUMNS[kind_of(subset)]]
-    hashes = [xxhash.xxh3_128(subset.encode() + b"/" + name + b"\0") for name in file["name"][()]]
-    step = max(1, 2**20 // int(np.prod(columns[0].shape[1:])))
-    for column in columns:
-        for start in range(0, len(hashes), step):
-            for row, patch in enumerate(column[start : start + step], start):
-                hashes[row].update(patch)
-    return f"{sum(h.intdigest() for h in hashes) % DIGEST_MODULUS:032x}"
+    total = 0
+    for name, *patches in zip(names, *columns, strict=True):
+        row = xxhash.xxh3_128(subset.encode() + b"/" + name + b"\0")
+        for patch in patches:
+            row.update(patch)
+        total += row.intdigest()
+    return total % DIGEST_MODULUS
 
 
 class ShardWriter:
-    """Takes a shard's rows in any order. `shard` describes the file once `write_shard` ends."""
+    """Takes a shard's rows in order. `shard` describes the file once `write_shard` ends."""
 
     shard: Shard
 
     def __init__(self, file: h5py.File, subset: str, names: Sequence[str], size: int) -> None:
-        encoded = np.array([name.encode() for name in names])
+        self._subset, self._names = subset, np.array([name.encode() for name in names])
         file.attrs.update(format_version=FORMAT_VERSION, subset=subset)
-        file["name"] = encoded.astype(h5py.string_dtype("utf-8", encoded.itemsize))
-        self.provenance = ["{}"] * len(names)
-        """Each row's JSON, for the caller to fill in."""
+        file["name"] = self._names.astype(h5py.string_dtype("utf-8", self._names.itemsize))
         self._columns = {
             column: file.create_dataset(column, (len(names), size, size, 3), np.uint8)
             for column in PIXEL_COLUMNS[kind_of(subset)]
         }
+        self.provenance: list[str] = []
+        self.digest = 0
 
-    def put(self, column: str, start: int, patches: np.ndarray) -> None:
-        """Store N×H×W×3 patches from row `start` on."""
-        self._columns[column][start : start + len(patches)] = patches
+    def append(self, patches: Mapping[str, np.ndarray], provenance: Iterable[str] = ()) -> None:
+        """Add rows: N×H×W×3 patches for each column, and each row's JSON if it has any."""
+        columns = [np.ascontiguousarray(patches[name], np.uint8) for name in self._columns]
+        rows = slice(len(self.provenance), len(self.provenance) + len(columns[0]))
+        for stored, column in zip(self._columns.values(), columns, strict=True):
+            stored[rows] = column
+        self.provenance += list(provenance) or ["{}"] * len(columns[0])
+        self.digest += digest_of(self._subset, self._names[rows], columns)
 
 
 @contextmanager
@@ -123,12 +127,11 @@ def write_shard(
         with writing_hdf5(partial, root / relative) as file:
             writer = ShardWriter(file, subset, names, size)
             yield writer
-            file.create_dataset("provenance", data=writer.provenance, dtype=h5py.string_dtype())
-            digest = digest_of(file, subset)
+            file.create_dataset("provenance", len(names), h5py.string_dtype(), writer.provenance)
         writer.shard = Shard(
             path=relative,
             rows=len(names),
             bytes=partial.stat().st_size,
-            sha256=sha256_of(partial),
-            digest=digest,
+            xxh128=xxh128_of(partial),
+            digest=f"{writer.digest % DIGEST_MODULUS:032x}",
         )

@@ -11,12 +11,14 @@ from bapps.building.record import Record
 from bapps.console import progress
 from bapps.errors import BappsError
 from bapps.store.folder import Store
-from bapps.store.index import Shard
+from bapps.store.index import DIGEST_MODULUS, Shard
 from bapps.store.integrity import fault_of
 from bapps.store.labels import label_fault, label_sets, read_labels
 from bapps.store.shards import digest_of, open_hdf5
 from bapps.store.subsets import PIXEL_COLUMNS, kind_of, split_of
 from bapps.threads import in_threads
+
+_PIXELS_AT_ONCE = 2**19
 
 
 def check_store(store: Store) -> list[str]:
@@ -61,7 +63,10 @@ def _content_fault(store: Store, subset: str, shard: Shard) -> str | None:
                 return f"shard {path} has no column {column} of shape {shape}"
             if column in expected and file[column].dtype != np.uint8:
                 return f"shard {path} holds {column} as {file[column].dtype}, not uint8"
-        if digest_of(file, subset) != shard.digest:
+        names, step = file["name"][()], max(1, _PIXELS_AT_ONCE // size**2)
+        parts = (slice(start, start + step) for start in range(0, shard.rows, step))
+        total = sum(digest_of(subset, names[p], [file[c][p] for c in expected]) for p in parts)
+        if total % DIGEST_MODULUS != int(shard.digest, 16):
             return f"shard {path} holds other rows than the fingerprint counts"
     return None
 

@@ -70,7 +70,7 @@ def kill_build(build):
 
 
 def kill_worker(build):
-    next(c for c in build.children() if "LokyProcess" in " ".join(c.cmdline())).kill()
+    build.children()[-1].kill()
 
 
 def press_ctrl_c(build):
@@ -83,7 +83,7 @@ def test_an_interrupted_build_resumes(interrupt, arguments, unbroken, tmp_path, 
     root, moments = tmp_path / "out", random.Random(interrupt.__name__)
     for least in (0, moments.randint(3, 6)):
         with started("bapps", *arguments) as build:
-            wait_until(lambda: receipts(root) >= least and len(build.children()) >= 3)  # noqa: B023
+            wait_until(lambda: receipts(root) >= least and len(build.children()) >= 2)  # noqa: B023
             time.sleep(moments.uniform(0, 0.05 if least else 0.5))
             family = build.children(recursive=True)
             interrupt(build)

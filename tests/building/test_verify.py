@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from bapps.store.files import sha256_of
+from bapps.store.files import xxh128_of
 from bapps.store.folder import Store
 from bapps.store.index import write_index
 from bapps.store.labels import Labels, write_labels
@@ -54,6 +54,6 @@ def test_faults_are_found_even_where_the_file_hash_is_right(built, tmp_path, spo
     path = store.root / shard.path
     with h5py.File(path, "r+") as file:
         spoil(file, store)
-    shard.sha256, shard.bytes = sha256_of(path), path.stat().st_size
+    shard.xxh128, shard.bytes = xxh128_of(path), path.stat().st_size
     write_index(store.root / "index.json", store.index)
     assert message in check_store(Store(store.root))[0]

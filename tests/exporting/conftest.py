@@ -34,10 +34,11 @@ def store(tmp_path):
             (ODD, ["../up", ".hidden", "50%.é"], 200, "bilinear"),
         ]:
             with write_shard(draft.root, subset, "0", names, size) as writer:
-                for column in PIXEL_COLUMNS[kind_of(subset)]:
-                    shape = (len(names), size, size, 3)
-                    writer.put(column, 0, random.integers(0, 256, shape, np.uint8))
-                writer.provenance = [json.dumps({"photo": f"{name}.jpg"}) for name in names]
+                shape, columns = (len(names), size, size, 3), PIXEL_COLUMNS[kind_of(subset)]
+                writer.append(
+                    {column: random.integers(0, 256, shape, np.uint8) for column in columns},
+                    [json.dumps({"photo": f"{name}.jpg"}) for name in names],
+                )
             entry = Subset(size=size, view=view, source="test", shards=[writer.shard])
             draft.index.subsets[subset] = entry
         draft.index.skipped = [Skipped(path="private/holiday.jpg", reason="too small")]

@@ -36,14 +36,12 @@ def write_brightened(root, subsets, count=ROWS, size=64, op="brighten", photo="a
         for subset in subsets:
             levels = brightenings(count) * ([0, 1] if subset.startswith("jnd") else 1)
             with write_shard(draft.root, subset, "0", names, size) as writer:
-                if subset.startswith("2afc"):
-                    writer.put("ref", 0, refs)
-                for side, added in zip(("p0", "p1"), levels.T.astype(np.uint8), strict=True):
-                    writer.put(side, 0, refs + added[:, None, None, None])
-                writer.provenance = [
+                p0, p1 = (refs + added[:, None, None, None] for added in levels.T.astype(np.uint8))
+                provenance = [
                     json.dumps({"photo": photo, "p0": _recipe(op, a), "p1": _recipe(op, b)})
                     for a, b in levels.tolist()
                 ]
+                writer.append({"ref": refs, "p0": p0, "p1": p1}, provenance)
             draft.index.subsets[subset] = Subset(
                 size=size, view="native", source="generated", shards=[writer.shard]
             )

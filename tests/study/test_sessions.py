@@ -179,8 +179,7 @@ def test_the_dataset_can_grow_during_a_session(start, dataset):
     # Shorter names sort first, so every earlier row moves.
     with claim(dataset) as draft:
         with write_shard(dataset, TRIPLETS, "more", ["0", "1", "2", "3"], 16) as writer:
-            for column, patches in shown_rows(16, size=16)[TRIPLETS].items():
-                writer.put(column, 0, patches[12:])
+            writer.append({c: all_[12:] for c, all_ in shown_rows(16, size=16)[TRIPLETS].items()})
         draft.index.subsets[TRIPLETS].shards.append(writer.shard)
         draft.commit()
     assert study.take_part("late")["total"] == 4 + 5
