@@ -4,12 +4,12 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from bapps.errors import BappsError
+from bapps.loading.layout import channels_first
 from bapps.store.rows import Positions, Rows
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Patches(Dataset[Row]):
         """The rows at these positions, in this order, stacked."""
         positions = np.asarray(indices, np.intp)
         batch: Row = {"id": self.rows.ids(positions)}
-        patches = _channels_first(self.rows.stacked(positions), self.value_range)
+        patches = channels_first(self.rows.stacked(positions), self.value_range)
         batch.update(zip(self.rows.columns, map(torch.from_numpy, patches), strict=True))
         if self._has_labels:
             batch[self.rows.label_column] = torch.from_numpy(self.rows.table["label"][positions])
@@ -100,25 +100,3 @@ class _Batches(Dataset[Row]):
 
 def _as_it_is(batch: Any) -> Any:
     return batch
-
-
-def _channels_first(patches: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
-    """From …×H×W×3 to …×3×H×W, scaled to the range if there is one."""
-    *counts, height, width, _ = patches.shape
-    patches = patches.reshape(-1, height * width, 3)
-    # One block for all columns: the allocator then reuses its pages from batch to batch.
-    result = np.empty((len(patches), 3, height * width), np.float32 if value_range else np.uint8)
-    # A few patches at a time, so that every pass after the first finds them in the CPU's cache.
-    step = max(1, 2**15 // (height * width))
-    # The spare byte misaligns the planes, since OpenCV writes aligned ones past the cache.
-    planes = np.empty((3, step * height * width + 1), np.uint8)[:, 1:].reshape(3, step, -1)
-    for start in range(0, len(patches), step):
-        part = result[start : start + step]
-        cv2.split(patches[start : start + step], list(planes[:, : len(part)]))
-        part[:] = planes[:, : len(part)].swapaxes(0, 1)
-        if value_range:
-            # Dividing, not multiplying, gives the reference loader's floats to the last bit.
-            low, high = value_range
-            np.divide(part, np.float32(255 / (high - low)), out=part)
-            np.add(part, np.float32(low), out=part)
-    return result.reshape(*counts, 3, height, width)

@@ -179,3 +179,11 @@ def test_light_uses_import_little(root, code, unwanted):
     script = f"import sys, bapps; root = sys.argv[1]; {code}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, root], text=True).split()
     assert not (unwanted | {"distortions", "generators"}) & set(modules)
+
+
+@pytest.mark.parametrize("size", [1, 63, 400])
+def test_floats_of_any_patch_size_and_range(tmp_path, make_store, size):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)
+    make_store(tmp_path, {JND: {"p0": pixels, "p1": pixels}})
+    floats = bapps.load(tmp_path, value_range=(0, 1))[:]["p1"]
+    assert torch.equal(floats, torch.from_numpy(pixels).movedim(-1, -3) / 255)
