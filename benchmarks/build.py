@@ -107,7 +107,7 @@ def main() -> None:
             "120 photos of 12 MP, 3,600 rows, one worker": (tagged, rows, 1),
             "24 photos, 4,800 rows of 224 px": (KODAK, 4_800, 2, 224),
         }
-        costs = {label: ours(work, *case) for label, case in cases.items()}
+        costs = {label: min(ours(work, *case), ours(work, *case)) for label, case in cases.items()}
         lines = [[label, cost.seconds, cost.peak_mb] for label, cost in costs.items()]
         table("Scaling of the traditional build", ["Work", "Seconds", "Peak MB"], lines)
         alone = costs["120 photos of 12 MP, 3,600 rows, one worker"].seconds

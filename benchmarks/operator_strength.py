@@ -13,12 +13,12 @@ import torch
 import bapps
 import distortions
 from bapps.photos.finding import find_photos, sample_photos
+from bapps.reporting.reference import QUANTILES, real_strength
 from bapps.views import published
 from benchmarks.harness import KODAK, table
 from distortions.images import inner
 
-QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
-REAL = (0.023, 0.053, 0.116, 0.249, 0.426)
+REAL = real_strength("2afc/val/traditional").quantiles
 SEVERITIES = (0, 0.25, 0.5, 0.75, 1)
 SIZE, CONTEXT = 64, 32
 
