@@ -16,7 +16,7 @@ import pytest
 import bapps
 from bapps.store.folder import Store
 
-SCALE = 60
+SCALE = 160  # Enough rows that a build is still running when a test interrupts it.
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,66 @@
+"""The remaining commands and `datasets`, on an input and on ten times as much.
+
+Rows come from the `extended` mixture of operators and scikit-image's photos. Each line is a whole
+process, start-up included, run once. The bare lines only decode the same files, on one thread.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import BAPPS, KODAK, Cost, run, table
+
+ITERATE = """import datasets, sys
+for row in datasets.load_dataset(sys.argv[1], split="val", streaming=True): pass"""
+DECODE = """import pathlib, sys, PIL.Image
+for path in pathlib.Path(sys.argv[1]).iterdir(): PIL.Image.open(path).load()"""
+
+
+def on_rows(work: Path, rows: int, size: int) -> dict[str, Cost]:
+    manifest, out, parquet = work / "manifest.toml", work / "out", work / "parquet"
+    subset = f'[subsets."2afc/val/extended"]\nrows = {rows}\ndistortion = "extended"'
+    manifest.write_text(f"size = {size}\n{subset}")
+    commands = {
+        "build": (manifest, "-o", out, "--no-validate"),
+        "verify --replay": (out,),
+        "label -m l2": (out,),
+        "eval -m ssim --labels model:l2": (out,),
+        "export --format parquet": (out, "-o", parquet),
+    }
+    costs = {f"`{name}`": run(*BAPPS, *name.split(), *rest) for name, rest in commands.items()}
+    costs["`datasets`, streaming"] = run(sys.executable, "-c", ITERATE, parquet)
+    costs["`import` of that export"] = run(*BAPPS, "import", parquet, "-o", work / "again")
+    return costs
+
+
+def on_files(work: Path, count: int) -> dict[str, Cost]:
+    photos, sources = work / "photos", sorted(KODAK.glob("*.png"))
+    photos.mkdir()
+    for number in range(count):
+        shutil.copy(sources[number % len(sources)], photos / f"{number}.png")
+    return {
+        "`distort -d jpeg`": run(*BAPPS, "distort", photos, "-d", "jpeg", "-o", work / "jpeg"),
+        "`distance -m ssim`": run(*BAPPS, "distance", photos, work / "jpeg", "-m", "ssim"),
+        "Bare decoding of one folder": run(sys.executable, "-c", DECODE, photos),
+    }
+
+
+def compare(title: str, measure, amounts: tuple[int, int], *settings: int) -> None:
+    results = []
+    for amount in amounts:
+        with tempfile.TemporaryDirectory() as folder:
+            results.append(measure(Path(folder), amount, *settings))
+    header = [f"{amount:,}: {unit}" for amount in amounts for unit in ("seconds", "peak MB")]
+    lines = ([name, *(x for costs in results for x in costs[name][:2])] for name in results[0])
+    table(title, ["", *header], lines)
+
+
+def main() -> None:
+    compare("Triplets of 64 px", on_rows, (2_000, 20_000), 64)
+    compare("Triplets of 224 px", on_rows, (100, 1_000), 224)
+    compare("Photos of 768×512", on_files, (24, 240))
+
+
+if __name__ == "__main__":
+    main()
