@@ -43,12 +43,14 @@ def mosaics(
     return folder
 
 
-def ours(work: Path, photos: Path, rows: int, workers: int = 2, size: int = 64) -> Cost:
+def ours(
+    work: Path, photos: Path, rows: int, workers: int = 2, size: int = 64, margin: int = 80
+) -> Cost:
     """Train and val in the paper's proportion, so that the search for copies is paid for."""
     manifest = work / "manifest.toml"
     counts = {"train": rows - rows // 6, "val": rows // 6}
     tables = (
-        f'[subsets."2afc/{s}/t"]\nrows = {n}\ndistortion = "traditional"\n'
+        f'[subsets."2afc/{s}/t"]\nrows = {n}\ndistortion = "traditional"\nmargin = {margin}\n'
         for s, n in counts.items()
     )
     manifest.write_text(f"size = {size}\n" + "".join(tables))
@@ -64,8 +66,11 @@ def peer(work: Path, photos: Path, rows: int, workers: int = 2) -> Cost:
     )
 
 
-def versus(work: Path, label: str, photos: Path, rows: int) -> list[object]:
-    times = [(ours(work, photos, rows).seconds, peer(work, photos, rows).seconds) for _ in range(2)]
+def versus(work: Path, label: str, photos: Path, rows: int, margin: int = 80) -> list[object]:
+    times = [
+        (ours(work, photos, rows, margin=margin).seconds, peer(work, photos, rows).seconds)
+        for _ in range(2)
+    ]
     mine, theirs = np.min(times, axis=0).tolist()
     return [label, rows, rows / mine, rows / theirs, f"{theirs / mine:.2f}×"]
 
@@ -90,6 +95,7 @@ def main() -> None:
             [
                 versus(work, "Kodak", KODAK, 4_800),
                 versus(work, "Kodak", KODAK, 48_000),
+                versus(work, "Kodak, with the peer's 8 px of context", KODAK, 48_000, margin=8),
                 versus(work, "120 of 12 MP, Display P3", tagged, rows),
                 versus(work, "120 of 12 MP, no profile", plain, rows),
             ],
