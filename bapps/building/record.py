@@ -33,6 +33,11 @@ class Source(BaseModel):
     def key(self) -> str:
         return self.key_of(self.sha256, self.frame)
 
+    @property
+    def hashes(self) -> tuple[str, ...]:
+        """Of every file that it is decoded from."""
+        return self.sha256, *self.others.values()
+
     @staticmethod
     def key_of(sha256: str, frame: int | None) -> str:
         return sha256 if frame is None else f"{sha256}@{frame}"

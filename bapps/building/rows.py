@@ -17,7 +17,7 @@ from distortions import Recipe, Stream
 Side = Recipe | str
 """A recipe to apply to the reference, or the method whose picture to cut from."""
 
-USUAL_MARGIN = 24
+_USUAL_MARGIN = 24
 """Always cut, so that most rows can be drawn again without decoding their photo again."""
 
 _BATCH_PIXELS = 128 * 64 * 64
@@ -34,7 +34,7 @@ class Row:
         self.source, self.box, self.size = scene.source, box, box[2] - box[0]
         self._most_margin = most_margin
         self._plan(sides)
-        self._context = scene.photo.cut(box, max(*self.margins, min(USUAL_MARGIN, most_margin)))
+        self._context = scene.photo.cut(box, max(*self.margins, min(_USUAL_MARGIN, most_margin)))
         self._versions = {s: scene.version(s).cut(box) for s in sides if isinstance(s, str)}
 
     def replace_sides(self, sides: Sequence[Side]) -> bool:
@@ -58,6 +58,11 @@ class Row:
         self.sides = sides
         self.recipes = [_UNCHANGED if isinstance(side, str) else side for side in sides]
         self.margins = [min(recipe.margin, self._most_margin) for recipe in self.recipes]
+
+
+def area_cut(rows: int, size: int) -> int:
+    """About how many pixels of a photo these rows take."""
+    return rows * (size + 2 * _USUAL_MARGIN) ** 2
 
 
 def batch_size(size: int) -> int:

@@ -147,7 +147,7 @@ def _survey(
     sources: Sequence[Source],
 ) -> None:
     def submit(executor: Executor, source: Source) -> Future:
-        paths = {sha256: scan.paths[sha256] for sha256 in (source.sha256, *source.others.values())}
+        paths = {sha256: scan.paths[sha256] for sha256 in source.hashes}
         return executor.submit(
             worker.survey, source, paths, record.max_side, record.is_moving(pool)
         )

@@ -11,7 +11,7 @@ import distortions
 from bapps.building.leakage import OtherSplits
 from bapps.building.record import Record, Source
 from bapps.building.request import use_weights_of
-from bapps.building.rows import USUAL_MARGIN, RowMaker
+from bapps.building.rows import RowMaker, area_cut
 from bapps.building.scenes import Scene, open_scene
 from bapps.building.tasks import Task, row_name
 from bapps.errors import BappsError
@@ -67,7 +67,7 @@ def run_task(
             if work:
                 designs = [(record.designs[subset], len(rows)) for subset, rows in work.items()]
                 scene = scenes.serving(slot, max(design.size for design, _ in designs))
-                scene.expect(sum(n * (d.size + 2 * USUAL_MARGIN) ** 2 for d, n in designs))
+                scene.expect(sum(area_cut(rows, design.size) for design, rows in designs))
                 for subset, rows in work.items():
                     makers[subset].add(rows, scene)
                 del scene  # Or two photos would be in memory at once.

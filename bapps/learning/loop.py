@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from bapps.console import note, progress
+from bapps.devices import choose_device
 from bapps.errors import BappsError
-from bapps.evaluation import candidate
 from bapps.learning.checkpoint import Record
 from bapps.learning.workspace import Hopeless
 from bapps.metrics import FeatureDistance, Metric, metric
@@ -60,8 +60,9 @@ def feature_metric(name: str) -> FeatureDistance:
 
 def place(moved: Metric, device: str | None) -> torch.device:
     """Move a metric to `device`, or else to CUDA where there is one."""
-    fastest = "cuda" if torch.cuda.is_available() else "cpu"
-    return candidate(moved, device=device or fastest).device
+    chosen = choose_device(device)
+    moved.to(chosen)
+    return chosen
 
 
 def check_finite(values: torch.Tensor) -> None:

@@ -14,7 +14,7 @@ from bapps.building.executors import local_workers
 from bapps.building.gathering import check_present
 from bapps.building.record import Design, Record, Source
 from bapps.building.request import load_plugins, use_weights_of
-from bapps.building.rows import USUAL_MARGIN, Row, Side, batch_size, render
+from bapps.building.rows import Row, Side, area_cut, batch_size, render
 from bapps.building.scanning import Scan
 from bapps.building.scenes import Scene, open_scene
 from bapps.building.versions import version_changes
@@ -62,8 +62,7 @@ def replay_store(
         subset, shard = item
         design = record.designs[subset]
         used = {key: sources[design.pool][key] for key in _by_source(store.root / shard.path)}
-        files = [sha256 for s in used.values() for sha256 in (s.sha256, *s.others.values())]
-        paths = {sha256: scan.paths[sha256] for sha256 in files}
+        paths = {sha256: scan.paths[sha256] for source in used.values() for sha256 in source.hashes}
         where = store.root, subset, shard
         return executor.submit(_replay, *where, design, record.max_side, used, paths, operators)
 
@@ -115,7 +114,7 @@ def _replay(
     with open_hdf5(root / shard.path) as file:
         for key, stored in _by_source(root / shard.path).items():
             scene = open_scene(sources[key], paths, max_side, moving=bool(design.interpolation))
-            scene.expect(len(stored) * (design.size + 2 * USUAL_MARGIN) ** 2)
+            scene.expect(area_cut(len(stored), design.size))
             for start in range(0, len(stored), step):
                 positions = list(stored)[start : start + step]
                 replayed = render([_row(scene, stored[position]) for position in positions])
