@@ -6,12 +6,12 @@ Pixels are `uint8` sRGB: H×W×3 in NumPy and on disk, 3×H×W in torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 
 if TYPE_CHECKING:
     from bapps.building.run import build
     from bapps.evaluation import evaluate, score_2afc, score_jnd
-    from bapps.loading import load
+    from bapps.loading.load import load
     from bapps.metrics import metric
     from bapps.photos.reading import read_photo
 
@@ -30,7 +30,7 @@ __all__ = [
 _HOMES = {
     "build": "bapps.building.run",
     "evaluate": "bapps.evaluation",
-    "load": "bapps.loading",
+    "load": "bapps.loading.load",
     "metric": "bapps.metrics",
     "read_photo": "bapps.photos.reading",
     "score_2afc": "bapps.evaluation",

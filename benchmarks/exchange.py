@@ -47,11 +47,11 @@ def build(out: Path, rows: int, distortion: str = "traditional") -> Path:
 
 
 def our_export(root: str, out: str) -> float:
-    import bapps.exporting.parquet
+    import bapps.formats.parquet
     import bapps.publishing.card
 
     start = time.perf_counter()
-    bapps.exporting.export(Store(root), out, "parquet")
+    bapps.publishing.exporting.export(Store(root), out, "parquet")
     return time.perf_counter() - start
 
 
@@ -84,8 +84,8 @@ def peer_export(root: str, out: str) -> float:
 
 
 def bare_encoding(root: str, out: str) -> float:
-    from bapps.exporting.batches import encode_png, spans
-    from bapps.threads import in_threads
+    from bapps._support.threads import in_threads
+    from bapps.formats.arrow import encode_png, spans
 
     rows = Store(root).rows()
     stacks = [s for span in spans(len(rows), 100) for s in rows.pixels(span).values()]
@@ -95,7 +95,7 @@ def bare_encoding(root: str, out: str) -> float:
 
 
 def to_hf(root: str, out: str) -> float:
-    from bapps.exporting.hf import to_hf
+    from bapps.formats.hf import to_hf
 
     start = time.perf_counter()
     assert to_hf(Store(root).rows())[-1]["ref"].size == (64, 64)

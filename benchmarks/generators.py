@@ -29,7 +29,7 @@ import distortions
 from benchmarks.harness import KODAK, race, table
 from distortions import Stream
 from generators import Corruption, read_zoo
-from generators.exact import PEAK
+from generators.networks.exact import PEAK
 from generators.scenes import mirrored, random_scene, whole, widened
 
 PATCHES, SIDE = 16, 64

@@ -23,8 +23,8 @@ import torch
 
 import bapps
 from bapps.evaluation import row_distances
+from bapps.evaluation.labelling import label
 from bapps.learning.distillation import fidelity
-from bapps.learning.labelling import label
 from bapps.learning.loop import Settings
 from bapps.learning.training import train
 from bapps.metrics import Trunk

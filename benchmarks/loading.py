@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import bapps
-from bapps.views import enlarge
+from bapps.store.views import enlarge
 from benchmarks.harness import KODAK, race, table
 
 SUBSET = "2afc/val/traditional"

@@ -14,7 +14,7 @@ import bapps
 import distortions
 from bapps.photos.finding import find_photos, sample_photos
 from bapps.reporting.reference import QUANTILES, real_strength
-from bapps.views import published
+from bapps.store.views import published
 from benchmarks.harness import KODAK, table
 from distortions.images import inner
 

@@ -12,12 +12,12 @@ from typing import Any
 
 from distortions import Distortion, register_preset
 from generators import interpolation
-from generators.cnn import Cnn, cnn_jnd, listed
 from generators.corruptions import Corruption
-from generators.problems import Color, Deblur, Superres
-from generators.published import Spandrel
-from generators.solver import Colorizer, Deblurrer, Solver, SuperResolver
-from generators.weights import Generator, add_weights_folder, find_weights, read_zoo
+from generators.networks.weights import Generator, add_weights_folder, find_weights, read_zoo
+from generators.solvers.base import Colorizer, Deblurrer, Solver, SuperResolver
+from generators.solvers.cnn import Cnn, cnn_jnd, listed
+from generators.solvers.problems import Color, Deblur, Superres
+from generators.solvers.spandrel import Spandrel
 
 __all__ = [
     "Cnn",

@@ -13,10 +13,10 @@ from torch.nn import functional
 from distortions import Stream
 from distortions.images import Pixels
 from generators.corruptions import Corruption
-from generators.exact import ExactNetwork
-from generators.network import PIXEL_UNIT, Discriminator, EncoderDecoder
+from generators.networks.exact import ExactNetwork
+from generators.networks.layers import PIXEL_UNIT, Discriminator, EncoderDecoder
+from generators.networks.settings import Settings
 from generators.scenes import random_scene
-from generators.settings import Settings
 
 PerceptualLoss = Callable[[Tensor, Tensor], Tensor]
 """Maps two N×3×H×W batches on [0, 1] to N distances."""

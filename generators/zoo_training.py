@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from distortions.images import Pixels
-from generators.probe import Probe, psnr
-from generators.sampler import sample_settings
-from generators.settings import Settings
+from generators.networks.probe import Probe, psnr
+from generators.networks.sampler import sample_settings
+from generators.networks.settings import Settings
+from generators.networks.weights import SUFFIX, Generator, write_generator
 from generators.training import FailedTraining, PerceptualLoss, train
-from generators.weights import SUFFIX, Generator, write_generator
 
 ATTEMPTS = 6
 

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 import threadpoolctl
 
-from bapps.errors import BappsError, require
+from bapps._support.errors import BappsError, require
 
 Item = TypeVar("Item")
 

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 
 import distortions
+from bapps._support.console import progress
+from bapps._support.errors import BappsError
 from bapps.building.executors import Workers
 from bapps.building.journal import Journal
-from bapps.building.record import Record
 from bapps.building.tasks import Task, tasks_of
 from bapps.building.versions import version_changes
 from bapps.building.worker import Job, Receipt, run_task
-from bapps.console import progress
-from bapps.errors import BappsError
 from bapps.store import integrity
 from bapps.store.folder import Draft
 from bapps.store.index import GENERATED, Subset
+from bapps.store.record import Record
 from bapps.store.shards import shard_path
-from bapps.views import NATIVE
+from bapps.store.views import NATIVE
 
 
 class Filling:

@@ -1,11 +1,11 @@
 """Finding the sources that a request points to, and the files that a record needs."""
 
-from bapps.building.record import Record, Source
+from bapps._support.console import note
+from bapps._support.errors import BappsError
 from bapps.building.request import Request
 from bapps.building.scanning import Scan
-from bapps.console import note
-from bapps.errors import BappsError
 from bapps.photos.finding import sample_photos
+from bapps.store.record import Record, Source
 
 _MOST_NAMED = 10
 

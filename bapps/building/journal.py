@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bapps.building.record import Record
+from bapps._support.files import write_text
 from bapps.building.tasks import Task
 from bapps.building.worker import Job, Receipt
-from bapps.store.files import write_text
 from bapps.store.folder import Draft
 from bapps.store.integrity import fault_of
+from bapps.store.record import Record
 
 
 def unfinished_plan(draft: Draft) -> Record | None:

@@ -1,7 +1,7 @@
 """Keeping the copies of a photo within one split."""
 
-from bapps.building.record import Record
 from bapps.photos.likeness import Gallery
+from bapps.store.record import Record
 
 
 class OtherSplits:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
+from bapps._support.settings_files import read_toml
 from bapps.store.subsets import check_name, split_of
-from bapps.toml_files import read_toml
 
 MOST_ROWS = 10**10
 

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
+from bapps._support.errors import BappsError
 from bapps.building.leakage import OtherSplits
-from bapps.building.record import Pool, Record, Round, Segment, Source
 from bapps.building.request import Request
 from bapps.building.scanning import Scan
-from bapps.errors import BappsError
+from bapps.store.record import Pool, Record, Round, Segment, Source
 from bapps.store.subsets import split_of
 
 Survey = Callable[[str, Sequence[Source]], None]

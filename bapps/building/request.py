@@ -9,10 +9,11 @@ from pathlib import Path
 
 import distortions
 import generators
+from bapps._support.errors import BappsError, unknown
+from bapps._support.own_folders import INDEX_FILE
 from bapps.building.manifest import MOST_ROWS, SubsetTable, find_manifest, key_path, read_manifest
-from bapps.building.record import Design, Record
-from bapps.errors import BappsError, unknown
-from bapps.store.index import INDEX_FILE, WEIGHTS_FOLDER, Index, read_index
+from bapps.store.index import WEIGHTS_FOLDER, Index, read_index
+from bapps.store.record import Design, Record
 from bapps.store.subsets import select, split_of
 
 

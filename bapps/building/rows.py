@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import distortions
-from bapps.building.record import Design, Source
+from bapps._support.errors import BappsError
 from bapps.building.scenes import Scene
-from bapps.errors import BappsError
 from bapps.photos.photo import Box
+from bapps.store.record import Design, Source
 from bapps.store.shards import ShardWriter
 from bapps.store.subsets import kind_of
 from distortions import Recipe, Stream

@@ -7,20 +7,20 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
 from pathlib import Path
 
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError
+from bapps._support.files import atomic, sha256_of
 from bapps.building import planning, worker
 from bapps.building.executors import Workers, cluster_workers, local_workers
 from bapps.building.filling import Filling
 from bapps.building.gathering import check_present, gather
 from bapps.building.journal import forgetting_bad_input, unfinished_plan
-from bapps.building.record import Record, Source
 from bapps.building.request import Request, load_plugins, read_request
 from bapps.building.scanning import Scan
 from bapps.building.versions import library_versions, version_changes
-from bapps.console import note, progress
-from bapps.errors import BappsError
-from bapps.store.files import atomic, sha256_of
 from bapps.store.folder import Draft, Store, claim
 from bapps.store.index import WEIGHTS_FOLDER, Skipped
+from bapps.store.record import Record, Source
 from bapps.store.subsets import PIXEL_COLUMNS, folder_of, kind_of
 
 Place = str | os.PathLike[str]

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bapps.building.record import Source
-from bapps.console import progress
-from bapps.errors import BappsError
+from bapps._support.console import progress
+from bapps._support.errors import BappsError
+from bapps._support.files import sha256_of
+from bapps._support.threads import in_threads
 from bapps.photos.finding import find_files, why_no_photo
 from bapps.photos.photo import shrunk_size
 from bapps.photos.reading import measure, read_bytes
 from bapps.photos.video import VIDEO_SUFFIXES, measure_video
-from bapps.store.files import sha256_of
 from bapps.store.index import Skipped
-from bapps.threads import in_threads
+from bapps.store.record import Source
 
 MOMENTS_PER_CLIP = 32
 _MOST_FILES_IN_MEMORY = 4

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bapps.building.record import Source
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 from bapps.photos.likeness import is_blank, signature
 from bapps.photos.photo import Box, Photo
 from bapps.photos.reading import decode, read_bytes
 from bapps.photos.video import read_trio
+from bapps.store.record import Source
 from distortions import Stream
 
 _BOX_CANDIDATES = 4

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bapps.building.record import Record, Segment
+from bapps.store.record import Record, Segment
 
 _MOST_PIXELS = 2048 * 64 * 64
 _LEAST_ROWS = 256

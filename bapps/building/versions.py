@@ -4,7 +4,7 @@ import contextlib
 from importlib.metadata import PackageNotFoundError, version
 
 import distortions
-from bapps.building.record import Record
+from bapps.store.record import Record
 
 
 def library_versions() -> dict[str, str]:

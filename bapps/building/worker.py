@@ -8,14 +8,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import distortions
+from bapps._support.errors import BappsError
 from bapps.building.leakage import OtherSplits
-from bapps.building.record import Record, Source
 from bapps.building.request import use_weights_of
 from bapps.building.rows import RowMaker, area_cut
 from bapps.building.scenes import Scene, open_scene
 from bapps.building.tasks import Task, row_name
-from bapps.errors import BappsError
 from bapps.store.index import Shard
+from bapps.store.record import Record, Source
 from bapps.store.shards import write_shard
 
 

@@ -11,7 +11,7 @@ import sys
 
 import typer
 
-from bapps.console import note
+from bapps._support.console import note
 
 app = typer.Typer(
     help="Build, load, score and publish BAPPS-style perceptual similarity datasets.",

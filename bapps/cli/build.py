@@ -45,7 +45,7 @@ def build(
 ) -> None:
     """Build a dataset from photos. The same command resumes, extends or repairs it."""
     from bapps.building.run import build
-    from bapps.summary import print_summary
+    from bapps.loading.summary import print_summary
 
     store = build(
         manifest,
@@ -79,16 +79,16 @@ def verify(
     workers: Workers = None,
 ) -> None:
     """Check a dataset's hashes, shapes, labels and splits."""
-    from bapps.errors import BappsError
+    from bapps._support.errors import BappsError
+    from bapps.building.checks import check_store
     from bapps.store.folder import Store
-    from bapps.verifying.checks import check_store
 
     if not replay and (photos or videos or plugins):
         raise BappsError("--photos, --videos and --plugin go with --replay")
     store = Store(folder)
     faults = check_store(store)
     if replay and not faults:
-        from bapps.verifying.replay import replay_store
+        from bapps.building.replay import replay_store
 
         folders = [Path(f) for given in _by_split(photos or []).values() for f in given]
         faults = replay_store(store, folders, videos or [], plugins or [], workers)

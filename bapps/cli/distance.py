@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError
 from bapps.cli.eval import (
     AsCsv,
     AsJson,
@@ -17,8 +19,6 @@ from bapps.cli.eval import (
     ValueRange,
     check_output,
 )
-from bapps.console import note, progress
-from bapps.errors import BappsError
 
 app = typer.Typer()
 
@@ -78,8 +78,8 @@ def distance(
 
 
 def _print(names: list[str], values: dict[str, list[float]], as_json: bool, as_csv: bool) -> None:
+    from bapps._support.tables import write_table
     from bapps.evaluation.output import aligned
-    from bapps.tables import write_table
 
     lines = list(zip(names, *values.values(), strict=True))
     means = {metric: statistics.fmean(column) for metric, column in values.items()}

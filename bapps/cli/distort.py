@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError
 from bapps.cli.build import Plugins
-from bapps.console import note, progress
-from bapps.errors import BappsError
 
 if TYPE_CHECKING:
     from distortions import Distortion, Recipe
@@ -58,9 +58,9 @@ def distort(
     listing: Annotated[bool, typer.Option("--list", help="List the operators.")] = False,
 ) -> None:
     """Distort images. Each result is a PNG file that holds its recipe."""
-    from bapps import distorting
+    from bapps._support.threads import in_threads
+    from bapps.building import distorting
     from bapps.building.request import load_plugins
-    from bapps.threads import in_threads
 
     load_plugins(plugins or [])
     if listing:
@@ -96,7 +96,7 @@ def distort(
 def _variants(
     terms: list[str], severity: str | None, sweep: int | None, seed: int
 ) -> "dict[str, Callable[[str], Recipe]]":
-    from bapps.distorting import parse_distortion, parse_value
+    from bapps.building.distorting import parse_distortion, parse_value
 
     if severity and sweep:
         raise BappsError("give --severity or --sweep, not both")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 
 app = typer.Typer()
 
@@ -61,13 +61,13 @@ def evaluate_command(
     as_csv: AsCsv = False,
 ) -> None:
     """Score metrics against a dataset's labels, and test each against the first."""
-    from bapps.sources import open_store
+    from bapps.loading.opening import open_store
 
     check_output(as_json, as_csv, distances)
     store = open_store(folder, only or "*")
 
     from bapps import evaluation
-    from bapps.store.files import atomic
+    from bapps._support.files import atomic
 
     with redirect_stdout(sys.stderr):  # what a user's metric prints must not spoil the data
         result = evaluation.evaluate(

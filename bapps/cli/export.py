@@ -23,8 +23,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a dataset as Parquet or as official folders. `bapps import` reads both back."""
-    from bapps import exporting
-    from bapps.sources import open_store
+    from bapps.loading.opening import open_store
+    from bapps.publishing import exporting
 
     subsets = exporting.export(open_store(folder), out, layout, workers).subsets.values()
     print(f"Exported {sum(subset.rows for subset in subsets):,} rows to {out}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
-from bapps.console import note, results
+from bapps._support.console import note, results
 
 if TYPE_CHECKING:
     from generators import Generator
@@ -73,7 +73,7 @@ def train(
     ] = None,
 ) -> None:
     """Train a zoo on your photos. Run it again to continue where it stopped."""
-    from bapps.zoo import train_from_folder
+    from bapps.learning.zoo import train_from_folder
     from generators.zoo_training import Plan
 
     zoo = train_from_folder(photos, output, Plan(count, seed, size, effort), hold_out, device)

@@ -49,7 +49,7 @@ def import_(
     workers: Workers = None,
 ) -> None:
     """Import BAPPS, NIGHTS, your own triplets or pairs, or an export."""
-    from bapps.importing.run import import_dataset
+    from bapps.formats.run import import_dataset
 
     outcomes = import_dataset(
         sources,
@@ -77,15 +77,15 @@ def download(
     workers: Workers = None,
 ) -> None:
     """Download the original BAPPS and import it."""
-    from bapps.importing.download import OFFICIAL_URL, download
+    from bapps.formats.download import OFFICIAL_URL, download
 
     address = url or OFFICIAL_URL
     _report(out, download(part, out, url=address, size=size, resample=resample, workers=workers))
 
 
 def _report(out: Path, outcomes: dict[str, str]) -> None:
+    from bapps.loading.summary import print_summary
     from bapps.store.folder import Store
-    from bapps.summary import print_summary
 
     print_summary(Store(out))
     for outcome in dict.fromkeys(outcomes.values()):

@@ -14,8 +14,8 @@ def info(
     """Show a dataset's subsets, labels, fingerprint and skipped files."""
     import json
 
+    from bapps.loading.summary import print_summary, summarise
     from bapps.store.folder import Store
-    from bapps.summary import print_summary, summarise
 
     store = Store(folder)
     if as_json:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bapps.console import note
+from bapps._support.console import note
 
 app = typer.Typer()
 
@@ -38,7 +38,7 @@ def label(
 ) -> None:
     """Write a metric's soft labels, as the label set model:METRIC."""
     from bapps import metrics
-    from bapps.learning import labelling
+    from bapps.evaluation import labelling
     from bapps.learning.loop import place
 
     labeller = metrics.metric(metric)
@@ -75,8 +75,9 @@ def train(
     ] = None,
 ) -> None:
     """Train a metric on labelled triplets. Run it again to continue where it stopped."""
-    from bapps.learning import charts, checkpoint, training
+    from bapps.learning import charts, training
     from bapps.learning.loop import Settings
+    from bapps.metrics import metric_file as checkpoint
 
     if curve:
         charts.check_chart_path(curve)
@@ -109,8 +110,8 @@ def kmeans(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
 ) -> None:
     """Make an unsupervised metric: AlexNet with filters from k-means on your photos."""
-    from bapps.learning.checkpoint import check_new, save_metric
     from bapps.learning.kmeans import kmeans_metric, photo_patches
+    from bapps.metrics.metric_file import check_new, save_metric
 
     check_new(output)
     found = kmeans_metric(photo_patches(photos, seed), seed)

@@ -16,12 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bapps.devices import choose_device
-from bapps.errors import BappsError, unknown
+from bapps._support.devices import choose_device
+from bapps._support.errors import BappsError, unknown
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.evaluation.wrapping import RefuseWrapping
-from bapps.learning.backbones import is_backbone
 from bapps.metrics import Metric, metric
+from bapps.metrics.backbones import is_backbone
 from bapps.metrics.base import ValueRange, check_range
 
 Function = Callable[[Tensor, Tensor], Any]

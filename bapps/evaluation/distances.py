@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 from bapps.evaluation.candidates import MetricLike, candidate
 from bapps.evaluation.scores import Floats
 from bapps.loading.dataset import Patches

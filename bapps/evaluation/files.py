@@ -12,13 +12,13 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
+from bapps._support.files import atomic
 from bapps.evaluation.candidates import Candidate
 from bapps.evaluation.distances import USER_BATCH_PIXELS
 from bapps.metrics.base import Metric, ValueRange
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
-from bapps.store.files import atomic
 
 MAP_SUFFIXES = (".png", ".npy")
 

@@ -7,8 +7,8 @@ from typing import TextIO
 
 import numpy as np
 
+from bapps._support.tables import write_table
 from bapps.evaluation.results import CEILING, Comparison, Evaluation, Score
-from bapps.tables import write_table
 
 
 def aligned(lines: Sequence[Sequence[str]]) -> str:

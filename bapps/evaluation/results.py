@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
 from bapps.evaluation.scores import Floats, human_agreement
 from bapps.evaluation.statistics import Estimate, Resampler
 from bapps.store.labels import MODEL_PREFIX, origin_of

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bapps.console import note, progress
-from bapps.errors import BappsError, unknown
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError, unknown
 from bapps.evaluation.candidates import Candidate, Metrics, name_of, named_candidates
 from bapps.evaluation.distances import row_distances
 from bapps.evaluation.results import Evaluation, Measured

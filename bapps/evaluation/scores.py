@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 
 Floats = NDArray[np.float64]
 

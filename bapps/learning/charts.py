@@ -7,10 +7,10 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
+from bapps._support.files import atomic
 from bapps.evaluation import Evaluation
-from bapps.learning.checkpoint import Record, check_new
-from bapps.store.files import atomic
+from bapps.metrics.metric_file import Record, check_new
 
 
 def check_chart_path(path: Path) -> None:

@@ -1,94 +1,131 @@
-"""A learnt metric as one safetensors file: its backbone, its channel weights and its record."""
+"""What a run keeps on disk until it ends, so that the same command resumes it after a kill."""
 
 import json
+import math
 import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import safetensors
-import safetensors.torch
+import filelock
+import numpy as np
 import torch
+from torch import Tensor
 
-from bapps.errors import BappsError
-from bapps.learning.backbones import architecture_of, untrained
-from bapps.metrics.base import ValueRange
-from bapps.metrics.lpips import FeatureDistance
-from bapps.metrics.trunks import ARCHITECTURES
-from bapps.store.files import atomic
-from bapps.store.index import check_version
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError
+from bapps._support.files import write_text
+from bapps.metrics.metric_file import FORMAT_VERSION, Record, read_header
+from bapps.store.rows import Positions, Rows
 
-FORMAT_VERSION = 1
-METADATA_KEY = "bapps"
-
-Record = dict[str, Any]
+ROWS_AT_A_TIME = 50
 
 
-def save_metric(metric: FeatureDistance, path: str | os.PathLike[str], record: Record) -> None:
-    """Write a metric whole, with `record` saying how it was made."""
-    header = {"format_version": FORMAT_VERSION, "architecture": architecture_of(metric.backbone)}
-    # Copies, because safetensors takes neither channels-last nor shared tensors.
-    tensors = {
-        key: tensor.cpu().clone(memory_format=torch.contiguous_format)
-        for key, tensor in metric.state_dict().items()
-    }
-    data = safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(record | header)})
-    with atomic(Path(path)) as partial:
-        partial.write_bytes(data)
+class Hopeless(BappsError):
+    """Resuming the run would fail in the same way."""
 
 
 def read_record(path: str | os.PathLike[str]) -> Record:
-    """Read how a metric was made: its backbone, data, labels, settings and learning curve."""
+    """Read how a metric was trained: its backbone, data, labels, settings and learning curve."""
+    return read_header(path)
+
+
+def finished(output: Path, run: Record) -> Record | None:
+    """Return the record of `output` if this very run wrote it. Any other file there is refused."""
+    if not output.exists():
+        return None
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            record = json.loads((file.metadata() or {})[METADATA_KEY])
-        version = record["format_version"]
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise BappsError(
-            f"{path} is damaged, or is not a metric file that `bapps train` wrote"
-        ) from error
-    check_version(Path(path), version, FORMAT_VERSION)
+        record = read_record(output)
+    except (BappsError, OSError):
+        record = {}
+    if _differences(run, record):
+        raise BappsError(f"{output} exists, and is not from this run: give another name")
+    note(f"{output} is already trained")
     return record
 
 
-def load_metric(
-    path: str | os.PathLike[str], value_range: ValueRange | None = None
-) -> FeatureDistance:
-    """Load a metric file, frozen. Nothing is downloaded, and nothing in the file is executed."""
-    architecture = str(read_record(path).get("architecture"))
-    metric = FeatureDistance(untrained(architecture), name=Path(path).name, value_range=value_range)
-    state, expected = safetensors.torch.load_file(path), metric.state_dict()
-    for key in (*expected, *state):
-        if key not in state or key not in expected or state[key].shape != expected[key].shape:
+@contextmanager
+def workspace(output: Path, run: Record) -> Iterator[Path]:
+    """Yield the run's own folder beside `output`. It stays only if the run is worth resuming."""
+    folder = output.with_name(output.name + ".unfinished")
+    folder.mkdir(parents=True, exist_ok=True)
+    description = folder / "run.json"
+    run = run | {"format_version": FORMAT_VERSION}
+    if not description.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+        raise BappsError(f"{folder} holds other files: give another name than {output.name}")
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise BappsError(f"another bapps command is writing {output}: wait for it") from None
+    worth_keeping = True
+    try:
+        if not description.exists():
+            write_text(description, json.dumps(run))
+        if changed := _differences(run, json.loads(description.read_bytes())):
             raise BappsError(
-                f"{path} does not fit its backbone, {architecture}: "
-                f"{key} is missing, surplus or of another shape"
+                f"{folder} holds an unfinished run with other {', '.join(changed)}: "
+                "repeat that command to finish it, or delete the folder"
             )
-        if not state[key].isfinite().all():
-            raise BappsError(f"{path} is damaged: {key} is not finite")
-    metric.load_state_dict(state)
-    return metric.requires_grad_(False)
+        yield folder
+        worth_keeping = False
+    except Hopeless:
+        worth_keeping = False
+        raise
+    finally:
+        lock.release()
+        if not worth_keeping:
+            shutil.rmtree(folder)
 
 
-def save_for_lpips(trained: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
-    """Write a metric file's channel weights as `lpips.LPIPS(net, model_path=path)` reads them."""
-    record, metric = read_record(trained), load_metric(trained)
-    check_for_lpips(record["backbone"], record.get("mode"), Path(path))
-    taps = metric.weights.split(list(metric.backbone.channels))
-    state = {f"lin{n}.model.1.weight": tap.clone().view(1, -1, 1, 1) for n, tap in enumerate(taps)}
-    with atomic(Path(path)) as partial, partial.open("wb") as file:
-        torch.save(state, file)
+def _differences(run: Record, stored: Record) -> list[str]:
+    return [key for key, value in json.loads(json.dumps(run)).items() if stored.get(key) != value]
 
 
-def check_for_lpips(backbone: str, mode: str | None, path: Path) -> None:
-    """The `lpips` package puts the channel weights on its own ImageNet trunk, whatever ours was."""
-    if mode != "lin" or backbone.lower().removeprefix("lpips-") not in ARCHITECTURES:
-        raise BappsError(
-            "the lpips package takes only channel weights, for its own trunks: train with "
-            f"--mode lin and one of {', '.join(ARCHITECTURES)}"
-        )
-    check_new(path)
+def triplets(rows: Rows, positions: Positions, device: torch.device) -> list[Tensor]:
+    """Read the references and both sides, each as N×3×H×W."""
+    columns = rows.pixels(positions).values()
+    return [torch.from_numpy(patches).to(device).permute(0, 3, 1, 2) for patches in columns]
 
 
-def check_new(path: Path) -> None:
-    if path.exists():
-        raise BappsError(f"{path} exists: give another name, or delete it")
+class RowCache:
+    """A float32 array for each row, computed once and kept in a file.
+
+    Rows are read and not mapped, so memory stays flat however many there are.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        rows: Rows,
+        compute: Callable[[list[Tensor]], Tensor],
+        device: torch.device,
+    ) -> None:
+        self.path, self.device, count = path, device, len(rows)
+        with torch.no_grad():
+            self._shape = compute(triplets(rows, [0], device)).shape[1:]
+            self._row_bytes = 4 * math.prod(self._shape)
+            with (
+                path.open("ab") as file,
+                progress(f"Features of {count:,} rows", count) as advance,
+            ):
+                # Whole batches only: a row's last bits can depend on the batch that it is in.
+                done = file.tell() // self._row_bytes
+                done -= done % ROWS_AT_A_TIME if done < count else 0
+                file.truncate(done * self._row_bytes)
+                advance(done)
+                for start in range(done, count, ROWS_AT_A_TIME):
+                    positions = np.arange(start, min(start + ROWS_AT_A_TIME, count))
+                    values = compute(triplets(rows, positions, device))
+                    file.write(values.float().cpu().numpy().tobytes())
+                    advance(len(positions))
+
+    def __getitem__(self, positions: np.ndarray) -> Tensor:
+        values = np.empty((len(positions), *self._shape), np.float32)
+        with self.path.open("rb", buffering=0) as file:
+            for row, position in zip(values, positions.tolist(), strict=True):
+                file.seek(position * self._row_bytes)
+                if file.readinto(row) != self._row_bytes:
+                    raise BappsError(f"{self.path} was cut short: run the command again")
+        return torch.from_numpy(values).to(self.device)

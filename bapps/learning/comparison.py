@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from bapps.console import note
-from bapps.errors import BappsError, unknown
+from bapps._support.console import note
+from bapps._support.errors import BappsError, unknown
+from bapps._support.files import write_text
 from bapps.evaluation import Evaluation, candidate, evaluate, to_json
 from bapps.evaluation.output import aligned
 from bapps.evaluation.run import made_labels
-from bapps.learning.backbones import KMEANS, SELF_SUPERVISED, is_random
 from bapps.learning.charts import draw_comparison
-from bapps.learning.checkpoint import check_new
 from bapps.learning.loop import Settings, place
 from bapps.learning.split import Patterns, Split, labelled_split
 from bapps.learning.training import MODES, PAPER, fit, starting_point
 from bapps.loading.dataset import Patches
+from bapps.loading.opening import open_store
 from bapps.metrics import FeatureDistance, Metric, metric
+from bapps.metrics.backbones import KMEANS, SELF_SUPERVISED, is_random
+from bapps.metrics.metric_file import check_new
 from bapps.metrics.trunks import ARCHITECTURES
-from bapps.sources import open_store
-from bapps.store.files import write_text
 
 UNTRAINED = {
     "low-level": ("l2", "ssim", "fsim"),

@@ -18,19 +18,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 
+from bapps._support.cache import cache_entry
 from bapps.evaluation import row_distances
-from bapps.expiry import cache_entry
-from bapps.learning.backbones import STUDENT, untrained
 from bapps.learning.cells import cell_distances
-from bapps.learning.checkpoint import Record, save_metric
+from bapps.learning.checkpoint import RowCache, finished, triplets, workspace
 from bapps.learning.loop import Learner, Settings, feature_metric, place, run_epochs
 from bapps.learning.muon import Muon
 from bapps.learning.split import Split, unlabelled_split
-from bapps.learning.student import GREY, LAYERS
-from bapps.learning.workspace import RowCache, finished, triplets, workspace
 from bapps.loading.dataset import Patches
+from bapps.loading.opening import open_store
 from bapps.metrics import FeatureDistance
-from bapps.sources import open_store
+from bapps.metrics.backbones import STUDENT, untrained
+from bapps.metrics.metric_file import Record, save_metric
+from bapps.metrics.student import GREY, LAYERS
 from bapps.store.rows import Rows
 
 DEFAULTS = Settings(epochs=24, batch_size=16, rate=0.05)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bapps.console import note, progress
-from bapps.errors import BappsError
-from bapps.learning.backbones import KMEANS, untrained
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError
+from bapps.metrics.backbones import KMEANS, untrained
 from bapps.metrics.lpips import FeatureDistance
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo

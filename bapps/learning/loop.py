@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from bapps.console import note, progress
-from bapps.devices import choose_device
-from bapps.errors import BappsError
-from bapps.learning.checkpoint import Record
-from bapps.learning.workspace import Hopeless
+from bapps._support.console import note, progress
+from bapps._support.devices import choose_device
+from bapps._support.errors import BappsError
+from bapps._support.files import atomic
+from bapps.learning.checkpoint import Hopeless
 from bapps.metrics import FeatureDistance, Metric, metric
-from bapps.store.files import atomic
+from bapps.metrics.metric_file import Record
 
 SAVE_SECONDS = 60
 

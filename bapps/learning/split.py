@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bapps.errors import BappsError, unknown
-from bapps.learning.checkpoint import Record
+from bapps._support.errors import BappsError, unknown
+from bapps.metrics.metric_file import Record
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, label_sets
 from bapps.store.rows import Rows

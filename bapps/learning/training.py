@@ -13,17 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bapps.console import note
-from bapps.errors import BappsError, unknown
+from bapps._support.console import note
+from bapps._support.errors import BappsError, unknown
 from bapps.evaluation import score_2afc
-from bapps.learning import backbones, kmeans
-from bapps.learning.checkpoint import Record, save_metric
+from bapps.learning import kmeans
+from bapps.learning.checkpoint import RowCache, finished, triplets, workspace
 from bapps.learning.loop import Learner, Settings, check_finite, feature_metric, place, run_epochs
 from bapps.learning.ranking import Judge, dropped_out, moments
 from bapps.learning.split import Patterns, Split, labelled_split
-from bapps.learning.workspace import RowCache, finished, triplets, workspace
-from bapps.metrics import FeatureDistance
-from bapps.sources import open_store
+from bapps.loading.opening import open_store
+from bapps.metrics import FeatureDistance, backbones
+from bapps.metrics.metric_file import Record, save_metric
 from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 from bapps.loading.layout import channels_first
 from bapps.store.rows import Positions, Rows
 
@@ -77,7 +77,7 @@ class Patches(Dataset[Row]):
 
     def to_hf(self) -> "datasets.Dataset":
         """The rows as a `datasets.Dataset` with `Image` columns."""
-        from bapps.exporting.hf import to_hf
+        from bapps.formats.hf import to_hf
 
         return to_hf(self.rows)
 

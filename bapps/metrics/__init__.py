@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
 from bapps.metrics.base import Metric, ValueRange
 from bapps.metrics.dists import DISTS
 from bapps.metrics.fsim import FSIM
@@ -29,7 +29,7 @@ __all__ = [
 
 
 def _trained(path: Path, value_range: ValueRange | None) -> Metric:
-    from bapps.learning.checkpoint import load_metric  # late, because it builds on this package
+    from bapps.metrics.metric_file import load_metric  # late, because it builds on this package
 
     return load_metric(path, value_range=value_range)
 
@@ -67,7 +67,7 @@ def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) 
     """
     if isinstance(name, str) and name.lower() in _BUILDERS:
         return _BUILDERS[name.lower()](name.lower(), value_range)
-    from bapps.learning.backbones import NAMES, backbone_metric, is_backbone
+    from bapps.metrics.backbones import NAMES, backbone_metric, is_backbone
 
     if isinstance(name, str) and is_backbone(name):
         return backbone_metric(name, value_range)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 
 ValueRange = tuple[float, float]
 Images = Sequence[Tensor]

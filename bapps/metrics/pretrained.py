@@ -18,10 +18,10 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from bapps.console import progress
-from bapps.errors import BappsError
-from bapps.store.cache import cache_dir
-from bapps.store.files import atomic
+from bapps._support.cache import cache_dir
+from bapps._support.console import progress
+from bapps._support.errors import BappsError
+from bapps._support.files import atomic
 
 State = dict[str, Tensor]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
 from bapps.metrics.base import Images, Metric
 from bapps.metrics.convolution import FastConv2d
 from bapps.metrics.pretrained import read_trunk, trunk_file

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from bapps.errors import BappsError
-from bapps.store.folder import is_store
-from bapps.store.index import WORK_FOLDER
+from bapps._support.errors import BappsError
+from bapps._support.own_folders import WORK_FOLDER, is_store
 
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 RAW_SUFFIXES = {

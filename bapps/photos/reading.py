@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from bapps.errors import BappsError, require
+from bapps._support.errors import BappsError, require
 from bapps.photos.colour import Converter
 from bapps.photos.finding import HEIF_SUFFIXES, RAW_SUFFIXES
 from bapps.photos.photo import Photo

@@ -9,12 +9,12 @@ from typing import Any
 import jinja2
 import yaml
 
-from bapps.exporting.description import Export
-from bapps.reporting.examples import draw, examples
-from bapps.reporting.recipes import operator_counts
-from bapps.reporting.sheet import contact_sheet
-from bapps.store.files import atomic, write_text
+from bapps._support.files import atomic, write_text
+from bapps.formats.description import Export
+from bapps.loading.examples import draw, examples
+from bapps.loading.sheet import contact_sheet
 from bapps.store.folder import Store
+from bapps.store.provenance import operator_counts
 
 CARD_FILE = "README.md"
 PREVIEW_FILE = "preview.png"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from huggingface_hub import RepoFile
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 from bapps.publishing.card import CARD_FILE
 from bapps.publishing.ledger import LEDGER_FILE, Content, Ledger
 

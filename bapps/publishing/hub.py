@@ -10,8 +10,8 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Re
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import httpx, parse_ratelimit_headers, validate_repo_id
 
-from bapps.console import note
-from bapps.errors import BappsError
+from bapps._support.console import note
+from bapps._support.errors import BappsError
 from bapps.publishing.changes import Commit, Remote
 from bapps.publishing.ledger import LEDGER_FILE, Ledger
 

@@ -10,9 +10,8 @@ from typing import Self
 from huggingface_hub import RepoFile
 from pydantic import BaseModel, ValidationError
 
-from bapps.errors import BappsError
-from bapps.store.files import sha256_of
-from bapps.store.index import check_version
+from bapps._support.errors import BappsError, check_version
+from bapps._support.files import sha256_of
 
 LEDGER_FILE = ".bapps-published.json"
 FORMAT_VERSION = 1

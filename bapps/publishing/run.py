@@ -9,15 +9,15 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from bapps.console import note
-from bapps.errors import BappsError
-from bapps.expiry import cache_entry
+from bapps._support.cache import cache_entry
+from bapps._support.console import note
+from bapps._support.errors import BappsError
+from bapps.loading.opening import open_store
 from bapps.publishing.card import CARD_FILE
 from bapps.publishing.changes import SPARE_CARD_FILE, Changes, LocalFile, Remote
 from bapps.publishing.hub import FAILURES, Repository, explain
 from bapps.publishing.ledger import Ledger
 from bapps.publishing.staging import stage
-from bapps.sources import open_store
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from bapps.errors import BappsError
-from bapps.exporting import export
-from bapps.exporting.description import MANIFEST_FILE
+from bapps._support.errors import BappsError
+from bapps._support.own_folders import INDEX_FILE
+from bapps.formats.description import MANIFEST_FILE
 from bapps.publishing.card import write_card
 from bapps.publishing.changes import LocalFile
+from bapps.publishing.exporting import export
 from bapps.publishing.ledger import Content, Ledger
 from bapps.store.folder import Store
-from bapps.store.index import INDEX_FILE
 
 MOST_FILES = 100_000
 MOST_FILES_A_FOLDER = 10_000

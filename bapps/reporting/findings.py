@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bapps.evaluation.scores import agreement
-from bapps.reporting.examples import Example
-from bapps.reporting.recipes import SIDES, steps_of
+from bapps.loading.examples import Example
 from bapps.reporting.reference import QUANTILES, Strength, real_strength
 from bapps.reporting.sampling import Sample
+from bapps.store.provenance import SIDES, steps_of
 
 Samples = Sequence[Sample]
 

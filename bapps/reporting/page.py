@@ -10,18 +10,18 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
+from bapps._support.files import write_text
 from bapps.evaluation import candidate
+from bapps.loading.opening import open_store
+from bapps.loading.summary import summarise
 from bapps.reporting import charts, findings, reference
 from bapps.reporting.findings import Samples
-from bapps.reporting.recipes import operator_counts
 from bapps.reporting.sampling import Sample, measure, usual_metrics
 from bapps.reporting.scores import scoreboards
-from bapps.sources import open_store
-from bapps.store.files import write_text
 from bapps.store.folder import Store
 from bapps.store.labels import origin_of
-from bapps.summary import summarise
+from bapps.store.provenance import operator_counts
 
 MOST_ROWS_A_SUBSET = 20_000
 _MARK = '<meta name="generator" content="bapps report">'

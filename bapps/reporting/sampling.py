@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-import bapps
-from bapps import metrics, views
-from bapps.console import note, progress
-from bapps.errors import BappsError
+from bapps import metrics
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError
 from bapps.evaluation import Candidate, candidate
 from bapps.evaluation.run import made_labels
+from bapps.loading.examples import Example, draw, examples
 from bapps.reporting import reference
-from bapps.reporting.examples import Example, draw, examples
+from bapps.store import views
 from bapps.store.folder import Store
 from bapps.store.labels import MODEL_PREFIX, label_sets
 from bapps.store.rows import Positions, Rows
@@ -82,7 +82,7 @@ def measure(
     holders = [name for name in subsets if labels in label_sets(store.root, name)] or subsets
     samples, work = [], []
     for name, subset in subsets.items():
-        rows = bapps.load(store.root, name, labels=labels if name in holders else None).rows
+        rows = store.rows(name, labels if name in holders else None)
         if labels and name not in holders:
             rows.label_set, rows.table["label"] = labels, np.nan
         share = min(1, (reference.PATCH_SIZE / subset.size) ** 2) / len(subsets)

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from rich.table import Column, Table
 
-from bapps.console import results
+from bapps._support.console import results
+from bapps._support.files import atomic, write_text
+from bapps.loading.sheet import contact_sheet
 from bapps.reporting import findings
 from bapps.reporting.findings import Samples
 from bapps.reporting.page import render_page
 from bapps.reporting.reference import QUANTILES
 from bapps.reporting.sampling import measure, usual_metrics
-from bapps.reporting.sheet import contact_sheet
-from bapps.store.files import atomic, write_text
 from bapps.store.folder import Store
 
 SHEET_FILE = "contact-sheet.png"

@@ -7,17 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
+from bapps._support.files import PARTIAL
+from bapps._support.own_folders import INDEX_FILE, WORK_FOLDER, is_store
 from bapps.store import integrity
-from bapps.store.files import PARTIAL
-from bapps.store.index import (
-    INDEX_FILE,
-    WEIGHTS_FOLDER,
-    WORK_FOLDER,
-    Index,
-    read_index,
-    write_index,
-)
+from bapps.store.index import WEIGHTS_FOLDER, Index, read_index, write_index
 from bapps.store.subsets import select
 
 if TYPE_CHECKING:
@@ -25,11 +19,6 @@ if TYPE_CHECKING:
 
 _LOCK_FILE = ".bapps-lock"
 _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
-
-
-def is_store(root: Path) -> bool:
-    """Whether bapps wrote this folder, to the end or not."""
-    return (root / INDEX_FILE).is_file() or (root / WORK_FOLDER).is_dir()
 
 
 class Store:

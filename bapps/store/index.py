@@ -7,13 +7,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError, computed_field, field_validator
 
-from bapps.errors import BappsError
-from bapps.store.files import write_text
+from bapps._support.errors import BappsError, check_version
+from bapps._support.files import write_text
 from bapps.store.subsets import check_name
 
 FORMAT_VERSION = 1
-INDEX_FILE = "index.json"
-WORK_FOLDER = ".bapps-work"
 WEIGHTS_FOLDER = "weights"
 GENERATED = "generated"
 DIGEST_MODULUS = 2**128
@@ -40,7 +38,7 @@ class Subset(BaseModel):
     size: int
     """The side of a patch, in pixels."""
     view: str
-    """How the pixels were resampled on their way in: see `bapps.views`."""
+    """How the pixels were resampled on their way in: see `bapps.store.views`."""
     source: str
     """`GENERATED`, or where the rows were imported from, in words and without a path."""
     shards: list[Shard] = []
@@ -65,7 +63,7 @@ class Index(BaseModel):
     subsets: dict[str, Subset] = {}
     skipped: list[Skipped] = []
     record: dict[str, Any] | None = None
-    """What regenerates the generated subsets: see `bapps.building.record`."""
+    """What regenerates the generated subsets: see `bapps.store.record`."""
     libraries: dict[str, str] = {}
 
     @field_validator("subsets")
@@ -81,14 +79,6 @@ class Index(BaseModel):
         return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
 
 
-def check_version(path: Path, version: object, supported: int = FORMAT_VERSION) -> None:
-    if version != supported:
-        raise BappsError(
-            f"{path} has format version {version}, and this release reads version {supported}: "
-            "upgrade bapps"
-        )
-
-
 def read_index(path: Path) -> Index:
     try:
         fields = json.loads(path.read_bytes())
@@ -96,7 +86,7 @@ def read_index(path: Path) -> Index:
         raise BappsError(f"{path} is damaged: {error}") from error
     if not isinstance(fields, dict) or fields.get("format") != "bapps":
         raise BappsError(f"{path} is not the index of a bapps dataset")
-    check_version(path, fields.get("format_version"))
+    check_version(path, fields.get("format_version"), FORMAT_VERSION)
     try:
         return Index.model_validate(fields)
     except ValidationError as error:

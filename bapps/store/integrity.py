@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bapps.errors import BappsError
-from bapps.store.cache import cache_dir
-from bapps.store.files import write_text, xxh128_of
+from bapps._support.cache import cache_dir
+from bapps._support.errors import BappsError
+from bapps._support.files import write_text, xxh128_of
 from bapps.store.index import Shard
 
 

@@ -6,9 +6,9 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from bapps.errors import BappsError
-from bapps.store.files import atomic
-from bapps.store.index import FORMAT_VERSION, check_version
+from bapps._support.errors import BappsError, check_version
+from bapps._support.files import atomic
+from bapps.store.index import FORMAT_VERSION
 from bapps.store.shards import open_hdf5, writing_hdf5
 from bapps.store.subsets import folder_of
 
@@ -47,7 +47,7 @@ def read_labels(root: Path, label_set: str, subset: str) -> Labels | None:
         return None
     try:
         with open_hdf5(path) as file:
-            check_version(path, file.attrs["format_version"])
+            check_version(path, file.attrs["format_version"], FORMAT_VERSION)
             names, values, votes = (file[column][()] for column in ("name", "value", "votes"))
             return Labels(names, values, votes, file.attrs["source"])
     except (OSError, KeyError) as error:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
 from bapps.store import integrity
 from bapps.store.index import Index
 from bapps.store.labels import HUMAN, label_sets, read_labels

@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 import xxhash
 
-from bapps.store.files import atomic, xxh128_of
+from bapps._support.files import atomic, xxh128_of
 from bapps.store.index import DIGEST_MODULUS, FORMAT_VERSION, Shard
 from bapps.store.subsets import PIXEL_COLUMNS, folder_of, kind_of
 

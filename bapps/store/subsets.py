@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
 
 PIXEL_COLUMNS = {"2afc": ("ref", "p0", "p1"), "jnd": ("p0", "p1")}
 LABEL_COLUMN = {"2afc": "judge", "jnd": "same"}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
-from bapps.console import note
-from bapps.errors import BappsError
+from bapps._support.console import note
+from bapps._support.errors import BappsError
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, Labels
 from bapps.study import spreadsheets

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from bapps.console import note
+from bapps._support.console import note
 from bapps.study.database import transaction
 from bapps.study.sessions import Refusal
 

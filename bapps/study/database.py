@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from bapps.errors import BappsError
-from bapps.store.index import check_version
+from bapps._support.errors import BappsError, check_version
 from bapps.study.settings import MIN_PASS
 
 FORMAT_VERSION = 1

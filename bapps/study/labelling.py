@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 from bapps.store.labels import Labels, read_labels, write_labels
 from bapps.study.database import label_source
 from bapps.study.screening import PASSING

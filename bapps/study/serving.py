@@ -8,8 +8,8 @@ from pathlib import Path
 
 import filelock
 
-from bapps.console import note
-from bapps.errors import BappsError, require
+from bapps._support.console import note
+from bapps._support.errors import BappsError, require
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN
 from bapps.study.database import FOLDER, label_source, open_database, transaction

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from bapps._support.own_folders import INDEX_FILE
 from bapps.store.folder import Store
-from bapps.store.index import INDEX_FILE
 from bapps.store.subsets import kind_of
 from bapps.study.database import person_named
 from bapps.study.pool import Pool

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from bapps.errors import BappsError, unknown
+from bapps._support.errors import BappsError, unknown
+from bapps._support.settings_files import read_toml
 from bapps.store.subsets import kind_of, split_of
-from bapps.toml_files import read_toml
 
 MIN_PASS = 0.8
 _FEWEST_SENTINELS = 5

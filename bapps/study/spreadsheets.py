@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from bapps.errors import BappsError
-from bapps.store.files import atomic
+from bapps._support.errors import BappsError
+from bapps._support.files import atomic
+from bapps._support.tables import Record, Table, write_table
 from bapps.store.folder import Store
 from bapps.store.subsets import kind_of
 from bapps.study.database import person_named
 from bapps.study.labelling import COUNTED
 from bapps.study.sessions import MEASUREMENTS
-from bapps.tables import Record, Table, write_table
 
 PWCMP_COLUMNS = ("observer", "session", "scene", "condition_1", "condition_2", "selection")
 VOTE_COLUMNS = (*PWCMP_COLUMNS, "p1_first", *MEASUREMENTS)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.table import Column, Table
 
-from bapps.console import results
+from bapps._support.console import results
 from bapps.study.collecting import Collection, Participant
 
 _MOST_PEOPLE_SHOWN = 10

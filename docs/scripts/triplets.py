@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from bapps.reporting.examples import examples
-from bapps.reporting.sheet import contact_sheet
+from bapps.loading.examples import examples
+from bapps.loading.sheet import contact_sheet
 from bapps.store.folder import Store
 
 PICTURE = Path(__file__).parents[1] / "images" / "triplets.png"

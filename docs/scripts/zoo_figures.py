@@ -18,7 +18,7 @@ from bapps.evaluation import candidate
 from bapps.reporting import findings, reference, sampling
 from bapps.store.folder import Store
 from docs.scripts.operator_catalogue import table
-from generators.sampler import RESTORERS
+from generators.networks.sampler import RESTORERS
 from generators.scenes import mirrored, whole
 
 PAGE = Path(__file__).parents[1] / "generators.md"

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bapps
-from bapps.building.record import Design, Record, Round, Segment
 from bapps.building.tasks import tasks_of
 from bapps.store.labels import HUMAN, Labels, write_labels
+from bapps.store.record import Design, Record, Round, Segment
 from tests.building.conftest import contents, photos_by_split, write_photos
 
 VAL = "2afc/val/traditional"

@@ -5,11 +5,11 @@ import h5py
 import numpy as np
 import pytest
 
-from bapps.store.files import xxh128_of
+from bapps._support.files import xxh128_of
+from bapps.building.checks import check_store
 from bapps.store.folder import Store
 from bapps.store.index import write_index
 from bapps.store.labels import Labels, write_labels
-from bapps.verifying.checks import check_store
 
 TRAIN, VAL = "2afc/train/traditional", "2afc/val/traditional"
 

@@ -15,11 +15,11 @@ from safetensors.numpy import load_file, save_file
 
 import distortions
 import generators
-from bapps.errors import BappsError
-from bapps.zoo import TILE, _pieces, train_from_folder
-from generators.probe import Probe, rms
-from generators.sampler import sample_settings
-from generators.settings import Architecture, Learning, Settings
+from bapps._support.errors import BappsError
+from bapps.learning.zoo import TILE, _pieces, train_from_folder
+from generators.networks.probe import Probe, rms
+from generators.networks.sampler import sample_settings
+from generators.networks.settings import Architecture, Learning, Settings
 from generators.training import train
 from generators.zoo_training import Plan
 

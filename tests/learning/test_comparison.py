@@ -6,9 +6,9 @@ from PIL import Image
 
 import bapps
 from bapps import BappsError
+from bapps.evaluation.labelling import label
 from bapps.learning import kmeans
 from bapps.learning.comparison import compare
-from bapps.learning.labelling import label
 from bapps.learning.loop import Settings
 
 

@@ -5,14 +5,14 @@ import torch
 import bapps
 from bapps.evaluation import row_distances
 from bapps.learning import distillation
-from bapps.learning.backbones import untrained
 from bapps.learning.cells import LocalDistances, cell_distances
-from bapps.learning.checkpoint import save_metric
 from bapps.learning.distillation import distil, fidelity
 from bapps.learning.loop import Settings
 from bapps.learning.muon import orthogonalised
 from bapps.metrics import FeatureDistance
-from tests.learning.conftest import as_batch
+from bapps.metrics.backbones import untrained
+from bapps.metrics.metric_file import save_metric
+from tests.triplets import as_batch
 
 
 def test_fidelity_of_known_distances():

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from bapps.learning.backbones import backbone_metric
 from bapps.learning.ranking import Judge, dropped_out, moments
-from tests.learning.conftest import as_batch
+from bapps.metrics.backbones import backbone_metric
+from tests.triplets import as_batch
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 
 import bapps
 from bapps import BappsError
-from bapps.learning.labelling import label
+from bapps.evaluation.labelling import label
 from bapps.learning.split import labelled_split
 from bapps.store.labels import HUMAN, Labels, write_labels
 from bapps.store.rows import Rows

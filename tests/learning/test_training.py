@@ -7,15 +7,17 @@ import torch
 
 import bapps
 from bapps import BappsError
-from bapps.learning import loop, training, workspace
-from bapps.learning.backbones import backbone_metric, untrained
-from bapps.learning.checkpoint import read_record, save_metric
-from bapps.learning.labelling import label
+from bapps.evaluation.labelling import label
+from bapps.learning import checkpoint as workspace
+from bapps.learning import loop, training
+from bapps.learning.checkpoint import read_record
 from bapps.learning.loop import Settings
 from bapps.learning.training import train
 from bapps.metrics import FeatureDistance, Trunk
+from bapps.metrics.backbones import backbone_metric, untrained
+from bapps.metrics.metric_file import save_metric
 from bapps.store.folder import Store
-from tests.learning.conftest import as_batch
+from tests.triplets import as_batch
 
 QUICK = Settings(epochs=2, batch_size=8)
 

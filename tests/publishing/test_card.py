@@ -6,8 +6,8 @@ from huggingface_hub import DatasetCard
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from bapps.exporting import export
 from bapps.publishing.card import _size_category
+from bapps.publishing.exporting import export
 from bapps.store.labels import Labels, write_labels
 from tests.publishing.conftest import VAL
 from tests.reporting.conftest import write_brightened

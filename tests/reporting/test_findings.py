@@ -5,9 +5,9 @@ from PIL import Image
 
 import bapps
 from bapps.evaluation import candidate
+from bapps.loading.examples import draw
 from bapps.reporting import findings, sampling
 from bapps.reporting.charts import Axis, trends
-from bapps.reporting.examples import draw
 from bapps.reporting.sampling import measure
 from bapps.reporting.scores import scoreboards
 from tests.reporting.conftest import (

@@ -1,6 +1,6 @@
 import pytest
 
-from bapps.reporting.recipes import operator_counts, steps_of
+from bapps.store.provenance import operator_counts, steps_of
 
 NETWORK = {"op": "cnn", "corruption": "downsample", "level": 2.0, "seed": 1, "generator": "sr"}
 

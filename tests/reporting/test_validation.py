@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 from bapps import BappsError, metrics
+from bapps.loading.examples import draw
 from bapps.metrics import pretrained
 from bapps.reporting import sampling
-from bapps.reporting.examples import draw
 from bapps.reporting.validation import validate
 from tests.reporting.conftest import brightenings, write_brightened
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from skimage import data
 
 import bapps
+from bapps.building.checks import check_store
 from bapps.store.folder import Store
-from bapps.verifying.checks import check_store
 
 VERSION_1 = Path(__file__).parent / "version_1"
 

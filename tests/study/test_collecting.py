@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets
 from bapps.study.collecting import collect

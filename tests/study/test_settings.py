@@ -1,6 +1,6 @@
 import pytest
 
-from bapps.errors import BappsError
+from bapps._support.errors import BappsError
 from bapps.study.settings import read_settings
 
 

@@ -1,0 +1,143 @@
+"""Recomputing stored rows from their provenance."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import distortions
+from bapps._support.console import progress
+from bapps._support.errors import BappsError
+from bapps.building.executors import local_workers
+from bapps.building.gathering import check_present
+from bapps.building.request import load_plugins, use_weights_of
+from bapps.building.rows import Row, Side, area_cut, batch_size, render
+from bapps.building.scanning import Scan
+from bapps.building.scenes import Scene, open_scene
+from bapps.building.versions import version_changes
+from bapps.photos.finding import sample_photos
+from bapps.store.folder import Store
+from bapps.store.index import Shard
+from bapps.store.record import Design, Record, Source
+from bapps.store.shards import open_hdf5
+from bapps.store.subsets import PIXEL_COLUMNS, kind_of
+
+_MOST_NAMED = 20
+
+
+class Drift(NamedTuple):
+    row: str
+    column: str
+    levels: int
+    steps: tuple[str, ...]
+
+
+def replay_store(
+    store: Store,
+    photos: Sequence[Path],
+    videos: Sequence[Path],
+    plugins: Sequence[Path],
+    workers: int | None,
+) -> list[str]:
+    """What drifted, in words."""
+    record = Record.of(store.index, store.root)
+    if record is None:
+        raise BappsError(f"{store.root} has only imported rows, which have no recipes to replay")
+    load_plugins(plugins)
+    scan = Scan(record.max_side)
+    for folder in photos:
+        scan.photos(folder, 1)
+    if not photos:
+        scan.photos(sample_photos()[0].parent, 1, sample_photos())
+    scan.moments(videos, 1)
+    check_present(record, {design.pool for design in record.designs.values()}, scan)
+    operators = distortions.custom_operators()
+    sources = {name: {s.key: s for s in pool.sources} for name, pool in record.pools.items()}
+
+    def submit(executor: Executor, item: tuple[str, Shard]) -> Future:
+        subset, shard = item
+        design = record.designs[subset]
+        used = {key: sources[design.pool][key] for key in _by_source(store.root / shard.path)}
+        paths = {sha256: scan.paths[sha256] for source in used.values() for sha256 in source.hashes}
+        where = store.root, subset, shard
+        return executor.submit(_replay, *where, design, record.max_side, used, paths, operators)
+
+    shards = [
+        (name, shard) for name in record.designs for shard in store.index.subsets[name].shards
+    ]
+    drifts: list[Drift] = []
+    total = sum(shard.rows for _, shard in shards)
+    with local_workers(workers) as running, progress("Replaying", total) as advance:
+        for (_, shard), done in running.each(shards, submit):
+            drifts += done.result()
+            advance(shard.rows)
+    return list(_describe(sorted(drifts), record))
+
+
+def _describe(drifts: list[Drift], record: Record) -> Iterator[str]:
+    if drifts:
+        suspects = Counter(step for drift in drifts for step in set(drift.steps)).most_common(5)
+        through = ", ".join(f"{step} ({count})" for step, count in suspects)
+        rows = len({drift.row for drift in drifts})
+        yield f"{rows:,} rows drifted, most often through {through}; {version_changes(record)}"
+    for drift in drifts[:_MOST_NAMED]:
+        yield f"{drift.row} {drift.column}: off by up to {drift.levels} ({' > '.join(drift.steps)})"
+
+
+def _by_source(path: Path) -> dict[str, dict[int, dict[str, Any]]]:
+    """A shard's provenance, by source and position."""
+    rows: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
+    with open_hdf5(path) as file:
+        for position, row in enumerate(map(json.loads, file["provenance"][()])):
+            rows[Source.key_of(row["photo_sha256"], row.get("frame"))][position] = row
+    return rows
+
+
+def _replay(
+    root: Path,
+    subset: str,
+    shard: Shard,
+    design: Design,
+    max_side: int | None,
+    sources: dict[str, Source],
+    paths: dict[str, str],
+    operators: Sequence[type[distortions.Operator]],
+) -> list[Drift]:
+    for operator in operators:
+        distortions.register(operator)
+    use_weights_of(root)
+    drifts, step = [], batch_size(design.size)
+    with open_hdf5(root / shard.path) as file:
+        for key, stored in _by_source(root / shard.path).items():
+            scene = open_scene(sources[key], paths, max_side, moving=bool(design.interpolation))
+            scene.expect(area_cut(len(stored), design.size))
+            for start in range(0, len(stored), step):
+                positions = list(stored)[start : start + step]
+                replayed = render([_row(scene, stored[position]) for position in positions])
+                for column in PIXEL_COLUMNS[kind_of(subset)]:
+                    errors = np.abs(replayed[column].astype(np.int16) - file[column][positions])
+                    for position, levels in zip(positions, errors.max((1, 2, 3)), strict=True):
+                        if levels:
+                            row = f"{subset}/{file['name'][position].decode()}"
+                            steps = _steps(stored[position].get(column, {}))
+                            drifts.append(Drift(row, column, int(levels), steps))
+    return drifts
+
+
+def _row(scene: Scene, told: dict[str, Any]) -> Row:
+    return Row(scene, tuple(told["box"]), [_side(told["p0"]), _side(told["p1"])], told["margin"])
+
+
+def _side(told: dict[str, Any]) -> Side:
+    try:
+        return told["method"] if "method" in told else distortions.Recipe.from_json(told)
+    except distortions.SpecError as error:
+        raise BappsError(f"{error} (a custom operator needs --plugin FILE)") from error
+
+
+def _steps(told: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(step["op"] for step in told.get("steps", ())) or (told.get("method", "decoding"),)

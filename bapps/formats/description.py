@@ -1,0 +1,135 @@
+"""`export.json`: what an export holds. With `manifest.json`, it lets an import restore it all."""
+
+import hashlib
+import json
+import re
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from bapps._support.errors import BappsError, check_version
+from bapps._support.own_folders import EXPORT_FILE, EXPORT_MARK
+from bapps.store.folder import Store
+from bapps.store.index import WEIGHTS_FOLDER
+from bapps.store.labels import HUMAN, MODEL_PREFIX, label_sets, origin_of, read_labels
+from bapps.store.subsets import LABEL_COLUMN, check_name, kind_of
+
+MANIFEST_FILE = "manifest.json"
+"""The dataset's index. Under its own name it would mark the folder as one of HDF5 shards."""
+EXPORT_VERSION = 1
+
+
+class ExportedLabels(BaseModel):
+    origin: str
+    source: str
+    rows: int
+    column: str
+    votes_column: str | None
+
+
+class ExportedSubset(BaseModel):
+    config: str
+    split: str
+    rows: int
+    labels: dict[str, ExportedLabels]
+    files: dict[str, str] = {}
+    """The SHA-256 of each Parquet file, by its path."""
+
+    @field_validator("files")
+    @classmethod
+    def _stay_inside(cls, files: dict[str, str]) -> dict[str, str]:
+        for path in files:
+            if not path.startswith("data/") or ".." in PurePosixPath(path).parts or "\\" in path:
+                raise ValueError(f"{path!r} is not under data/")
+        return files
+
+
+class Export(BaseModel):
+    format: Literal["bapps-export"] = "bapps-export"
+    format_version: int = EXPORT_VERSION
+    layout: str
+    fingerprint: str
+    subsets: dict[str, ExportedSubset]
+    weights: list[Annotated[str, Field(pattern=rf"^{WEIGHTS_FOLDER}/[^./\\][^/\\]*$")]] = []
+    """The user's own generators, without which the manifest cannot regenerate the rows."""
+    card_files: list[str] = []
+
+    @field_validator("subsets")
+    @classmethod
+    def _well_named(cls, subsets: dict[str, ExportedSubset]) -> dict[str, ExportedSubset]:
+        return {check_name(name): subset for name, subset in subsets.items()}
+
+    def configs(self) -> list[dict[str, Any]]:
+        """The `configs` of a dataset card. The first is the default."""
+        splits: dict[str, list[dict[str, str]]] = {}
+        for subset in self.subsets.values():
+            files = {"split": subset.split, "path": f"{data_folder(subset)}/*.parquet"}
+            splits.setdefault(subset.config, []).append(files)
+        configs = [{"config_name": name, "data_files": files} for name, files in splits.items()]
+        return [configs[0] | {"default": True}, *configs[1:]]
+
+    def paths(self) -> list[str]:
+        """Every file of a Parquet export, with those that describe the others last."""
+        data = [path for subset in self.subsets.values() for path in subset.files]
+        return [*data, *self.weights, *self.card_files, MANIFEST_FILE, EXPORT_FILE]
+
+
+def data_folder(subset: ExportedSubset) -> str:
+    return f"data/{subset.config}/{subset.split}"
+
+
+def describe(store: Store, layout: str) -> Export:
+    """An export's description, but for its files."""
+    subsets = {}
+    for subset, entry in store.index.subsets.items():
+        kind, split, name = subset.split("/")
+        subsets[subset] = ExportedSubset(
+            config=f"{kind}-{_hub_name(name, r'[^a-z0-9_-]')}",
+            split=_hub_name(split, r"[^a-z0-9_]|^all$"),  # `datasets` reserves "all".
+            rows=entry.rows,
+            labels={
+                label_set: _describe_labels(store, subset, label_set)
+                for label_set in label_sets(store.root, subset)
+            },
+        )
+    weights = [f"{WEIGHTS_FOLDER}/{p.name}" for p in store.root.glob(f"{WEIGHTS_FOLDER}/[!.]*")]
+    return Export(
+        layout=layout, fingerprint=store.index.fingerprint, subsets=subsets, weights=sorted(weights)
+    )
+
+
+def read_export(path: Path) -> Export | None:
+    """The description in this file; None if there is no such file, or it is another program's."""
+    if not path.is_file() or EXPORT_MARK not in (data := path.read_bytes()):
+        return None
+    try:
+        check_version(path, json.loads(data)["format_version"], EXPORT_VERSION)
+        return Export.model_validate_json(data)
+    except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
+        raise BappsError(f"{path} is damaged: export the dataset again") from error
+
+
+def _describe_labels(store: Store, subset: str, label_set: str) -> ExportedLabels:
+    labels = read_labels(store.root, label_set, subset)
+    assert labels is not None
+    suffix = "" if label_set == HUMAN else f":{label_set}"
+    is_model = label_set.startswith(MODEL_PREFIX)
+    return ExportedLabels(
+        origin=origin_of(label_set),
+        source=labels.source,
+        rows=len(labels.names),
+        column=(
+            f"model-labelled:{label_set.removeprefix(MODEL_PREFIX)}"
+            if is_model
+            else LABEL_COLUMN[kind_of(subset)] + suffix
+        ),
+        votes_column=None if is_model else f"votes{suffix}",
+    )
+
+
+def _hub_name(name: str, refused: str) -> str:
+    """A name that the Hub takes. A hash keeps apart the names that had to change."""
+    if not re.search(refused, name):
+        return name
+    return f"{re.sub(refused, '_', name.lower())}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -1,0 +1,125 @@
+"""`bapps download`: fetching the official archives, and importing them."""
+
+from pathlib import Path
+
+import requests
+
+from bapps._support.cache import cache_entry
+from bapps._support.console import progress
+from bapps._support.errors import BappsError, unknown
+from bapps._support.own_folders import INDEX_FILE
+from bapps.formats.archive import DamagedArchive
+from bapps.formats.official import OFFICIAL_SOURCE, VOTES
+from bapps.formats.pixels import Resampling
+from bapps.formats.run import import_dataset
+from bapps.store import integrity
+from bapps.store.folder import check_writable
+from bapps.store.index import GENERATED, Index, read_index
+from bapps.store.labels import HUMAN, label_sets
+
+OFFICIAL_URL = "https://perceptual-similarity.s3.us-west-2.amazonaws.com/dataset"
+PARTS = {
+    "val": ("twoafc_val.tar.gz", "2afc/val/"),
+    "jnd": ("jnd.tar.gz", "jnd/val/"),
+    "train": ("twoafc_train.tar.gz", "2afc/train/"),
+}
+"""Each part's archive, and how the names of its subsets start."""
+_TIMEOUT_SECONDS = 30
+_MEGABYTE = 10**6
+
+
+def download(
+    part: str,
+    out: Path,
+    *,
+    url: str = OFFICIAL_URL,
+    size: int | None = None,
+    resample: str | None = None,
+    workers: int | None = None,
+) -> dict[str, str]:
+    """Import `val`, `train`, `jnd` or `all`. `url` names the archives' folder, or one archive."""
+    if part not in (*PARTS, "all"):
+        raise BappsError(unknown("part", part, [*PARTS, "all"]))
+    if not url.startswith(("http://", "https://")):
+        raise BappsError(f"{url} is not an http(s) address: for a file, run `bapps import`")
+    is_archive = url.partition("?")[0].endswith(".tar.gz")
+    if is_archive and part == "all":
+        raise BappsError("for all parts, --url must name the folder that holds the archives")
+    resampling = Resampling(size, resample)
+    check_writable(out)
+    outcomes: dict[str, str] = {}
+    for file, prefix in PARTS.values() if part == "all" else [PARTS[part]]:
+        subsets = [subset for subset in VOTES if subset.startswith(prefix)]
+        if _has_already(out, subsets, resampling):
+            outcomes |= dict.fromkeys(subsets, "unchanged")
+            continue
+        address = url if is_archive else f"{url.rstrip('/')}/{file}"
+        with cache_entry("downloads", address) as folder:
+            archive = folder / file
+            if not archive.exists():
+                _fetch(address, archive)
+            try:
+                outcomes |= import_dataset(
+                    archive, out, size=size, resample=resample, workers=workers
+                )
+            except DamagedArchive:
+                archive.unlink()
+                raise BappsError(f"{address} gave a damaged archive, or something else") from None
+            archive.unlink()
+    return outcomes
+
+
+def _has_already(out: Path, subsets: list[str], resampling: Resampling) -> bool:
+    """Whether the download can be spared. One that could only be refused is refused now."""
+    index = read_index(out / INDEX_FILE) if (out / INDEX_FILE).exists() else Index()
+    present = {name: index.subsets[name] for name in subsets if name in index.subsets}
+    for name, subset in present.items():
+        is_wanted = (subset.size, subset.view) == (resampling.side, resampling.official_view)
+        if not is_wanted or subset.source == GENERATED:
+            raise BappsError(
+                f"{out} already has a different {name} ({subset.source}, {subset.size} px, "
+                f"{subset.view}): download into another folder"
+            )
+    return len(present) == len(subsets) and all(
+        subset.source == OFFICIAL_SOURCE
+        and HUMAN in label_sets(out, name)
+        and not integrity.faults(out, subset.shards)
+        for name, subset in present.items()
+    )
+
+
+def _fetch(address: str, archive: Path) -> None:
+    """Download, going on from where an earlier try ended if the server's file is the same."""
+    partial, tag = archive.with_suffix(".part"), archive.with_suffix(".etag")
+    headers = {"Accept-Encoding": "identity"}
+    if partial.exists() and tag.exists() and (etag := tag.read_text()):
+        # One byte is asked for again, so that the range is valid even if nothing is missing.
+        headers |= {"Range": f"bytes={_resume_at(partial)}-", "If-Range": etag}
+    try:
+        with requests.get(address, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+            if not reply.ok:
+                raise BappsError(
+                    f"{address} answered {reply.status_code} {reply.reason}: if the files have "
+                    "moved, name a mirror with --url, or fetch them yourself and run `bapps import`"
+                )
+            start = _resume_at(partial) if reply.status_code == requests.codes.partial else 0
+            length = int(reply.headers.get("Content-Length", 0))
+            total = (start + length) // _MEGABYTE if length else None
+            with partial.open("ab") as file, progress(f"{archive.name} (MB)", total) as advance:
+                file.truncate(start)
+                tag.write_text(reply.headers.get("ETag", ""))
+                advance(start // _MEGABYTE)
+                for chunk in reply.iter_content(2**16):
+                    advance((start + len(chunk)) // _MEGABYTE - start // _MEGABYTE)
+                    start += file.write(chunk)
+    except requests.RequestException as error:
+        raise BappsError(
+            f"the connection to {address} failed ({type(error).__name__}): "
+            "run the command again to go on, or name a mirror with --url"
+        ) from error
+    partial.replace(archive)
+    tag.unlink()
+
+
+def _resume_at(partial: Path) -> int:
+    return max(0, partial.stat().st_size - 1)

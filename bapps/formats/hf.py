@@ -1,0 +1,45 @@
+"""Rows as a `datasets.Dataset`, mapped from an Arrow file in the cache."""
+
+import hashlib
+
+import datasets
+import pyarrow as pa
+
+from bapps._support.cache import cache_entry
+from bapps._support.files import atomic
+from bapps.formats.arrow import batches_of, label_arrays, schema_of
+from bapps.formats.description import EXPORT_VERSION
+from bapps.store.labels import origin_of
+from bapps.store.rows import Rows
+
+
+def to_hf(rows: Rows) -> datasets.Dataset:
+    """The rows with `Image` columns, their labels and provenance. They are encoded only once."""
+    selection = f"{rows.root} {rows.subsets} {rows.label_set} {_hash_of(rows, 'subset', 'name')}"
+    shards = [shard.xxh128 for name in rows.subsets for shard in rows.index.subsets[name].shards]
+    contents = f"{EXPORT_VERSION} {shards} {_hash_of(rows, 'label', 'votes')}"
+    with cache_entry("arrow", selection, rows.root) as folder:
+        path = folder / f"{hashlib.sha256(contents.encode()).hexdigest()[:24]}.arrow"
+        if not path.is_file():
+            for stale in [*folder.glob("*.arrow"), *folder.glob(".*")]:
+                stale.unlink()
+            labels = _label_columns(rows)
+            with atomic(path) as partial, pa.ipc.new_stream(partial, schema_of(rows, labels)) as to:
+                for batch in batches_of(rows, labels):
+                    to.write_batch(batch)
+        return datasets.Dataset.from_file(str(path))
+
+
+def _label_columns(rows: Rows) -> dict[str, pa.Array]:
+    values, votes = label_arrays(rows.table)
+    if values.null_count == len(rows):
+        return {}
+    origins = pa.repeat(origin_of(rows.label_set), len(rows))
+    return {rows.label_column: values, "votes": votes, "label_origin": origins}
+
+
+def _hash_of(rows: Rows, *fields: str) -> str:
+    digest = hashlib.sha256()
+    for field in fields:
+        digest.update(rows.table[field].tobytes())
+    return digest.hexdigest()

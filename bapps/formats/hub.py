@@ -1,0 +1,69 @@
+"""A dataset that `bapps publish` put on the Hugging Face Hub."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+from huggingface_hub import errors, hf_hub_download
+from huggingface_hub.utils import httpx
+
+from bapps._support.errors import BappsError
+from bapps._support.own_folders import EXPORT_FILE
+from bapps.formats.description import MANIFEST_FILE, read_export
+from bapps.formats.exported import ParquetExport
+from bapps.formats.source import Job
+
+_ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>.+?))?/?")
+
+
+class Published(ParquetExport):
+    """The two small descriptions stay in the Hub's own cache, which serves them when offline."""
+
+    def __init__(self, address: str, job: Job) -> None:
+        if not (match := _ADDRESS.fullmatch(address)):
+            raise BappsError(f"{address} is not of the form hf://datasets/USER/NAME[@REVISION]")
+        self.address, self.repo = address, match["repo"]
+        self.revision = unquote(match["revision"] or "main")
+        description = self._download(EXPORT_FILE)
+        # The folder is named after the commit. Holding to it keeps out a push that lands meanwhile.
+        self.revision = description.parent.name
+        export = read_export(description)
+        if export is None or export.layout != "parquet":
+            raise BappsError(f"{address} was not written by `bapps publish`")
+        self._download(MANIFEST_FILE)
+        super().__init__(description.parent, export, job)
+
+    def stamp(self, subset: str) -> str:
+        return self.export.subsets[subset].model_dump_json()
+
+    @contextmanager
+    def fetch(self, path: str) -> Iterator[Path]:
+        file = self._download(path, self.job.scratch / "hub")
+        yield file
+        file.unlink()
+
+    def name_of(self, path: str) -> str:
+        return f"{path} of {self.address}"
+
+    def _download(self, path: str, folder: Path | None = None) -> Path:
+        try:
+            return Path(
+                hf_hub_download(
+                    self.repo, path, repo_type="dataset", revision=self.revision, local_dir=folder
+                )
+            )
+        except errors.RepositoryNotFoundError:
+            problem = "there is no such dataset, or it is closed to you: try `hf auth login`"
+        except errors.RevisionNotFoundError:
+            problem = f"it has no revision {self.revision}"
+        except errors.LocalEntryNotFoundError:
+            problem = f"the Hub cannot be reached, and {path} is not in the cache"
+        except errors.EntryNotFoundError:
+            problem = f"it has no {path}, so `bapps publish` did not write it, or did not finish"
+        except errors.HfHubHTTPError as error:
+            problem = f"the Hub answered {error.response.status_code} for {path}"
+        except httpx.TransportError:
+            problem = f"the connection broke while fetching {path}"
+        raise BappsError(f"cannot load {self.address}: {problem}")

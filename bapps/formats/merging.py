@@ -1,0 +1,181 @@
+"""Bringing subsets into a dataset: all of them or none, and never in place of something else."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bapps._support.console import note, progress
+from bapps._support.errors import BappsError
+from bapps.formats.catalog import Catalog
+from bapps.formats.sharding import write_shards
+from bapps.formats.source import Incoming, Job
+from bapps.store import integrity
+from bapps.store.folder import Draft, claim
+from bapps.store.index import Index, Shard, Skipped, Subset
+from bapps.store.labels import (
+    Labels,
+    label_fault,
+    label_path,
+    label_sets,
+    read_labels,
+    write_labels,
+)
+from bapps.store.rows import Rows
+
+_MOST_SKIPPED_SHOWN = 10
+
+
+class Merge:
+    """Changes wait in the job's scratch folder until `commit`."""
+
+    def __init__(self, draft: Draft, job: Job) -> None:
+        self.draft, self.job = draft, job
+        self.outcomes: dict[str, str] = {}
+        """By subset: `imported`, `extended`, `repaired`, `labels added` or `unchanged`."""
+        self._shards: list[Shard] = []
+        self._labels: list[tuple[str, str, Labels]] = []
+        self._cleared: list[str] = []
+
+    def add(self, subset: str, incoming: Incoming) -> None:
+        index = self.draft.index
+        for label_set, labels in incoming.labels.items():
+            if fault := label_fault(labels):
+                raise BappsError(f"labels {label_set!r} of {subset}: {fault}")
+        if subset in index.subsets:
+            outcome = self._compare(subset, incoming, index.subsets[subset])
+        else:
+            self.remove(subset)
+            incoming.entry.shards = self._write(subset, incoming, incoming.names)
+            index.subsets[subset] = incoming.entry
+            self._shards += incoming.entry.shards
+            outcome = "imported"
+        for label_set, labels in incoming.labels.items():
+            if merged := self._merged(subset, label_set, labels):
+                self._labels.append((label_set, subset, merged))
+                outcome = "labels added" if outcome == "unchanged" else outcome
+        self._list_skipped(subset, incoming.skipped)
+        self.outcomes[subset] = outcome
+
+    def remove(self, subset: str) -> None:
+        self.draft.index.subsets.pop(subset, None)
+        self._list_skipped(subset, [])
+        self._cleared.append(subset)
+
+    def commit(self) -> None:
+        root = self.draft.root
+        for shard in self._shards:
+            (root / shard.path).parent.mkdir(parents=True, exist_ok=True)
+            (self.job.scratch / shard.path).replace(root / shard.path)
+        for subset in self._cleared:
+            for label_set in label_sets(root, subset):
+                label_path(root, label_set, subset).unlink()
+        for label_set, subset, labels in self._labels:
+            if self._present(subset, label_set) is None:
+                label_path(root, label_set, subset).unlink(missing_ok=True)
+            write_labels(root, label_set, subset, labels)
+        self.job.catalog.close()
+        self.draft.commit()
+
+    def _compare(self, subset: str, incoming: Incoming, present: Subset) -> str:
+        """Check that the rows at hand are the incoming ones, then repair or extend them."""
+        if incoming.entry.size != present.size or len(incoming.names) < present.rows:
+            raise self._different(subset, f"{present.rows:,} rows of {present.size} px")
+        known, added = incoming.names, []
+        if len(known) > present.rows:
+            table = Rows(self.draft.root, self.draft.index, [subset], None).table
+            held = {name.decode() for name in table["name"]}
+            known = [name for name in incoming.names if name in held]
+            added = [name for name in incoming.names if name not in held]
+        again = present.model_copy(update={"shards": self._write(subset, incoming, known)})
+        if again.digest != present.digest:
+            raise self._different(subset, f"other pixels, in the {present.view} view")
+        if integrity.faults(self.draft.root, present.shards):
+            present.shards = again.shards
+            self._shards += again.shards
+            return "repaired"
+        for shard in again.shards:
+            (self.job.scratch / shard.path).unlink()
+        if not added:
+            return "unchanged"
+        shards = self._write(subset, incoming, added)
+        present.shards += shards
+        self._shards += shards
+        return "extended"
+
+    def _merged(self, subset: str, label_set: str, new: Labels) -> Labels | None:
+        """The labels to write, if the new ones add any."""
+        old = None if subset in self._cleared else self._present(subset, label_set)
+        if old is None or not len(new.names):
+            return new if len(new.names) else None
+        _, ours, theirs = np.intersect1d(old.names, new.names, return_indices=True)
+        is_new = ~np.isin(new.names, old.names)
+        disagree = not np.array_equal(old.values[ours], new.values[theirs])
+        if disagree or (is_new.any() and old.source != new.source):
+            raise BappsError(
+                f"{subset} in {self.draft.root} has other labels named {label_set!r}, from "
+                f"{old.source}: name the new ones with --labels, or import into another folder"
+            )
+        if not is_new.any():
+            return None
+        pairs = (old.names, new.names), (old.values, new.values), (old.votes, new.votes)
+        names, values, votes = (np.concatenate([kept, more[is_new]]) for kept, more in pairs)
+        return Labels(names, values, votes, old.source)
+
+    def _present(self, subset: str, label_set: str) -> Labels | None:
+        """The labels at hand. A damaged file counts as none, so that it gets repaired."""
+        try:
+            return read_labels(self.draft.root, label_set, subset)
+        except BappsError as error:
+            if isinstance(error.__cause__, OSError | KeyError):
+                return None
+            raise
+
+    def _write(self, subset: str, incoming: Incoming, names: list[str]) -> list[Shard]:
+        with progress(subset, len(names)) as advance:
+            return write_shards(self.job, subset, incoming, names, advance)
+
+    def _list_skipped(self, subset: str, skipped: list[Skipped]) -> None:
+        index = self.draft.index
+        index.skipped = [entry for entry in index.skipped if not _is_of(entry, subset)]
+        index.skipped += [Skipped(path=f"{subset}/{s.path}", reason=s.reason) for s in skipped]
+
+    def _different(self, subset: str, what: str) -> BappsError:
+        return BappsError(
+            f"{self.draft.root} already has a different {subset} ({what}): "
+            "import into another folder, or give the new one another name with --name"
+        )
+
+
+@contextmanager
+def merging(out: Path, **options: Any) -> Iterator[Merge]:
+    """Become the writer of a dataset. `options` are those of `Job`."""
+    with claim(out) as draft:
+        if draft.plan_file.exists():
+            raise BappsError(f"{out} holds an unfinished build: run that command again first")
+        scratch = draft.work / "import"
+        shutil.rmtree(scratch, ignore_errors=True)  # What a killed import left.
+        scratch.mkdir()
+        try:
+            with closing(Catalog(scratch / "catalog.sqlite")) as catalog:
+                yield Merge(draft, Job(catalog, scratch, **options))
+        except sqlite3.OperationalError as error:
+            raise OSError(f"cannot write to {out}: {error}") from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def note_skipped(index: Index, subsets: list[str]) -> None:
+    skipped = [entry for entry in index.skipped if any(_is_of(entry, s) for s in subsets)]
+    for entry in skipped[:_MOST_SKIPPED_SHOWN]:
+        note(f"warning: {entry.path}: {entry.reason}")
+    if (more := len(skipped) - _MOST_SKIPPED_SHOWN) > 0:
+        note(f"warning: and {more:,} more, which `bapps info --json` lists")
+
+
+def _is_of(entry: Skipped, subset: str) -> bool:
+    return entry.path.startswith(f"{subset}/")

@@ -1,0 +1,77 @@
+"""What every kind of source gives to an import."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from bapps.formats.catalog import Catalog
+from bapps.formats.pixels import Resampling
+from bapps.store.index import Index, Skipped, Subset
+from bapps.store.labels import Labels
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the sources of one import share."""
+
+    catalog: Catalog
+    scratch: Path
+    resampling: Resampling = field(default_factory=Resampling)
+    min_votes: int | None = None
+    workers: int | None = None
+
+
+@dataclass
+class Incoming:
+    """A subset whose rows are in the catalogue."""
+
+    group: str
+    names: list[str]
+    entry: Subset
+    """Its entry in the index, as yet without shards."""
+    decode: Callable[[bytes, str], np.ndarray]
+    """Makes a patch from a file's bytes and its suffix."""
+    labels: dict[str, Labels]
+    skipped: list[Skipped] = field(default_factory=list)
+    """With paths that start inside the subset's folder."""
+
+
+class Source(ABC):
+    manifest: Index | None = None
+    """The index of the dataset that this source was exported from."""
+
+    @abstractmethod
+    def subsets(self) -> list[str]: ...
+
+    @abstractmethod
+    def read(self, subset: str) -> Incoming: ...
+
+    @abstractmethod
+    def stamp(self, subset: str) -> str:
+        """Text that changes whenever the subset does, and is quick to get."""
+
+    def listing_stamp(self) -> str | None:
+        """Likewise for `subsets`, where asking for them is slow."""
+        return None
+
+    def weights(self) -> Iterator[Path]:
+        """The generators' files that `manifest` needs. Each may last only until the next."""
+        return iter(())
+
+
+def stamp_of(paths: Iterable[str | Path]) -> str:
+    """A hash of the files' names, sizes and times, in any order."""
+    total = 0
+    for path in paths:
+        try:
+            stat = os.stat(path)  # noqa: PTH116 (making a Path of each of 600,000 files is slow)
+        except FileNotFoundError:
+            continue
+        facts = f"{path} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        total += int.from_bytes(hashlib.blake2b(os.fsencode(facts), digest_size=16).digest())
+    return f"{total:x}"

@@ -1,1 +1,0 @@
-"""Bringing data from elsewhere into a dataset. See docs/original-bapps.md."""

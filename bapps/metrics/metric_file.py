@@ -1,0 +1,93 @@
+"""A learnt metric as one safetensors file: its backbone, its channel weights and its record."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from bapps._support.errors import BappsError, check_version
+from bapps._support.files import atomic
+from bapps.metrics.backbones import architecture_of, untrained
+from bapps.metrics.base import ValueRange
+from bapps.metrics.lpips import FeatureDistance
+from bapps.metrics.trunks import ARCHITECTURES
+
+FORMAT_VERSION = 1
+METADATA_KEY = "bapps"
+
+Record = dict[str, Any]
+
+
+def save_metric(metric: FeatureDistance, path: str | os.PathLike[str], record: Record) -> None:
+    """Write a metric whole, with `record` saying how it was made."""
+    header = {"format_version": FORMAT_VERSION, "architecture": architecture_of(metric.backbone)}
+    # Copies, because safetensors takes neither channels-last nor shared tensors.
+    tensors = {
+        key: tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for key, tensor in metric.state_dict().items()
+    }
+    data = safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(record | header)})
+    with atomic(Path(path)) as partial:
+        partial.write_bytes(data)
+
+
+def read_header(path: str | os.PathLike[str]) -> Record:
+    """Read how a metric was made: its backbone, data, labels, settings and learning curve."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            record = json.loads((file.metadata() or {})[METADATA_KEY])
+        version = record["format_version"]
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise BappsError(
+            f"{path} is damaged, or is not a metric file that `bapps train` wrote"
+        ) from error
+    check_version(Path(path), version, FORMAT_VERSION)
+    return record
+
+
+def load_metric(
+    path: str | os.PathLike[str], value_range: ValueRange | None = None
+) -> FeatureDistance:
+    """Load a metric file, frozen. Nothing is downloaded, and nothing in the file is executed."""
+    architecture = str(read_header(path).get("architecture"))
+    metric = FeatureDistance(untrained(architecture), name=Path(path).name, value_range=value_range)
+    state, expected = safetensors.torch.load_file(path), metric.state_dict()
+    for key in (*expected, *state):
+        if key not in state or key not in expected or state[key].shape != expected[key].shape:
+            raise BappsError(
+                f"{path} does not fit its backbone, {architecture}: "
+                f"{key} is missing, surplus or of another shape"
+            )
+        if not state[key].isfinite().all():
+            raise BappsError(f"{path} is damaged: {key} is not finite")
+    metric.load_state_dict(state)
+    return metric.requires_grad_(False)
+
+
+def save_for_lpips(trained: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
+    """Write a metric file's channel weights as `lpips.LPIPS(net, model_path=path)` reads them."""
+    record, metric = read_header(trained), load_metric(trained)
+    check_for_lpips(record["backbone"], record.get("mode"), Path(path))
+    taps = metric.weights.split(list(metric.backbone.channels))
+    state = {f"lin{n}.model.1.weight": tap.clone().view(1, -1, 1, 1) for n, tap in enumerate(taps)}
+    with atomic(Path(path)) as partial, partial.open("wb") as file:
+        torch.save(state, file)
+
+
+def check_for_lpips(backbone: str, mode: str | None, path: Path) -> None:
+    """The `lpips` package puts the channel weights on its own ImageNet trunk, whatever ours was."""
+    if mode != "lin" or backbone.lower().removeprefix("lpips-") not in ARCHITECTURES:
+        raise BappsError(
+            "the lpips package takes only channel weights, for its own trunks: train with "
+            f"--mode lin and one of {', '.join(ARCHITECTURES)}"
+        )
+    check_new(path)
+
+
+def check_new(path: Path) -> None:
+    if path.exists():
+        raise BappsError(f"{path} exists: give another name, or delete it")

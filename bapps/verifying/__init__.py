@@ -1,1 +1,0 @@
-"""`bapps verify`."""

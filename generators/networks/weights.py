@@ -1,0 +1,127 @@
+"""Weights files: a generator's format, and finding any file by its hash."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from generators.networks.exact import ExactNetwork, Layer
+from generators.networks.settings import Settings
+
+VERSION = 1
+SHIPPED = Path(__file__).parents[1] / "zoo"
+SUFFIX = ".safetensors"
+_TENSORS = ("weight", "bias", "shift")
+
+_folders = [SHIPPED]
+_files: dict[str, Path] = {}
+
+
+def pin(path: Path) -> str:
+    """Return a file's SHA-256, by which it can be found from now on."""
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    _files[sha256] = path.resolve()
+    return sha256
+
+
+def add_weights_folder(folder: str | Path) -> None:
+    """Let recipes find the weights in a folder, whatever their files are called."""
+    if (resolved := Path(folder).resolve()) not in _folders:
+        _folders.append(resolved)
+
+
+def find_weights(sha256: str) -> Path:
+    known = _files.pop(sha256, None)
+    for path in (known, *(path for folder in _folders for path in sorted(folder.glob("*")))):
+        if path and path.is_file() and pin(path) == sha256:
+            return path
+    raise ValueError(
+        f"no weights with SHA-256 {sha256} are known: "
+        "give their folder to generators.add_weights_folder"
+    )
+
+
+@dataclass(frozen=True)
+class Generator:
+    """A trained network, with its settings and the record of its training."""
+
+    path: Path
+    sha256: str
+    settings: Settings
+    record: dict[str, Any]
+    wiring: list[list[Any]]
+
+    @classmethod
+    def read(cls, path: Path) -> "Generator":
+        try:
+            with safe_open(path, "numpy") as file:
+                stored = json.loads(file.metadata()["generator"])
+            if stored["version"] == VERSION:
+                settings = Settings.from_dict(stored["settings"])
+                return cls(path.resolve(), pin(path), settings, stored["record"], stored["wiring"])
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{path} is damaged, or not from `bapps generators train`: move it out of the zoo"
+            ) from error
+        raise ValueError(
+            f"{path} has format version {stored['version']} and this release reads {VERSION}: "
+            "upgrade bapps"
+        )
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @cached_property
+    def network(self) -> ExactNetwork:
+        tensors = load_file(self.path)
+        layers = []
+        for at, (stride, spread, skip) in enumerate(self.wiring):
+            weight, bias, shift = (tensors[f"{at}.{part}"] for part in _TENSORS)
+            layers.append(Layer(weight, bias, shift, stride, spread, skip))
+        return ExactNetwork(layers)
+
+
+def write_generator(
+    path: Path, settings: Settings, network: ExactNetwork, record: dict[str, Any]
+) -> Generator:
+    tensors = {
+        f"{at}.{part}": getattr(layer, part)
+        for at, layer in enumerate(network.layers)
+        for part in _TENSORS
+    }
+    wiring = [(layer.stride, layer.spread, layer.skip) for layer in network.layers]
+    stored = {"version": VERSION, "settings": asdict(settings), "record": record, "wiring": wiring}
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(save(tensors, {"generator": json.dumps(stored)}))
+    partial.replace(path)
+    return Generator.read(path)
+
+
+def read_zoo(folder: str | Path | None = None) -> tuple[Generator, ...]:
+    """The generators of a folder, by name; the shipped ones by default."""
+    if folder is None:
+        return _shipped()
+    paths = sorted(Path(folder).expanduser().glob(f"[!.]*{SUFFIX}"))
+    if not paths:
+        raise ValueError(f"{folder} holds no generators: make them with `bapps generators train`")
+    return tuple(sorted(map(Generator.read, paths), key=lambda generator: generator.name))
+
+
+@cache
+def _shipped() -> tuple[Generator, ...]:
+    return read_zoo(SHIPPED)
+
+
+@cache
+def find_generator(sha256: str) -> Generator:
+    for generator in _shipped():
+        if generator.sha256 == sha256:
+            return generator
+    return Generator.read(find_weights(sha256))

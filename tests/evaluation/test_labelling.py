@@ -1,0 +1,74 @@
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import bapps
+from bapps import BappsError
+from bapps.evaluation.labelling import label, soft_labels
+from bapps.metrics import FeatureDistance
+from bapps.metrics.backbones import untrained
+from bapps.metrics.metric_file import save_metric
+from bapps.store.labels import Labels, read_labels, write_labels
+
+
+@pytest.fixture
+def root(tmp_path, make_store, make_triplets):
+    triplets = make_triplets(25)
+    pairs = {"p0": triplets["ref"], "p1": triplets["p1"]}
+    return make_store(tmp_path / "data", {"2afc/val/a": triplets, "jnd/val/a": pairs}).root
+
+
+def test_on_lpips_scale_labels_follow_the_curve_fitted_to_people():
+    d0, d1 = np.array([0.02, 0.1, 0.3]), np.array([0.4, 0.1, 0.05])
+    expected = 1 / (1 + ((d1 + 0.01) / (d0 + 0.01)) ** 1.52)
+    for unit in (1, 1e-4, 50):
+        np.testing.assert_allclose(soft_labels(unit * np.column_stack([d0, d1])), expected)
+
+
+@given(arrays(float, (6, 2), elements=st.integers(-40, 40)))
+def test_labels_take_the_metrics_side(distances):
+    sides = np.sign(soft_labels(distances) - 0.5)
+    np.testing.assert_array_equal(sides, np.sign(distances[:, 0] - distances[:, 1]))
+
+
+def test_the_command_writes_labels_that_are_served_only_by_name(cli, root):
+    assert "--labels model:l2" in cli("label", root, "-m", "l2").stderr
+    assert "judge" not in bapps.load(root, "2afc")[0]
+    assert "model-labelled" in cli("info", root).stdout
+
+    rows = bapps.load(root, "2afc", labels="model:l2")[:]
+    d0, d1 = (((rows[p].float() - rows["ref"]) ** 2).mean(dim=(1, 2, 3)) for p in ("p0", "p1"))
+    assert ((rows["judge"] > 0.5) == (d1 < d0)).all()
+    assert ((rows["judge"] > 0) & (rows["judge"] < 1)).all()
+    same = bapps.load(root, "jnd", labels="model:l2")[:]["same"]
+    assert (same[d1.argsort()].diff() < 0).all()
+    assert (same > 0.5).sum() == 7
+
+
+def test_a_metric_is_not_scored_against_its_own_labels_under_any_name(root, tmp_path):
+    save_metric(FeatureDistance(untrained("mini")), tmp_path / "a.safetensors", {})
+    shutil.copy(tmp_path / "a.safetensors", tmp_path / "b.safetensors")
+    dataset = bapps.load(root, "2afc", labels=label(root, bapps.metric(tmp_path / "a.safetensors")))
+    for name in ("a.safetensors", "b.safetensors"):
+        with pytest.raises(BappsError, match="own"):
+            bapps.evaluate(tmp_path / name, dataset)
+    assert bapps.evaluate("l2", dataset).scores[0].origin == "model-labelled"
+
+    save_metric(FeatureDistance(untrained("mini", seed=1)), tmp_path / "a.safetensors", {})
+    with pytest.raises(BappsError, match="from other weights"):
+        label(root, bapps.metric(tmp_path / "a.safetensors"))
+
+
+def test_labelling_again_fills_in_new_rows_and_keeps_the_old(root):
+    label_set = label(root, bapps.metric("l2"), "2afc")
+    first = read_labels(root, label_set, "2afc/val/a")
+    assert read_labels(root, label_set, "jnd/val/a") is None
+    fewer = Labels(first.names[:5], np.full(5, 0.25), first.votes[:5], first.source)
+    write_labels(root, label_set, "2afc/val/a", fewer)
+    label(root, bapps.metric("l2"))
+    expected = [0.25] * 5 + [*first.values[5:]]
+    assert read_labels(root, label_set, "2afc/val/a").values.tolist() == expected
