@@ -10,14 +10,14 @@ Pixels are `uint8` sRGB: H×W×3 in NumPy, 3×H×W in torch. A `Distortion` hold
 
 from distortions import operators, presets
 from distortions.base import Chain, Distortion, OneOf, SomeOf
-from distortions.errors import SpecError
+from distortions.errors import OperatorError, SpecError
+from distortions.libraries import codec_versions
 from distortions.operator import Operator
 from distortions.parameters import Choice, Graded, Parameter, Seed, Uniform
 from distortions.recipe import Recipe, Step, apply_many
 from distortions.registry import custom_operators, names, register, register_preset
 from distortions.spec import from_spec, get
 from distortions.stream import Stream
-from distortions.versions import codec_versions
 
 __all__ = [
     "Chain",
@@ -26,6 +26,7 @@ __all__ = [
     "Graded",
     "OneOf",
     "Operator",
+    "OperatorError",
     "Parameter",
     "Recipe",
     "Seed",

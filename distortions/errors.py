@@ -1,4 +1,4 @@
-"""The refusal of a distortion's description."""
+"""The two errors of this package: input that it refuses, and an operator that breaks."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,10 @@ from contextlib import contextmanager
 
 
 class SpecError(ValueError):
-    """`reason` says what is wrong, and `path` where: the keys and positions that lead to it."""
+    """Input that cannot be used: a description of a distortion, a recipe or an image.
+
+    `reason` says what is wrong, and `path` where: the keys and positions that lead to it.
+    """
 
     def __init__(self, reason: str, path: tuple[str | int, ...] = ()) -> None:
         super().__init__(reason, path)
@@ -15,6 +18,10 @@ class SpecError(ValueError):
     def __str__(self) -> str:
         where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
         return f"{where.lstrip('.')}: {self.reason}" if where else self.reason
+
+
+class OperatorError(RuntimeError):
+    """An operator's own code failed. The message names it, and `__cause__` is what it raised."""
 
 
 @contextmanager

@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from distortions.errors import SpecError
+
 # uint8 sRGB, H×W×3.
 Pixels = np.ndarray
 
@@ -19,11 +21,11 @@ def checked(image: Pixels) -> Pixels:
     """Return the image in contiguous memory, or say why it cannot be distorted."""
     shape = image.shape
     if image.dtype != np.uint8:
-        raise ValueError(f"pixels must be uint8, not {image.dtype}: scale to 0–255 and convert")
+        raise SpecError(f"pixels must be uint8, not {image.dtype}: scale to 0–255 and convert")
     if len(shape) != 3 or shape[2] != 3:
-        raise ValueError(f"an array must be H×W×3, not {shape}: convert it to RGB, channels last")
+        raise SpecError(f"an array must be H×W×3, not {shape}: convert it to RGB, channels last")
     if not (0 < shape[0] <= LARGEST_SIDE and 0 < shape[1] <= LARGEST_SIDE):
-        raise ValueError(f"each side must have 1 to {LARGEST_SIDE:,} pixels, not {shape[:2]}")
+        raise SpecError(f"each side must have 1 to {LARGEST_SIDE:,} pixels, not {shape[:2]}")
     return np.ascontiguousarray(image)
 
 
@@ -40,18 +42,18 @@ def through_array(function: Callable[[Pixels], Pixels], image: Any) -> Any:
     """Apply `function` to a Pillow image or a 3×H×W tensor, and return the same kind."""
     if isinstance(image, Image.Image):
         if image.mode.startswith(("I", "F")):
-            raise ValueError(f"mode {image.mode} has over 8 bits: scale the image to 8-bit RGB")
+            raise SpecError(f"mode {image.mode} has over 8 bits: scale the image to 8-bit RGB")
         if not image.has_transparency_data:
             return Image.fromarray(function(np.asarray(image.convert("RGB"))))
         layers = np.asarray(image.convert("RGBA"))
         return Image.fromarray(np.dstack([function(layers[..., :3]), layers[..., 3]]))
     torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
     if torch is None or not isinstance(image, torch.Tensor):
-        raise ValueError(
+        raise SpecError(
             f"an image is a NumPy array, a Pillow image or a tensor, not {type(image).__name__}"
         )
     if image.dtype != torch.uint8 or image.ndim != 3 or image.shape[0] != 3:
-        raise ValueError(
+        raise SpecError(
             f"a tensor must be uint8 and 3×H×W, not {image.dtype} and {tuple(image.shape)}: "
             "distort each image before it is converted to floats or batched"
         )

@@ -1,15 +1,15 @@
 """The base of every operator."""
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from distortions.base import Distortion, Spec
-from distortions.errors import SpecError, inside, not_among
-from distortions.images import Pixels
+from distortions.definition import Definition
+from distortions.errors import SpecError, inside
 from distortions.parameters import SEVERITY, Draw, Graded, Parameter
 from distortions.recipe import Recipe, Step
-from distortions.registry import register
+from distortions.registry import OPERATORS, newest, register
 from distortions.stream import Stream
 
 
@@ -22,7 +22,7 @@ class Aliases(NamedTuple):
     imagenet_c: str = ""
 
 
-class Operator(Distortion):
+class Operator(Definition, Distortion):
     """One kind of damage. A subclass declares its parameters and applies them:
 
         class Dim(Operator):
@@ -37,24 +37,22 @@ class Operator(Distortion):
     to `image`. An operator that reads neighbouring pixels says how far in `margin`. One that gains
     from batches returns a key from `batch_key`, and `apply_batch` is then given the steps that
     share it, whatever their images' sizes.
+
+    Stored recipes rely on an operator's bytes, so never change them. Correct it in a subclass,
+    `class DimLess(Dim, version=2)`: "dim" then draws the new one, and old recipes keep the old.
     """
 
-    name: ClassVar[str]
     aliases: ClassVar[Aliases] = Aliases()
-    parameters: ClassVar[dict[str, Parameter]] = {}
 
-    # Each of these is called with the drawn parameters as keywords.
-    apply: ClassVar[Callable[..., Pixels]]
-    margin: ClassVar[Callable[..., int]] = staticmethod(lambda **_: 0)
-    batch_key: ClassVar[Callable[..., Hashable]] = staticmethod(lambda **_: None)
-
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, version: int = 1) -> None:
         own = {key: value for key, value in vars(cls).items() if isinstance(value, Parameter)}
         for key in own:
             if key in ("name", "op", "severity", "apply") or hasattr(Operator, key):
-                raise ValueError(f"{cls.__name__} cannot call a parameter {key!r}: rename it")
+                raise SpecError(f"{cls.__name__} cannot call a parameter {key!r}: rename it")
         cls.parameters = cls.parameters | own
-        if "name" not in vars(cls):
+        if version != 1:
+            cls.name = _corrected_name(cls, version)
+        elif "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
         is_base = cls.__name__.startswith("_") or vars(cls).get("abstract")
         if hasattr(cls, "apply") and not is_base:
@@ -79,37 +77,6 @@ class Operator(Distortion):
             with inside(key):
                 self._settings[key], self._draws[key] = self._parameter(key).given(settings[key])
 
-    @classmethod
-    def summary(cls) -> str:
-        return (cls.__doc__ or "").strip().partition("\n")[0]
-
-    @classmethod
-    def _parameter(cls, key: str) -> Parameter:
-        if key not in cls.parameters:
-            raise not_among(f"{cls.name} parameter", key, ["severity", *cls.parameters])
-        return cls.parameters[key]
-
-    @classmethod
-    def checked_values(cls, stored: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
-        """The values of a stored step, held to the same limits as a user's."""
-        values = {}
-        for key, value in stored.items():
-            with inside(key):
-                values[key] = cls._parameter(key).check(value)
-        if missing := sorted(cls.parameters.keys() - values.keys()):
-            raise SpecError(f"{cls.name} lacks {', '.join(missing)}")
-        return tuple((key, values[key]) for key in cls.parameters)
-
-    @classmethod
-    def apply_batch(
-        cls,
-        images: Sequence[Pixels],
-        parameters: Sequence[Mapping[str, Any]],
-        borders: Sequence[int],
-    ) -> Sequence[Pixels]:
-        """Results of their images' sizes. The outer `borders` pixels of each are never read."""
-        return [cls.apply(image, **each) for image, each in zip(images, parameters, strict=True)]
-
     def draw(self, stream: Stream) -> Recipe:
         severity = self._draw_severity(stream, None) if self._draw_severity else None
         # Where the user set some graded parameters and no severity, the others stay in the middle.
@@ -118,4 +85,16 @@ class Operator(Distortion):
         return Recipe((Step(self.name, severity, values),))
 
     def spec(self) -> Spec:
-        return {"name": self.name, **self._settings} if self._settings else self.name
+        # Once there is a later version, the plain name would mean that one.
+        name = self.name if newest(self.name) == self.name else f"{self.name}@1"
+        return {"name": name, **self._settings} if self._settings else name
+
+
+def _corrected_name(cls: type[Operator], version: int) -> str:
+    plain = getattr(cls, "name", "").partition("@")[0]
+    before = plain if version == 2 else f"{plain}@{version - 1}"
+    if before not in OPERATORS:
+        raise SpecError(
+            f"{cls.__name__} is version {version}, so it must subclass version {version - 1}"
+        )
+    return f"{plain}@{version}"

@@ -81,7 +81,7 @@ class Graded(Uniform):
         otherwise: tuple[float, ...] = (),
     ) -> None:
         if len(knots) < 2:
-            raise ValueError("Graded needs its values at severity 0 and 1, at least")
+            raise SpecError("Graded needs its values at severity 0 and 1, at least")
         self.knots = knots
         self.otherwise = tuple(-knot for knot in knots) if signed else otherwise
         super().__init__(min(knots + self.otherwise), max(knots + self.otherwise), limits=limits)

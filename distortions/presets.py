@@ -3,7 +3,7 @@
 from typing import Any
 
 from distortions.base import Distortion, OneOf, SomeOf
-from distortions.registry import register_preset, shipped_names
+from distortions.registry import register_preset
 from distortions.spec import get
 
 # The range that gives `traditional` the spread of LPIPS distances that real BAPPS has.
@@ -35,6 +35,17 @@ _OTHERS = (
     "bilateral_blur",
     "jpeg",
 )
+# Never add to this list: a dataset that was begun with the preset could then no longer grow.
+_EXTENDED = """
+    affine anisotropic_blur avif bilateral_blur blue_noise brighten checkerboard chroma_noise
+    chroma_subsampling chromatic_aberration color_blocks color_diffusion color_dither
+    color_quantization color_shift colored_noise contrast correlated_noise cubic_warp darken
+    demosaic denoise displaced_patches elastic_warp fog gamma gaussian_blur gaussian_noise
+    ghosting glass_blur high_frequency_noise homography hue impulse_noise jitter jpeg jpeg2000
+    lens_blur lightness_shift linear_warp masked_noise motion_blur multiplicative_noise pink_noise
+    pixelate posterize quantization rescale ringing saturation sharpen shift shot_noise
+    uniform_noise webp white_balance zoom_blur
+"""
 
 
 def traditional(severity: Any = _AS_IN_BAPPS) -> Distortion:
@@ -55,8 +66,8 @@ def traditional_jnd(severity: Any = (0.0, 0.4)) -> Distortion:
 
 
 def extended(severity: Any = _AS_IN_BAPPS) -> Distortion:
-    """One or two of all the operators that this package ships."""
-    return SomeOf([get(name, severity) for name in shipped_names()], count=(1, 2), shuffle=True)
+    """One or two of 57 operators: the paper's 20, and most of KADID-10k, TID2013 and ImageNet-C."""
+    return SomeOf([get(name, severity) for name in _EXTENDED.split()], count=(1, 2), shuffle=True)
 
 
 for _preset in (traditional, traditional_jnd, extended):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distortions.errors import SpecError, inside
+from distortions.errors import OperatorError, SpecError, inside
 from distortions.images import Pixels, checked, inner, through_array
 from distortions.parameters import SEVERITY
 from distortions.registry import OPERATORS
@@ -47,8 +47,7 @@ class Recipe:
             return through_array(self, image)
         result = checked(image)
         for op, _, values in self.steps:
-            result = OPERATORS[op].apply(result, **dict(values))
-            result = _vetted(op, result, image)
+            result = _applied(op, result, dict(values))
         return result if self.steps else result.copy()
 
     def __rshift__(self, other: "Recipe") -> "Recipe":
@@ -95,10 +94,41 @@ class Recipe:
         return cls(tuple(steps))
 
 
+# Their messages say all that there is to say, so they are not blamed on the operator.
+_NO_FAULT_OF_THE_OPERATOR = (SpecError, OperatorError, MemoryError)
+
+
+def _applied(op: str, image: Pixels, parameters: dict[str, Any]) -> Pixels:
+    apply = OPERATORS[op].apply
+    try:
+        result = apply(image, **parameters)
+    except _NO_FAULT_OF_THE_OPERATOR:
+        raise
+    except Exception as error:
+        raise _failure(op, error, f"an image of shape {image.shape}, with {parameters}") from error
+    return _vetted(op, result, image)
+
+
+def _applied_to_batch(
+    op: str, images: list[Pixels], parameters: list[dict[str, Any]], borders: list[int]
+) -> list[Pixels]:
+    try:
+        results = OPERATORS[op].apply_batch(images, parameters, borders)
+        return [_vetted(op, *pair) for pair in zip(results, images, strict=True)]
+    except _NO_FAULT_OF_THE_OPERATOR:
+        raise
+    except Exception as error:
+        raise _failure(op, error, f"a batch of {len(images)}") from error
+
+
+def _failure(op: str, error: Exception, given: str) -> OperatorError:
+    return OperatorError(f"the operator {op} failed on {given}: {type(error).__name__}: {error}")
+
+
 def _vetted(op: str, result: Any, image: Pixels) -> Pixels:
     """An operator may be a user's: catch its mistakes here, where it can still be named."""
     if getattr(result, "shape", None) != image.shape or result.dtype != np.uint8:
-        raise ValueError(f"{op}.apply must return a uint8 array of its input's shape")
+        raise SpecError(f"{op}.apply must return a uint8 array of its input's shape")
     return result.copy() if result is image else np.ascontiguousarray(result)
 
 
@@ -111,7 +141,7 @@ def apply_many(
     """
     crops = [crop] * len(images) if isinstance(crop, int) else crop
     if not len(recipes) == len(images) == len(crops):
-        raise ValueError(f"{len(recipes)} recipes need as many images and crops")
+        raise SpecError(f"{len(recipes)} recipes need as many images and crops")
     results = [checked(image) for image in images]
     remaining = [list(reversed(recipe.steps)) for recipe in recipes]
     active: Sequence[int] = range(len(results))
@@ -120,18 +150,18 @@ def apply_many(
         for row in active:
             while remaining[row]:
                 op, _, values = remaining[row].pop()
-                operator, parameters = OPERATORS[op], dict(values)
-                if (key := operator.batch_key(**parameters)) is not None:
+                parameters = dict(values)
+                if (key := OPERATORS[op].batch_key(**parameters)) is not None:
                     batches[op, key][row] = parameters
                     break
-                results[row] = _vetted(op, operator.apply(results[row], **parameters), results[row])
+                results[row] = _applied(op, results[row], parameters)
         for (op, _), batch in batches.items():
             # A later step may read any pixel, as a codec's blocks and an image's histogram do.
             borders = [0 if remaining[row] else crops[row] for row in batch]
             inputs = [results[row] for row in batch]
-            done = OPERATORS[op].apply_batch(inputs, list(batch.values()), borders)
+            done = _applied_to_batch(op, inputs, list(batch.values()), borders)
             for row, result in zip(batch, done, strict=True):
-                results[row] = _vetted(op, result, results[row])
+                results[row] = result
         active = [row for batch in batches.values() for row in batch]
     return [
         inner(result if recipe.steps else result.copy(), border)

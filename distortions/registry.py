@@ -1,25 +1,31 @@
 """Operators and presets by name. Stored text is only ever looked up here, never imported."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
-from distortions.errors import not_among
+from distortions.definition import Definition
+from distortions.errors import SpecError, not_among
 
-if TYPE_CHECKING:
-    from distortions.base import Distortion
-    from distortions.operator import Operator
+_SHIPPED_PACKAGES = ("distortions", "generators")
 
 
-class _Operators(dict[str, "type[Operator]"]):
-    def __missing__(self, name: str) -> "type[Operator]":
+class _Operators(dict[str, type[Definition]]):
+    def __missing__(self, name: str) -> type[Definition]:
         load_plugins()
-        if name not in self:
-            raise not_among("operator", name, self)
-        return self[name]
+        if name in self:
+            return self[name]
+        plain, _, version = name.partition("@")
+        if plain in self:
+            raise SpecError(
+                f"there is no version {version} of {plain}: "
+                "upgrade bapps, or the plugin that defines it"
+            )
+        raise not_among("operator", name, self)
 
 
+# By the name that recipes store, so each version of an operator has its own entry.
 OPERATORS = _Operators()
-PRESETS: dict[str, Callable[..., "Distortion"]] = {}
+PRESETS: dict[str, Callable[..., Any]] = {}
 
 
 def load_plugins() -> None:
@@ -29,38 +35,50 @@ def load_plugins() -> None:
         entry.load()
 
 
-def _package(cls: type) -> str:
+def package_of(cls: type) -> str:
     return cls.__module__.partition(".")[0]
 
 
-def register(cls: "type[Operator]") -> "type[Operator]":
+def register(cls: type[Definition]) -> type[Definition]:
     """Make an operator known by its name. Subclassing does so; a worker may need to repeat it.
 
     A user's class may replace a user's class, as when a notebook's cell runs again.
     """
     known = OPERATORS.get(cls.name, cls)
     if cls.name in PRESETS or (known is not cls and known not in custom_operators()):
-        raise ValueError(f"the name {cls.name!r} is taken: give {cls.__name__} another `name`")
+        raise SpecError(f"the name {cls.name!r} is taken: give {cls.__name__} another `name`")
     OPERATORS[cls.name] = cls
     return cls
 
 
-def register_preset(name: str, factory: Callable[..., "Distortion"]) -> None:
+def register_preset(name: str, factory: Callable[..., Any]) -> None:
     """Make `get(name, **options)`, and so any manifest, call `factory(**options)`."""
     if name in OPERATORS:
-        raise ValueError(f"the name {name!r} is taken by an operator")
+        raise SpecError(f"the name {name!r} is taken by an operator")
     PRESETS[name] = factory
+
+
+def newest(name: str) -> str:
+    """The stored name of an operator's last version: "fog", or "fog@2" once that exists."""
+    latest, version = name, 2
+    while f"{name}@{version}" in OPERATORS:
+        latest, version = f"{name}@{version}", version + 1
+    return latest
 
 
 def names() -> list[str]:
     """The operators that have a severity: this package's and the user's own."""
-    return sorted(name for name, cls in OPERATORS.items() if _package(cls) != "generators")
+    return sorted(
+        name
+        for name, cls in OPERATORS.items()
+        if "@" not in name and package_of(cls) != "generators"
+    )
 
 
 def shipped_names() -> list[str]:
-    return [name for name in names() if _package(OPERATORS[name]) == "distortions"]
+    return [name for name in names() if package_of(OPERATORS[name]) == "distortions"]
 
 
-def custom_operators() -> "list[type[Operator]]":
+def custom_operators() -> list[type]:
     """The user's own classes, which a worker process has to be sent."""
-    return [cls for cls in OPERATORS.values() if _package(cls) not in ("distortions", "generators")]
+    return [cls for cls in OPERATORS.values() if package_of(cls) not in _SHIPPED_PACKAGES]

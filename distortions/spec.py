@@ -2,27 +2,34 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, cast
 
 from distortions.base import Chain, Distortion, OneOf, SomeOf
 from distortions.errors import SpecError, inside, not_among
-from distortions.registry import OPERATORS, PRESETS, load_plugins
+from distortions.operator import Operator
+from distortions.registry import OPERATORS, PRESETS, load_plugins, newest
 
 _COMBINATIONS: dict[str, Callable[..., Distortion]] = {
     "chain": Chain,
     "one_of": OneOf,
     "some_of": SomeOf,
 }
+# Not an argument, because presets call `get` and `from_spec` themselves.
+_reading_stored_spec = ContextVar("reading_stored_spec", default=False)
 
 
 def get(name: str, /, severity: Any = None, **parameters: Any) -> Distortion:
     """An operator or a preset. Severity and physical parameters are values or (low, high)."""
-    if name not in OPERATORS and name not in PRESETS:
+    plain = str(name).partition("@")[0]
+    if plain not in OPERATORS and name not in PRESETS:
         load_plugins()
     if severity is not None:
         parameters["severity"] = severity
-    if name in OPERATORS:
-        return OPERATORS[name](**parameters)
+    if plain in OPERATORS:
+        if name == plain and not _reading_stored_spec.get():
+            name = newest(plain)
+        return cast(type[Operator], OPERATORS[name.removesuffix("@1")])(**parameters)
     if name not in PRESETS:
         raise not_among("distortion", name, [*OPERATORS, *PRESETS])
     return _call(name, PRESETS[name], parameters)
@@ -67,3 +74,23 @@ def from_spec(spec: Any) -> Distortion:
         with inside(kind, position):
             members.append(from_spec(member))
     return _call(kind, _COMBINATIONS[kind], options, members)
+
+
+def from_stored_spec(spec: Any) -> Distortion:
+    """Read a spec that a dataset stored. There, a name with no version means the first."""
+    token = _reading_stored_spec.set(True)
+    try:
+        return from_spec(spec)
+    finally:
+        _reading_stored_spec.reset(token)
+
+
+def without_versions(spec: Any) -> Any:
+    """A spec with "fog" for each "fog@2", to compare one from before a correction with a later."""
+    if isinstance(spec, Mapping):
+        return {key: without_versions(part) for key, part in spec.items()}
+    if isinstance(spec, list | tuple):
+        return [without_versions(part) for part in spec]
+    if isinstance(spec, str) and spec.partition("@")[0] in OPERATORS:
+        return spec.partition("@")[0]
+    return spec

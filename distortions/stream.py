@@ -8,6 +8,8 @@ from hashlib import blake2b
 from itertools import accumulate
 from typing import TypeVar
 
+from distortions.errors import SpecError
+
 T = TypeVar("T")
 _unpack = struct.Struct("<8Q").unpack
 
@@ -25,7 +27,7 @@ class Stream:
         try:
             parts = [str(part) if isinstance(part, str) else operator.index(part) for part in key]
         except TypeError:
-            raise ValueError(f"a seed is made of integers and strings, not {key!r}") from None
+            raise SpecError(f"a seed is made of integers and strings, not {key!r}") from None
         self._key = ascii(parts).encode()
         self._block = 0
         self._words: list[int] = []

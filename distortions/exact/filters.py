@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 import cv2
 import numpy as np
 
+from distortions.errors import SpecError
 from distortions.exact.grid import polar, snap
 from distortions.images import Pixels
 
@@ -20,7 +21,7 @@ def convolve(image: Pixels, kernel: np.ndarray) -> Pixels:
     result is a multiple of 1 / total, so a nudge of a quarter or half of that clears every tie.
     """
     if kernel.dtype.kind not in "iu":
-        raise ValueError("a kernel holds integers: scale and round it")
+        raise SpecError("a kernel holds integers: scale and round it")
     total = int(kernel.sum())
     nudge = 0.0 if total % 2 else 0.5 / total
     if np.abs(kernel).sum() <= _FLOAT32_WEIGHT:

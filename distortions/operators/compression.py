@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from distortions.errors import SpecError
 from distortions.images import LARGEST_SIDE, Pixels
 from distortions.operator import Aliases, Operator
 from distortions.parameters import Graded, Uniform
@@ -28,7 +29,7 @@ class Jpeg(Operator):
 
 def _encoded(image: Pixels, codec: str, largest: int = LARGEST_SIDE, **options: Any) -> io.BytesIO:
     if max(image.shape) > largest:
-        raise ValueError(f"{codec} holds at most {largest:,} pixels a side: use a smaller image")
+        raise SpecError(f"{codec} holds at most {largest:,} pixels a side: use a smaller image")
     file = io.BytesIO()
     Image.fromarray(image).save(file, codec, **options)
     return file

@@ -7,7 +7,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
-from distortions import get
+from distortions import SpecError, get
 
 RECIPE = (get("hue") >> get("gaussian_noise")).sample(0)
 
@@ -48,7 +48,7 @@ def test_a_distortion_is_a_torchvision_transform(photo):
     ],
 )
 def test_an_unfit_image_is_refused(image, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(SpecError, match=message):
         RECIPE(image)
 
 

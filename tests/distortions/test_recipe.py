@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 import distortions
-from distortions import Choice, Graded, Operator, Recipe, apply_many, from_spec, get
+from distortions import (
+    Choice,
+    Graded,
+    Operator,
+    OperatorError,
+    Recipe,
+    SpecError,
+    apply_many,
+    from_spec,
+    get,
+)
 
 
 def test_json_is_plain_and_versioned():
@@ -37,7 +47,7 @@ def test_margins_add_up():
     ],
 )
 def test_a_wrong_recipe_is_refused(stored, message):
-    with pytest.raises(ValueError, match=re.escape(message)):
+    with pytest.raises(SpecError, match=re.escape(message)):
         Recipe.from_json(stored)
     assert "this" not in sys.modules
 
@@ -95,7 +105,7 @@ def test_a_users_class_travels_to_another_process():
 
 
 def test_a_users_class_cannot_take_a_shipped_name():
-    with pytest.raises(ValueError, match="'jpeg' is taken"):
+    with pytest.raises(SpecError, match="'jpeg' is taken"):
 
         class Jpeg(Operator):
             apply = staticmethod(np.flipud)
@@ -105,5 +115,22 @@ def test_an_operator_that_returns_floats_is_named(photo):
     class Halve(Operator):
         apply = staticmethod(lambda image: image / 2)
 
-    with pytest.raises(ValueError, match=r"halve\.apply must return a uint8 array"):
+    with pytest.raises(SpecError, match=r"halve\.apply must return a uint8 array"):
         Halve()(photo)
+
+
+@pytest.mark.parametrize("key", [None, "batched"])
+@pytest.mark.parametrize(
+    ("mistake", "raised"),
+    [(lambda image: image + np.zeros(5), ValueError), (lambda image: np.load("absent"), OSError)],
+)
+def test_a_failing_operator_is_named_and_keeps_its_traceback(photo, key, mistake, raised):
+    class Broken(Operator):
+        apply = staticmethod(mistake)
+        batch_key = staticmethod(lambda: key)
+
+    recipe = (get("hue") >> Broken()).sample(0)
+    for call in (lambda: recipe(photo), lambda: apply_many([recipe], [photo])):
+        with pytest.raises(OperatorError, match="the operator broken failed") as caught:
+            call()
+        assert isinstance(caught.value.__cause__, raised)

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from distortions import OneOf, SomeOf, Stream, from_spec, get
+from distortions import OneOf, SomeOf, SpecError, Stream, from_spec, get
 from distortions.registry import OPERATORS, shipped_names
 
 
@@ -112,7 +112,7 @@ def test_a_spec_and_a_pickle_draw_the_same(spec):
     ],
 )
 def test_a_wrong_spec_is_refused_with_its_place_and_the_fix(spec, message):
-    with pytest.raises(ValueError, match=re.escape(message)):
+    with pytest.raises(SpecError, match=re.escape(message)):
         from_spec(spec)
 
 

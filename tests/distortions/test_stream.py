@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from distortions import Stream
+from distortions import SpecError, Stream
 
 
 def test_words_are_the_hash_of_key_and_block():
@@ -25,7 +25,7 @@ def test_numpy_keys_equal_plain_ones():
 
 
 def test_a_float_key_is_refused():
-    with pytest.raises(ValueError, match="integers and strings"):
+    with pytest.raises(SpecError, match="integers and strings"):
         Stream(0.5)
 
 
