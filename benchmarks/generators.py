@@ -29,8 +29,8 @@ import distortions
 from benchmarks.harness import KODAK, race, table
 from distortions import Stream
 from generators import Corruption, read_zoo
+from generators.canvas import mirrored, random_canvas, whole, widened
 from generators.networks.exact import PEAK
-from generators.scenes import mirrored, random_scene, whole, widened
 
 PATCHES, SIDE = 16, 64
 SPAN = (0, SIDE)
@@ -86,7 +86,7 @@ def in_fours(network, pixels):
     return np.concatenate([network(part, SPAN, SPAN) for part in np.split(pixels, PATCHES // 4)])
 
 
-def networks(scenes):
+def networks(canvases):
     peers = {
         "torch float64, trimmed (same bytes)": (torch.float64, False),
         "torch float32, padded": (torch.float32, True),
@@ -99,7 +99,7 @@ def networks(scenes):
         corruption = Corruption(settings.corruption, settings.level)
 
         def inputs(span, corruption=corruption):
-            return np.stack([corruption.full_size(scene, span, span) for scene in scenes])
+            return np.stack([corruption.full_size(canvas, span, span) for canvas in canvases])
 
         jobs["bapps"].append(partial(in_fours, network, inputs(network.reads(SPAN))))
         for name, (dtype, padded) in peers.items():
@@ -115,17 +115,17 @@ def networks(scenes):
     )
 
 
-def contexts(recipes, scenes):
+def contexts(recipes, canvases):
     spans = [widened(SPAN, recipe.margin) for recipe in recipes]
-    return [scenes[at % PATCHES](span, span).copy() for at, span in enumerate(spans)]
+    return [canvases[at % PATCHES](span, span).copy() for at, span in enumerate(spans)]
 
 
-def restoring(recipes, scenes):
+def restoring(recipes, canvases):
     margins = [recipe.margin for recipe in recipes]
-    return partial(distortions.apply_many, recipes, contexts(recipes, scenes), margins)
+    return partial(distortions.apply_many, recipes, contexts(recipes, canvases), margins)
 
 
-def deblurring(scenes):
+def deblurring(canvases):
     peers = {
         "wiener": lambda plane, psf, values: restoration.wiener(plane, psf, values["balance"]),
         "richardson_lucy": lambda plane, psf, values: restoration.richardson_lucy(
@@ -136,7 +136,7 @@ def deblurring(scenes):
     for name, peer in peers.items():
         solver, jobs = distortions.get(name), {"ours": [], "peer": []}
         recipes = list(map(solver.sample, range(32)))
-        for recipe, context in zip(recipes, contexts(recipes, scenes), strict=True):
+        for recipe, context in zip(recipes, contexts(recipes, canvases), strict=True):
             values = recipe.steps[0].parameters
             corruption = Corruption(*map(values.pop, ("corruption", "level", "seed")))
             blurred = corruption.degraded(mirrored(context), *whole(context, corruption.radius))
@@ -149,10 +149,10 @@ def deblurring(scenes):
     table("Deblurring, patches/s, one core", ["Method", "bapps", "scikit-image", "Ratio"], rows)
 
 
-def subsets(scenes, count=768):
+def subsets(canvases, count=768):
     rows = []
     for name in ("cnn", "cnn_jnd", "superres", "deblur", "color"):
-        work = restoring(list(map(distortions.get(name).sample, range(count))), scenes)
+        work = restoring(list(map(distortions.get(name).sample, range(count))), canvases)
         rows.append((name, count / race({name: work}, 2, time.process_time)[name]))
     table("Whole recipes, corruption included, one core", ["Distortion", "Patches/s"], rows)
 
@@ -174,11 +174,11 @@ def main():
     cv2.setNumThreads(1)
     photos = [bapps.read_photo(path) for path in sorted(KODAK.glob("*.png"))[-6:]]
     stream = Stream("benchmark")
-    scenes = [random_scene(photos, SIDE, stream) for _ in range(PATCHES)]
+    canvases = [random_canvas(photos, SIDE, stream) for _ in range(PATCHES)]
     with threadpool_limits(1):
-        networks(scenes)
-        deblurring(scenes)
-        subsets(scenes)
+        networks(canvases)
+        deblurring(canvases)
+        subsets(canvases)
         large_images(photos[0])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from distortions import Stream, exact
 from distortions.images import Pixels
 from distortions.operators.compression import Jpeg
-from generators.scenes import Scene, Span, cut, widened
+from generators.canvas import Canvas, Span, cut, widened
 
 LEVELS = {
     "none": (0, 0),
@@ -78,8 +78,8 @@ class Corruption:
             return widened(span, 1, _JPEG_BLOCK)
         return widened(span, self.radius)
 
-    def degraded(self, clean: Scene, rows: Span, columns: Span) -> Pixels:
-        """A box of the degraded scene. Its ends are multiples of `factor`."""
+    def degraded(self, clean: Canvas, rows: Span, columns: Span) -> Pixels:
+        """A box of the degraded canvas. Its ends are multiples of `factor`."""
         held = self.reads(rows), self.reads(columns)
         pixels = np.ascontiguousarray(clean(*held))
         match self.kind:
@@ -108,8 +108,8 @@ class Corruption:
     def full_size_reads(self, span: Span) -> Span:
         return self.reads(self._before_enlarging(span))
 
-    def full_size(self, clean: Scene, rows: Span, columns: Span) -> Pixels:
-        """Any box of the degraded scene as a network sees it: enlarged bicubically if smaller."""
+    def full_size(self, clean: Canvas, rows: Span, columns: Span) -> Pixels:
+        """Any box of the degraded canvas as a network sees it: enlarged bicubically if smaller."""
         held = self._before_enlarging(rows), self._before_enlarging(columns)
         pixels = self.degraded(clean, *held)
         return cut(enlarge(pixels, self.factor), held, rows, columns) if self.factor > 1 else pixels

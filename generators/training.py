@@ -12,11 +12,11 @@ from torch.nn import functional
 
 from distortions import Stream
 from distortions.images import Pixels
+from generators.canvas import random_canvas
 from generators.corruptions import Corruption
 from generators.networks.exact import ExactNetwork
 from generators.networks.layers import PIXEL_UNIT, Discriminator, EncoderDecoder
-from generators.networks.settings import Settings
-from generators.scenes import random_scene
+from generators.networks.settings import GeneratorSettings
 
 PerceptualLoss = Callable[[Tensor, Tensor], Tensor]
 """Maps two N×3×H×W batches on [0, 1] to N distances."""
@@ -35,13 +35,13 @@ class FailedTraining(ValueError):
 
 
 def _examples(
-    settings: Settings, photos: Sequence[Pixels], side: int, count: int, stream: Stream
+    settings: GeneratorSettings, photos: Sequence[Pixels], side: int, count: int, stream: Stream
 ) -> Tensor:
     """2×count×side×side×3 inputs and targets. Crops share windows, which corrupt faster."""
     span = (0, _CROPS_ACROSS * side)
     windows = []
     for _ in range(math.ceil(count / _CROPS_ACROSS**2)):
-        clean = random_scene(photos, span[1], stream)
+        clean = random_canvas(photos, span[1], stream)
         corruption = Corruption(settings.corruption, settings.level, stream.seed())
         windows.append((corruption.full_size(clean, span, span), clean(span, span)))
     grid = torch.from_numpy(np.array(windows)).view(-1, 2, *(_CROPS_ACROSS, side) * 2, 3)
@@ -50,7 +50,9 @@ def _examples(
 
 
 class _Trainer:
-    def __init__(self, settings: Settings, perceptual: PerceptualLoss | None, device: str) -> None:
+    def __init__(
+        self, settings: GeneratorSettings, perceptual: PerceptualLoss | None, device: str
+    ) -> None:
         self.learning, self.perceptual = settings.learning, perceptual
         self.network = EncoderDecoder(settings.architecture)
         self.critic = Discriminator(self.learning.discriminator_depth)
@@ -83,7 +85,7 @@ class _Trainer:
 
 
 def train(
-    settings: Settings,
+    settings: GeneratorSettings,
     photos: Sequence[Pixels],
     *,
     perceptual: PerceptualLoss | None = None,

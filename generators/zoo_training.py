@@ -12,7 +12,7 @@ import numpy as np
 from distortions.images import Pixels
 from generators.networks.probe import Probe, psnr
 from generators.networks.sampler import sample_settings
-from generators.networks.settings import Settings
+from generators.networks.settings import GeneratorSettings
 from generators.networks.weights import SUFFIX, Generator, write_generator
 from generators.training import FailedTraining, PerceptualLoss, train
 
@@ -33,7 +33,7 @@ class Plan:
             if not 0 < getattr(self, name) <= most:
                 raise ValueError(f"{name} must be above 0 and at most {most:,}")
 
-    def settings(self, number: int, attempt: int = 0) -> Settings:
+    def settings(self, number: int, attempt: int = 0) -> GeneratorSettings:
         return sample_settings(number, self.seed, self.size, self.effort, attempt)
 
 

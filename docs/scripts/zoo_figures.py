@@ -18,8 +18,8 @@ from bapps.evaluation import candidate
 from bapps.reporting import findings, reference, sampling
 from bapps.store.folder import Store
 from docs.scripts.operator_catalogue import table
+from generators.canvas import mirrored, whole
 from generators.networks.sampler import RESTORERS
-from generators.scenes import mirrored, whole
 
 PAGE = Path(__file__).parents[1] / "generators.md"
 HELD_OUT = 6

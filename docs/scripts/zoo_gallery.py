@@ -14,16 +14,16 @@ SIDE, MARGIN, CAPTION, GAP, COLUMNS = 64, 48, 14, 6, 7
 
 def main():
     context = SIDE + 2 * MARGIN
-    scenes = [
+    canvases = [
         skimage.data.astronaut()[30 : 30 + context, 140 : 140 + context],
         skimage.data.stereo_motorcycle()[0][130 : 130 + context, 330 : 330 + context],
     ]
     zoo = sorted(generators.read_zoo(), key=lambda each: (each.settings.task, -each.record["psnr"]))
-    strips = {"original": scenes} | {
-        generator.name: [generators.Cnn(sha256=generator.sha256)(s, seed=0) for s in scenes]
+    strips = {"original": canvases} | {
+        generator.name: [generators.Cnn(sha256=generator.sha256)(s, seed=0) for s in canvases]
         for generator in zoo
     }
-    width, height = SIDE * len(scenes) + GAP, SIDE + CAPTION + GAP
+    width, height = SIDE * len(canvases) + GAP, SIDE + CAPTION + GAP
     sheet = Image.new("RGB", (COLUMNS * width, -(-len(strips) // COLUMNS) * height), "white")
     for index, (name, images) in enumerate(strips.items()):
         left, top = index % COLUMNS * width, index // COLUMNS * height

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from generators.scenes import Span, cut, margin_of, widened
+from generators.canvas import Span, cut, margin_of, widened
 
 PEAK = 1023
 """The largest activation."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from distortions import Stream
 from distortions.images import Pixels
+from generators.canvas import random_canvas
 from generators.corruptions import Corruption
 from generators.networks.exact import ExactNetwork
-from generators.networks.settings import Settings
-from generators.scenes import random_scene
+from generators.networks.settings import GeneratorSettings
 
 SPAN = (0, 64)
 LEAST_CHANGE = 0.5
@@ -34,23 +34,23 @@ def psnr(first: np.ndarray, second: np.ndarray) -> float | None:
 class Probe:
     def __init__(self, photos: Sequence[Pixels], patches: int = 48) -> None:
         stream = Stream("probe")
-        self._scenes = [random_scene(photos, SPAN[1], stream) for _ in range(patches)]
-        self.clean = np.stack([scene(SPAN, SPAN) for scene in self._scenes])
+        self._canvases = [random_canvas(photos, SPAN[1], stream) for _ in range(patches)]
+        self.clean = np.stack([canvas(SPAN, SPAN) for canvas in self._canvases])
 
-    def corrupted(self, settings: Settings, span: tuple[int, int] = SPAN) -> np.ndarray:
+    def corrupted(self, settings: GeneratorSettings, span: tuple[int, int] = SPAN) -> np.ndarray:
         return np.stack(
             [
-                Corruption(settings.corruption, settings.level, seed).full_size(scene, span, span)
-                for seed, scene in enumerate(self._scenes)
+                Corruption(settings.corruption, settings.level, seed).full_size(canvas, span, span)
+                for seed, canvas in enumerate(self._canvases)
             ]
         )
 
-    def outputs(self, settings: Settings, network: ExactNetwork) -> np.ndarray:
+    def outputs(self, settings: GeneratorSettings, network: ExactNetwork) -> np.ndarray:
         inputs = self.corrupted(settings, network.reads(SPAN))
         return np.concatenate([network(patch[None], SPAN, SPAN) for patch in inputs])
 
     def fault(
-        self, settings: Settings, outputs: np.ndarray, others: Iterable[np.ndarray]
+        self, settings: GeneratorSettings, outputs: np.ndarray, others: Iterable[np.ndarray]
     ) -> str | None:
         """Why a network is of no use beside the others, if it is of none."""
         if min(rms(outputs, self.corrupted(settings)), rms(outputs, self.clean)) < LEAST_CHANGE:

@@ -13,8 +13,8 @@ from generators.networks.settings import (
     TASKS,
     UPSAMPLINGS,
     Architecture,
+    GeneratorSettings,
     Learning,
-    Settings,
 )
 
 _PLAIN = Architecture(depth=0, skips=0, blocks=3, top_skip=True, width=32)
@@ -85,7 +85,7 @@ def _learning(stream: Stream) -> Learning:
 
 def sample_settings(
     number: int, seed: int = 0, size: float = 1, effort: float = 1, attempt: int = 0
-) -> Settings:
+) -> GeneratorSettings:
     """Generator `number` of a zoo. `size` multiplies its channels, and `effort` its steps."""
     stream = Stream("zoo", seed, number, attempt)
     level: float
@@ -98,7 +98,7 @@ def sample_settings(
     width, max_width = (
         max(round(n * size), 2) for n in (architecture.width, architecture.max_width)
     )
-    return Settings(
+    return GeneratorSettings(
         f"{number:03}-{TASKS[corruption]}",
         stream.seed(),
         corruption,

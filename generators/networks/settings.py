@@ -54,7 +54,7 @@ class Learning:
 
 
 @dataclass(frozen=True)
-class Settings:
+class GeneratorSettings:
     name: str
     seed: int
     corruption: str
@@ -67,7 +67,7 @@ class Settings:
         return TASKS[self.corruption]
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Settings":
+    def from_dict(cls, stored: dict[str, Any]) -> "GeneratorSettings":
         nested: dict[str, Any] = {
             "architecture": Architecture(**stored["architecture"]),
             "learning": Learning(**stored["learning"]),

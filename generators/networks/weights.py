@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
 from generators.networks.exact import ExactNetwork, Layer
-from generators.networks.settings import Settings
+from generators.networks.settings import GeneratorSettings
 
 VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "zoo"
@@ -53,7 +53,7 @@ class Generator:
 
     path: Path
     sha256: str
-    settings: Settings
+    settings: GeneratorSettings
     record: dict[str, Any]
     wiring: list[list[Any]]
 
@@ -63,7 +63,7 @@ class Generator:
             with safe_open(path, "numpy") as file:
                 stored = json.loads(file.metadata()["generator"])
             if stored["version"] == VERSION:
-                settings = Settings.from_dict(stored["settings"])
+                settings = GeneratorSettings.from_dict(stored["settings"])
                 return cls(path.resolve(), pin(path), settings, stored["record"], stored["wiring"])
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise ValueError(
@@ -89,7 +89,7 @@ class Generator:
 
 
 def write_generator(
-    path: Path, settings: Settings, network: ExactNetwork, record: dict[str, Any]
+    path: Path, settings: GeneratorSettings, network: ExactNetwork, record: dict[str, Any]
 ) -> Generator:
     tensors = {
         f"{at}.{part}": getattr(layer, part)

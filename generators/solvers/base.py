@@ -9,11 +9,11 @@ import numpy as np
 from distortions import Choice, Operator, Recipe, Seed, Stream, Uniform
 from distortions.errors import inside
 from distortions.images import Pixels
+from generators.canvas import Canvas, Span, cut, margin_of, mirrored, tiles, whole, widened
 from generators.corruptions import LEVELS, Corruption
-from generators.scenes import Scene, Span, cut, margin_of, mirrored, tiles, whole, widened
 
-Case = tuple[Scene, Corruption]
-"""A clean scene, and what is done to it."""
+Case = tuple[Canvas, Corruption]
+"""A clean canvas, and what is done to it."""
 
 BATCH_PIXELS = 4 * 64 * 64
 """Larger batches fall out of the cache, and run slower."""
@@ -61,7 +61,7 @@ class Solver(Operator):
     def solve(
         cls, cases: Sequence[Case], rows: Span, columns: Span, **own: Any
     ) -> Sequence[Pixels]:
-        """One box of each restored scene."""
+        """One box of each restored canvas."""
         results = []
         for clean, corruption in cases:
             held = cls._window(rows, corruption, own), cls._window(columns, corruption, own)

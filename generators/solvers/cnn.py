@@ -14,9 +14,9 @@ from distortions.base import Spec
 from distortions.errors import inside, not_among
 from distortions.images import Pixels
 from distortions.parameters import SEVERITY
+from generators.canvas import Span, margin_of
 from generators.corruptions import Corruption
 from generators.networks.weights import Generator, find_generator, read_zoo
-from generators.scenes import Span, margin_of
 from generators.solvers.base import Case, Solver
 
 MILD = (0.0, 0.25)

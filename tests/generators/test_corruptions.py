@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import ndimage
 
 from generators import Corruption
-from generators.scenes import mirrored
+from generators.canvas import mirrored
 
 EVERY_KIND = [
     Corruption("none"),
@@ -23,9 +23,9 @@ BOX = (0, 288), (0, 288)
 
 @pytest.mark.parametrize("corruption", EVERY_KIND, ids=lambda each: each.kind)
 def test_any_box_is_a_part_of_one_degraded_scene(corruption, photo):
-    scene = mirrored(photo)
-    everything = corruption.full_size(scene, (-200, 200), (-200, 200))
-    part = corruption.full_size(scene, (-37, 5), (101, 170))
+    canvas = mirrored(photo)
+    everything = corruption.full_size(canvas, (-200, 200), (-200, 200))
+    part = corruption.full_size(canvas, (-37, 5), (101, 170))
     np.testing.assert_array_equal(part, everything[163:205, 301:370])
 
 

@@ -19,11 +19,13 @@ from bapps._support.errors import BappsError
 from bapps.learning.zoo import TILE, _pieces, train_from_folder
 from generators.networks.probe import Probe, rms
 from generators.networks.sampler import sample_settings
-from generators.networks.settings import Architecture, Learning, Settings
+from generators.networks.settings import Architecture, GeneratorSettings, Learning
 from generators.training import train
 from generators.zoo_training import Plan
 
-SMALL = Settings("small", 1, "white_noise", 40, Architecture(width=6, max_width=6, dropout=1))
+SMALL = GeneratorSettings(
+    "small", 1, "white_noise", 40, Architecture(width=6, max_width=6, dropout=1)
+)
 QUICK = Plan(count=2, size=0.5, effort=0.04)
 
 

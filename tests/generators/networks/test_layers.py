@@ -5,12 +5,12 @@ import pytest
 import torch
 from torch.nn import functional
 
+from generators.canvas import mirrored
 from generators.networks.exact import EXACT_BELOW, PEAK, Layer
 from generators.networks.layers import EncoderDecoder, Stage
 from generators.networks.sampler import sample_settings
 from generators.networks.settings import NORMALIZATIONS, UPSAMPLINGS, Architecture
 from generators.networks.weights import read_zoo
-from generators.scenes import mirrored
 
 
 @pytest.mark.parametrize("factor", [2, 3, 4])

@@ -14,9 +14,9 @@ import bapps
 import distortions
 from distortions import Recipe, SpecError, Stream
 from generators import Corruption, read_zoo
+from generators.canvas import mirrored, whole
 from generators.networks.probe import Probe
 from generators.networks.settings import NORMALIZATIONS, TASKS, UPSAMPLINGS
-from generators.scenes import mirrored, whole
 
 
 def recipe_of(generator, seed=0):
@@ -84,7 +84,7 @@ def test_batches_and_tiles_change_nothing(photo, monkeypatch):
     recipes = [recipe_of(generator, seed) for generator in read_zoo()[::12] for seed in range(5)]
     patches = [photo[at : at + 45, 2 * at : 2 * at + 53] for at in range(len(recipes))]
     batched = distortions.apply_many(recipes, patches)
-    monkeypatch.setattr("generators.scenes.TILE", 29)
+    monkeypatch.setattr("generators.canvas.TILE", 29)
     for recipe, patch, expected in zip(recipes, patches, batched, strict=True):
         np.testing.assert_array_equal(recipe(patch), expected)
 

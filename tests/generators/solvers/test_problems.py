@@ -8,8 +8,8 @@ import distortions
 import generators
 from distortions import Recipe, SpecError, Stream
 from generators import Corruption
+from generators.canvas import mirrored, whole
 from generators.corruptions import shrink
-from generators.scenes import mirrored, whole
 from generators.solvers.deblur import RichardsonLucy, Wiener
 from generators.solvers.superres import BackProjection
 from tests.generators.solvers.test_cnn import around_centre

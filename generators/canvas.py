@@ -1,4 +1,4 @@
-"""Images as endless scenes, of which each stage reads only the box that it needs.
+"""Images as endless canvases, of which each stage reads only the box that it needs.
 
 Coordinates start at the image's centre. Sampling grids and noise are fixed to them, so a patch
 comes out the same with any sufficient margin around it, and a large image can be done in tiles.
@@ -14,13 +14,13 @@ from distortions.images import Pixels
 
 Span = tuple[int, int]
 """The start and the end of a run of rows or columns."""
-Scene = Callable[[Span, Span], Pixels]
+Canvas = Callable[[Span, Span], Pixels]
 """Gives the pixels of any rows and columns."""
 
 TILE = 256
 
 
-def mirrored(image: Pixels, origin: tuple[int, int] | None = None) -> Scene:
+def mirrored(image: Pixels, origin: tuple[int, int] | None = None) -> Canvas:
     """The image, continued past its edges by reflection."""
     height, width = image.shape[:2]
     top, left = origin or (height // 2, width // 2)
@@ -31,7 +31,7 @@ def mirrored(image: Pixels, origin: tuple[int, int] | None = None) -> Scene:
     return read
 
 
-def random_scene(photos: Sequence[Pixels], side: int, stream: Stream) -> Scene:
+def random_canvas(photos: Sequence[Pixels], side: int, stream: Stream) -> Canvas:
     """A photo, flipped at random, with a random square of it at rows and columns 0 to `side`."""
     photo = stream.choice(photos)[:: stream.choice((1, -1)), :: stream.choice((1, -1))]
     top, left = (stream.integer(max(size - side, 0) + 1) for size in photo.shape[:2])
