@@ -14,9 +14,10 @@ import numpy as np
 
 import bapps
 import distortions
-from bapps.store.folder import claim
+from bapps.store.drafts import claim
+from bapps.store.folder import Store
 from bapps.store.index import Subset
-from bapps.store.labels import HUMAN, Labels, write_labels
+from bapps.store.labels import HUMAN, Labels
 from bapps.store.shards import write_shard
 from benchmarks.harness import BAPPS, KODAK, run, table
 
@@ -53,7 +54,7 @@ def write(root: Path, rows: int, pixels: dict[str, np.ndarray], provenance: list
                     first = {column: patches[: len(held)] for column, patches in pixels.items()}
                     writer.append(first, provenance[: len(held)])
                 entry.shards.append(writer.shard)
-            write_labels(root, HUMAN, subset, labels)
+            Store(root).write_labels(HUMAN, subset, labels)
         draft.commit()
 
 

@@ -25,7 +25,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from bapps.store.folder import claim
+from bapps.store.drafts import claim
 from bapps.store.index import Subset
 from bapps.store.shards import write_shard
 from bapps.study.collecting import collect

@@ -30,7 +30,8 @@ def needed(path):
 
 @pytest.fixture(scope="session")
 def shared():
-    return needed(SHARED)
+    needed(SHARED / "data" / "kodak")  # A folder of this name may be someone else's.
+    return SHARED
 
 
 @pytest.fixture(scope="session")
@@ -57,9 +58,10 @@ def make_store():
     """Write a dataset from `{subset: {column: N×H×W×3}}`; a `judge` or `same` column labels it."""
     import numpy as np
 
-    from bapps.store.folder import Store, claim
+    from bapps.store.drafts import claim
+    from bapps.store.folder import Store
     from bapps.store.index import Subset
-    from bapps.store.labels import HUMAN, Labels, write_labels
+    from bapps.store.labels import HUMAN, Labels
     from bapps.store.shards import write_shard
 
     def make(root, subsets, shard_rows=16):
@@ -78,7 +80,7 @@ def make_store():
                 for column in columns.keys() & {"judge", "same"}:
                     values, votes = np.asarray(columns[column]), np.zeros(count, int)
                     labels = Labels(np.array(names, bytes), values, votes, "test data")
-                    write_labels(draft.root, HUMAN, subset, labels)
+                    draft.store.write_labels(HUMAN, subset, labels)
             draft.commit()
         return Store(root)
 

@@ -80,7 +80,7 @@ def test_publishing_and_regenerating(run, tmp_path, kodak):
     with Hub(tmp_path / "hub") as hub:
         script = EXAMPLES / "publish_and_regenerate.sh"
         printed = run("bash", script, kodak, "user/name", environment=hub.environment)
-    assert "Patches(45 rows" in printed
+    assert "Dataset(45 rows" in printed
     assert (
         Store(tmp_path / "first").index.fingerprint == Store(tmp_path / "second").index.fingerprint
     )

@@ -7,14 +7,14 @@ import os
 import platform
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 import platformdirs
 
-from bapps._support.files import write_text
+from bapps._support.files import atomic, write_text
 
 UNUSED_DAYS = 30
 ORPHANED_DAYS = 1
@@ -26,6 +26,11 @@ def cache_dir() -> Path:
     return Path(os.environ.get("BAPPS_CACHE") or platformdirs.user_cache_dir("bapps"))
 
 
+def entry_path(area: str, key: str) -> Path:
+    """Where `cache_entry` keeps an entry, for a look that needs no lock."""
+    return cache_dir() / area / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]
+
+
 @contextmanager
 def cache_entry(area: str, key: str, owner: Path | None = None) -> Iterator[Path]:
     """Yield a folder of the cache, to one caller at a time.
@@ -33,20 +38,38 @@ def cache_entry(area: str, key: str, owner: Path | None = None) -> Iterator[Path
     The area's other entries go if they were not used for `UNUSED_DAYS`; or for `ORPHANED_DAYS`
     if their `owner`, the absolute path that they were made from, is gone.
     """
-    entry = cache_dir() / area / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]
+    entry = entry_path(area, key)
     entry.parent.mkdir(parents=True, exist_ok=True)
-    for other in entry.parent.iterdir():
-        if other != entry and other.is_dir():
-            with (
-                contextlib.suppress(filelock.Timeout, OSError, ValueError),
-                _lock(other, timeout=0),
-            ):
-                if _has_expired(other):
-                    shutil.rmtree(other)
+    _remove_expired(entry)
     with _lock(entry):
         entry.mkdir(exist_ok=True)
         write_text(entry / _OWNER_FILE, json.dumps([platform.node(), str(owner or "")]), sync=False)
         yield entry
+
+
+def kept_path(name: str) -> Path:
+    """The place of a file that never expires, since a machine may be offline when it needs it."""
+    return cache_dir() / name
+
+
+def keep_once(name: str, write: Callable[[Path], object]) -> Path:
+    """Have `write` make the file at `kept_path(name)`, unless another process does so first."""
+    target = kept_path(name)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _lock(target):
+        if not target.exists():
+            with atomic(target) as partial:
+                write(partial)
+    return target
+
+
+def _remove_expired(in_use: Path) -> None:
+    for other in in_use.parent.iterdir():
+        # An entry that is locked or half made is in use.
+        with contextlib.suppress(filelock.Timeout, OSError, ValueError):
+            if other != in_use and other.is_dir() and _has_expired(other):
+                with _lock(other, timeout=0):
+                    shutil.rmtree(other)
 
 
 def _lock(entry: Path, timeout: float = -1) -> filelock.BaseFileLock:

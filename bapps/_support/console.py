@@ -1,6 +1,6 @@
 """Progress and notes. They go to standard error, so that results can be piped."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -33,3 +33,9 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     with Progress(*columns, console=notes, refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total)
         yield lambda steps: bar.advance(task, steps)
+
+
+def aligned(lines: Sequence[Sequence[str]]) -> str:
+    """Lay out columns without ever cutting or wrapping a figure, whatever the terminal's width."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

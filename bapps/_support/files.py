@@ -12,11 +12,16 @@ import xxhash
 PARTIAL = ".partial"
 
 
+def partial_beside(path: Path) -> Path:
+    """A new hidden name under which to write `path`."""
+    return path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+
+
 @contextmanager
 def atomic(path: Path, *, sync: bool = True) -> Iterator[Path]:
     """Yield a path to write to. It replaces `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+    partial = partial_beside(path)
     try:
         yield partial
         if sync:

@@ -19,7 +19,7 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 
 
 @dataclass(frozen=True)
-class Record:
+class Line:
     """One row of a table. A column that the table lacks reads as empty."""
 
     path: Path
@@ -92,11 +92,11 @@ class Table:
             if self.columns.count(column) > 1:
                 raise BappsError(f"{path} has two columns for {column!r}: remove one")
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[Line]:
         for line, cells in self._rows(self._separator, strict=True):
             if line <= self._header_line or not any(cells) or self._names(cells) == self.columns:
                 continue
-            record = Record(self.path, line, dict(zip(self.columns, cells, strict=False)))
+            record = Line(self.path, line, dict(zip(self.columns, cells, strict=False)))
             if any(cells[len(self.columns) :]):
                 raise record.fault(
                     f"more cells than the header has: quote those that hold {self._separator!r}"

@@ -3,22 +3,29 @@
 Unlike processes, threads start at once and need no `__main__` guard in the caller's script.
 """
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import loky
-
-Job = TypeVar("Job")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+@functools.cache
+def core_count() -> int:
+    """The cores that this process may use, within any limit of its container."""
+    import loky
+
+    return loky.cpu_count()
+
+
 def in_threads(
-    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None = None
+    work: Callable[[Item], Result], jobs: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
     """Like `map`. It takes jobs only a little ahead of the caller, so memory stays flat."""
-    workers = workers or loky.cpu_count()
+    workers = workers or core_count()
     pending: deque[Future[Result]] = deque()
     threads = ThreadPoolExecutor(workers)
     try:

@@ -13,10 +13,9 @@ from bapps.building.leakage import OtherSplits
 from bapps.store.folder import Store
 from bapps.store.index import DIGEST_MODULUS, Shard
 from bapps.store.integrity import fault_of
-from bapps.store.labels import label_fault, label_sets, read_labels
-from bapps.store.record import Record
+from bapps.store.labels import label_fault, label_sets
 from bapps.store.shards import digest_of, open_hdf5
-from bapps.store.subsets import PIXEL_COLUMNS, kind_of, split_of
+from bapps.store.subsets import kind_of, split_of
 
 _PIXELS_AT_ONCE = 2**19
 
@@ -54,7 +53,7 @@ def check_store(store: Store) -> list[str]:
 
 def _content_fault(store: Store, subset: str, shard: Shard) -> str | None:
     size, path = store.index.subsets[subset].size, store.root / shard.path
-    expected = dict.fromkeys(PIXEL_COLUMNS[kind_of(subset)], (shard.rows, size, size, 3))
+    expected = dict.fromkeys(kind_of(subset).columns, (shard.rows, size, size, 3))
     with open_hdf5(path) as file:
         for column, shape in (
             expected | {"name": (shard.rows,), "provenance": (shard.rows,)}
@@ -77,7 +76,7 @@ def _row_faults(store: Store, subset: str, names: np.ndarray) -> Iterator[str]:
         yield f"row {subset}/{name.decode()} stands twice"
     for label_set in label_sets(store.root, subset):
         try:
-            labels = read_labels(store.root, label_set, subset)
+            labels = store.unlabelled(subset).checked_labels(label_set, subset)
         except BappsError as error:
             yield str(error)
             continue
@@ -88,7 +87,7 @@ def _row_faults(store: Store, subset: str, names: np.ndarray) -> Iterator[str]:
 
 
 def _leaked_copies(store: Store) -> Iterator[str]:
-    record = Record.of(store.index, store.root)
+    record = store.index.record
     if record is None:
         return
     for pool in record.pools.values():

@@ -12,7 +12,7 @@ from bapps.building.tasks import Task, tasks_of
 from bapps.building.versions import version_changes
 from bapps.building.worker import Job, Receipt, run_task
 from bapps.store import integrity
-from bapps.store.folder import Draft
+from bapps.store.drafts import Draft
 from bapps.store.index import GENERATED, Subset
 from bapps.store.record import Record
 from bapps.store.shards import shard_path

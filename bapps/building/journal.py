@@ -8,7 +8,7 @@ from pathlib import Path
 from bapps._support.files import write_text
 from bapps.building.tasks import Task
 from bapps.building.worker import Job, Receipt
-from bapps.store.folder import Draft
+from bapps.store.drafts import Draft
 from bapps.store.integrity import fault_of
 from bapps.store.record import Record
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from bapps._support.documents import read_toml, validated
 from bapps._support.errors import BappsError, unknown
-from bapps._support.settings_files import read_toml
 from bapps.store.subsets import check_name, split_of
 
 MOST_ROWS = 10**10
@@ -106,30 +106,4 @@ def find_manifest(name: str | Path) -> Path:
 
 
 def read_manifest(path: Path) -> Manifest:
-    try:
-        return Manifest.model_validate(read_toml(path))
-    except ValidationError as error:
-        raise BappsError(f"{path}: {_explain(error)}") from error
-
-
-def key_path(*keys: str | int) -> str:
-    """Keys as TOML spells them."""
-    spelt = (
-        f"[{key}]" if isinstance(key, int) else f".{key}" if key.isidentifier() else f'."{key}"'
-        for key in keys
-    )
-    return "".join(spelt).lstrip(".")
-
-
-def _explain(error: ValidationError) -> str:
-    # A misspelt key is also a missing one, and the misspelling is the cause.
-    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    where = key_path(*fault["loc"])
-    if fault["type"] == "extra_forbidden":
-        table = Manifest if len(fault["loc"]) == 1 else SubsetTable
-        return f"{where}: {unknown('key', str(fault['loc'][-1]), table.model_fields)}"
-    if fault["type"] == "missing":
-        return f"{where} is missing"
-    if fault["type"] == "value_error":
-        return f"{where}: " * bool(where) + str(fault["ctx"]["error"])
-    return f"{where}: {fault['msg'].replace('Input should', 'should')}, not {fault['input']!r}"
+    return validated(Manifest, read_toml(path), path)

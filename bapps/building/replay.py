@@ -24,7 +24,7 @@ from bapps.store.folder import Store
 from bapps.store.index import Shard
 from bapps.store.record import Design, Record, Source
 from bapps.store.shards import open_hdf5
-from bapps.store.subsets import PIXEL_COLUMNS, kind_of
+from bapps.store.subsets import kind_of
 
 _MOST_NAMED = 20
 
@@ -44,7 +44,7 @@ def replay_store(
     workers: int | None,
 ) -> list[str]:
     """What drifted, in words."""
-    record = Record.of(store.index, store.root)
+    record = store.index.record
     if record is None:
         raise BappsError(f"{store.root} has only imported rows, which have no recipes to replay")
     load_plugins(plugins)
@@ -118,7 +118,7 @@ def _replay(
             for start in range(0, len(stored), step):
                 positions = list(stored)[start : start + step]
                 replayed = render([_row(scene, stored[position]) for position in positions])
-                for column in PIXEL_COLUMNS[kind_of(subset)]:
+                for column in kind_of(subset).columns:
                     errors = np.abs(replayed[column].astype(np.int16) - file[column][positions])
                     for position, levels in zip(positions, errors.max((1, 2, 3)), strict=True):
                         if levels:

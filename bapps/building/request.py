@@ -2,16 +2,17 @@
 
 import contextlib
 import math
-import runpy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import distortions
 import generators
+from bapps._support.documents import key_path
 from bapps._support.errors import BappsError, unknown
 from bapps._support.own_folders import INDEX_FILE
-from bapps.building.manifest import MOST_ROWS, SubsetTable, find_manifest, key_path, read_manifest
+from bapps._support.user_code import run_file
+from bapps.building.manifest import MOST_ROWS, SubsetTable, find_manifest, read_manifest
 from bapps.store.index import WEIGHTS_FOLDER, Index, read_index
 from bapps.store.record import Design, Record
 from bapps.store.subsets import select, split_of
@@ -64,10 +65,7 @@ def read_request(
 def load_plugins(paths: Iterable[Path]) -> None:
     """Run the user's files, whose classes register themselves."""
     for path in paths:
-        if not path.is_file():
-            raise BappsError(f"there is no plugin {path}")
-        # Under a name that cannot be imported, its classes travel to workers by value.
-        runpy.run_path(str(path), run_name=f"bapps_plugin_{path.stem}")
+        run_file(path)
 
 
 def _from_toml(path: Path) -> Request:
@@ -110,7 +108,7 @@ def _from_record(path: Path) -> Request:
     if not path.is_file():
         raise BappsError(f"{path.parent} is no manifest, and no finished dataset")
     index = read_index(path)
-    record = Record.of(index, path)
+    record = index.record
     if record is None:
         raise BappsError(f"{path} has only imported subsets, which cannot be regenerated")
     rows = {name: record.rows(name) for name in record.designs}

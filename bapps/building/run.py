@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
-from bapps._support.files import atomic, sha256_of
+from bapps._support.files import sha256_of
 from bapps.building import planning, worker
 from bapps.building.executors import Workers, cluster_workers, local_workers
 from bapps.building.filling import Filling
@@ -18,10 +18,11 @@ from bapps.building.journal import forgetting_bad_input, unfinished_plan
 from bapps.building.request import Request, load_plugins, read_request
 from bapps.building.scanning import Scan
 from bapps.building.versions import library_versions, version_changes
-from bapps.store.folder import Draft, Store, claim
-from bapps.store.index import WEIGHTS_FOLDER, Skipped
+from bapps.store.drafts import Draft, claim
+from bapps.store.folder import Store
+from bapps.store.index import Skipped
 from bapps.store.record import Record, Source
-from bapps.store.subsets import PIXEL_COLUMNS, folder_of, kind_of
+from bapps.store.subsets import folder_of, kind_of
 
 Place = str | os.PathLike[str]
 Places = Place | Sequence[Place]
@@ -69,7 +70,7 @@ def build(
         [only] if isinstance(only, str) else only,
     )
     with claim(Path(out).expanduser()) as draft, forgetting_bad_input(draft):
-        built, unfinished = Record.of(draft.index, draft.root), unfinished_plan(draft)
+        built, unfinished = draft.index.record, unfinished_plan(draft)
         _check_compatible(draft, request, [built, unfinished])
         record = planning.starting_point(built, request)
         _check_disk(draft, request, record)
@@ -77,7 +78,7 @@ def build(
             scan = _plan(request, record, unfinished, running)
             filling = Filling(draft, record)
             check_present(record, filling.pools_with_work(), scan)
-            _keep_weights(request, draft.root)
+            _keep_weights(request, draft)
             filling.run(running, scan.paths)
         _finish(draft, record, scan)
     _compare_with_original(request, draft)
@@ -107,7 +108,7 @@ def _check_compatible(draft: Draft, request: Request, earlier: Sequence[Record |
 def _check_disk(draft: Draft, request: Request, record: Record) -> None:
     needed = 0
     for name, rows in request.rows.items():
-        patches = len(PIXEL_COLUMNS[kind_of(name)]) * 3 * record.designs[name].size ** 2
+        patches = len(kind_of(name).columns) * 3 * record.designs[name].size ** 2
         written = sum(
             path.stat().st_size for path in (draft.root / "shards" / folder_of(name)).glob("*.h5")
         )
@@ -161,20 +162,17 @@ def _survey(
             advance(1)
 
 
-def _keep_weights(request: Request, root: Path) -> None:
+def _keep_weights(request: Request, draft: Draft) -> None:
     for path in request.weights:
-        kept = root / WEIGHTS_FOLDER / f"{sha256_of(path)}{path.suffix}"
-        if not kept.exists():
-            with atomic(kept) as partial:
-                shutil.copyfile(path, partial)
+        draft.keep_weights(path, f"{sha256_of(path)}{path.suffix}")
 
 
 def _finish(draft: Draft, record: Record, scan: Scan) -> None:
     passed_over = [
         Skipped(path=s.name, reason=s.unusable) for _, s in record.sources() if s.unusable
     ]
-    if draft.index.record != (dumped := record.model_dump(mode="json", exclude_defaults=True)):
-        draft.index.record = dumped
+    if draft.index.record != record:
+        draft.index.record = record
         draft.index.libraries |= library_versions()
         draft.index.skipped = list(
             dict.fromkeys([*draft.index.skipped, *scan.skipped, *passed_over])

@@ -3,23 +3,9 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer()
+from bapps.cli.options import Photos, Plugins, Videos, Workers, out_option
 
-Photos = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="[SPLIT=]DIR", help="A folder of photos, for all splits or one. Repeatable."
-    ),
-]
-Videos = Annotated[
-    list[Path] | None,
-    typer.Option(metavar="PATH", help="A video, or a folder of videos or frames. Repeatable."),
-]
-Plugins = Annotated[
-    list[Path] | None,
-    typer.Option("--plugin", metavar="FILE", help="A Python file of your own operators."),
-]
-Workers = Annotated[int | None, typer.Option(help="Local processes.", show_default="one a core")]
+app = typer.Typer()
 
 
 @app.command()
@@ -30,7 +16,7 @@ def build(
             help="A TOML file, a shipped name (demo, paper), or a dataset to regenerate."
         ),
     ],
-    out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="The dataset's folder.")],
+    out: Annotated[Path, out_option("The dataset's folder.", "DIR")],
     photos: Photos = None,
     videos: Videos = None,
     scale: Annotated[float, typer.Option(help="Multiplies every row count.")] = 1.0,

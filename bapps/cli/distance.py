@@ -9,16 +9,8 @@ import typer
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
-from bapps.cli.eval import (
-    AsCsv,
-    AsJson,
-    Device,
-    HigherIsCloser,
-    Metrics,
-    MoreMetrics,
-    ValueRange,
-    check_output,
-)
+from bapps.cli.eval import HigherIsCloser, ValueRange, check_output
+from bapps.cli.options import AsCsv, AsJson, Device, Metrics, MoreMetrics, all_metrics
 
 app = typer.Typer()
 
@@ -65,7 +57,7 @@ def distance(
         note(f"left out {path}: it has no partner of the same name, or more than one")
 
     with redirect_stdout(sys.stderr):  # what a user's metric prints must not spoil the data
-        chosen = named_candidates([*metrics, *(more_metrics or [])], higher_is_closer, device)
+        chosen = named_candidates(all_metrics(metrics, more_metrics), higher_is_closer, device)
     values: dict[str, list[float]] = {each.name: [] for each in chosen}
     with redirect_stdout(sys.stderr), progress("Comparing", len(pairs)) as advance:
         for batch in files.read_batches(pairs):
@@ -78,8 +70,8 @@ def distance(
 
 
 def _print(names: list[str], values: dict[str, list[float]], as_json: bool, as_csv: bool) -> None:
+    from bapps._support.console import aligned
     from bapps._support.tables import write_table
-    from bapps.evaluation.output import aligned
 
     lines = list(zip(names, *values.values(), strict=True))
     means = {metric: statistics.fmean(column) for metric, column in values.items()}

@@ -7,7 +7,7 @@ import typer
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
-from bapps.cli.build import Plugins
+from bapps.cli.options import Plugins, out_option
 
 if TYPE_CHECKING:
     from distortions import Distortion, Recipe
@@ -21,9 +21,7 @@ def distort(
         list[Path] | None,
         typer.Argument(metavar="IMAGE...", help="Image files, or folders of them."),
     ] = None,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A folder, or one .png file.")] = Path(
-        "distorted"
-    ),
+    out: Annotated[Path, out_option("A folder, or one .png file.")] = Path("distorted"),
     terms: Annotated[
         list[str] | None,
         typer.Option(

@@ -6,20 +6,10 @@ from typing import Annotated
 import typer
 
 from bapps._support.errors import BappsError
+from bapps.cli.options import AsCsv, AsJson, Device, Metrics, MoreMetrics, all_metrics
 
 app = typer.Typer()
 
-Metrics = Annotated[
-    list[str],
-    typer.Option(
-        "--metric",
-        "-m",
-        metavar="METRIC...",
-        help="Names such as ssim or lpips-vgg, trained files, or your own module:function.",
-    ),
-]
-# An option takes one value, so in `-m l2 ssim` the later names arrive as arguments.
-MoreMetrics = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="METRIC")]
 HigherIsCloser = Annotated[
     bool, typer.Option("--higher-is-closer", help="Your own function is a similarity.")
 ]
@@ -27,9 +17,6 @@ ValueRange = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="LOW HIGH", help="Give your own function floats, not uint8."),
 ]
-Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 
 def check_output(as_json: bool, as_csv: bool, *new_files: Path | None) -> None:
@@ -71,7 +58,7 @@ def evaluate_command(
 
     with redirect_stdout(sys.stderr):  # what a user's metric prints must not spoil the data
         result = evaluation.evaluate(
-            [*metrics, *(more_metrics or [])],
+            all_metrics(metrics, more_metrics),
             *evaluation.each_subset(store, only or "*", labels, value_range),
             higher_is_closer=higher_is_closer,
             device=device,

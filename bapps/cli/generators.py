@@ -9,6 +9,7 @@ import typer
 from rich.table import Table
 
 from bapps._support.console import note, results
+from bapps.cli.options import out_option
 
 if TYPE_CHECKING:
     from generators import Generator
@@ -60,7 +61,7 @@ def _cells(generator: "Generator") -> list[str]:
 @commands.command()
 def train(
     photos: Annotated[Path, typer.Argument(help="A folder of photos.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The zoo's folder.")],
+    output: Annotated[Path, out_option("The zoo's folder.")],
     count: Annotated[int, typer.Option(help="How many generators; raise it to add more.")] = 96,
     size: Annotated[float, typer.Option(help="Multiplies each network's channels.")] = 1.0,
     effort: Annotated[float, typer.Option(help="Multiplies each network's steps.")] = 1.0,

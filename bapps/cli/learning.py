@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from bapps._support.console import note
+from bapps.cli.options import out_option
 
 app = typer.Typer()
 
 Source = Annotated[str, typer.Argument(metavar="DIR", help="A dataset with 2AFC triplets.")]
-Output = Annotated[Path, typer.Option("--output", "-o", help="A new .safetensors file.")]
+Output = Annotated[Path, out_option("A new .safetensors file.")]
 LabelSet = Annotated[str | None, typer.Option(help="Such as model:lpips-vgg; else people's.")]
 Subsets = Annotated[
     list[str] | None,
@@ -110,8 +111,9 @@ def kmeans(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
 ) -> None:
     """Make an unsupervised metric: AlexNet with filters from k-means on your photos."""
+    from bapps._support.staging import check_new
     from bapps.learning.kmeans import kmeans_metric, photo_patches
-    from bapps.metrics.metric_file import check_new, save_metric
+    from bapps.metrics.metric_file import save_metric
 
     check_new(output)
     found = kmeans_metric(photo_patches(photos, seed), seed)
@@ -148,7 +150,7 @@ def distil(
 @app.command()
 def compare(
     source: Source,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the results.")],
+    output: Annotated[Path, out_option("A folder for the results.")],
     backbones: Annotated[
         list[str] | None,
         typer.Option("--backbone", help="Score and train these; else alex, vgg and squeeze."),

@@ -3,15 +3,15 @@ from typing import Annotated
 
 import typer
 
+from bapps.cli.options import out_option
+
 app = typer.Typer()
 
 
 @app.command()
 def report(
     source: Annotated[str, typer.Argument(metavar="DIR", help="A dataset.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE.html", help="The page to write.")
-    ] = Path("report.html"),
+    output: Annotated[Path, out_option("The page to write.")] = Path("report.html"),
     metrics: Annotated[
         list[str] | None,
         typer.Option(

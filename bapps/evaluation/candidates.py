@@ -1,11 +1,7 @@
 """Whatever a user offers as a metric, made to look alike."""
 
 import functools
-import importlib
-import inspect
 import os
-import runpy
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from bapps._support.devices import choose_device
-from bapps._support.errors import BappsError, unknown
+from bapps._support.errors import BappsError
+from bapps._support.user_code import load_callable
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.evaluation.wrapping import RefuseWrapping
 from bapps.metrics import Metric, metric
@@ -153,20 +150,8 @@ def _place(function: Function, device: str | None) -> torch.device:
 
 
 def _imported(reference: str) -> Function:
-    home, _, name = reference.rpartition(":")
-    is_file = home.endswith(".py")
-    # As `python file.py` or `python -m module` would, but last, so that it hides nothing of ours.
-    sys.path.append(str(Path(home).absolute().parent if is_file else Path.cwd()))
-    try:
-        members = runpy.run_path(home) if is_file else vars(importlib.import_module(home))
-        found = members.get(name)
-        function = found() if inspect.isclass(found) else found
-    except Exception as error:  # the user's own code, which can raise anything
-        raise BappsError(f"cannot load {reference} ({_reason(error)})") from error
-    if not callable(function):
-        choices = [key for key, value in members.items() if callable(value) and key[0] != "_"]
-        raise BappsError(f"{home}: {unknown('function', name, choices)}")
-    return function
+    found = load_callable(reference)
+    return found() if isinstance(found, type) else found
 
 
 def _copy_in_range(batch: Tensor, value_range: ValueRange | None) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from bapps._support.errors import BappsError
 from bapps.evaluation.candidates import MetricLike, candidate
 from bapps.evaluation.scores import Floats
-from bapps.loading.dataset import Patches
+from bapps.loading.dataset import Dataset
 from bapps.store.rows import Positions
 
 # Pixels of one side in a batch. Our metrics cut batches down further; a user's gets them whole.
@@ -18,7 +18,7 @@ USER_BATCH_PIXELS = 50 * 64**2
 
 def row_distances(
     metric: MetricLike,
-    dataset: Patches,
+    dataset: Dataset,
     rows: Positions | None = None,
     *,
     advance: Callable[[int], None] | None = None,

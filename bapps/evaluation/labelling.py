@@ -8,10 +8,10 @@ from scipy.special import expit
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps.evaluation import row_distances
-from bapps.loading.dataset import Patches
+from bapps.loading.dataset import Dataset
 from bapps.metrics import Metric
 from bapps.store.folder import Store
-from bapps.store.labels import MODEL_PREFIX, Labels, read_labels, write_labels
+from bapps.store.labels import MODEL_PREFIX, Labels, read_labels
 
 # On BAPPS, people choose p1 with a chance of about sigmoid(SLOPE ln((d0 + floor) / (d1 + floor))),
 # where the floor is a tenth of the typical distance. They call 28% of its JND pairs the same.
@@ -59,9 +59,9 @@ def label(root: str | os.PathLike[str], metric: Metric, subsets: str | list[str]
         if old.all():
             continue
         with progress(subset, len(rows)) as advance:
-            values = soft_labels(row_distances(metric, Patches(rows), advance=advance))
+            values = soft_labels(row_distances(metric, Dataset(rows), advance=advance))
         if present:
             values[old] = store.rows(subset, label_set).table["label"][old]
         labels = Labels(rows.table["name"], values, np.zeros(len(rows), int), source)
-        write_labels(store.root, label_set, subset, labels)
+        store.write_labels(label_set, subset, labels)
     return label_set

@@ -7,14 +7,9 @@ from typing import TextIO
 
 import numpy as np
 
+from bapps._support.console import aligned
 from bapps._support.tables import write_table
 from bapps.evaluation.results import CEILING, Comparison, Evaluation, Score
-
-
-def aligned(lines: Sequence[Sequence[str]]) -> str:
-    """Lay out columns without ever cutting or wrapping a figure, whatever the terminal's width."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def to_table(result: Evaluation) -> str:

@@ -9,7 +9,7 @@ from bapps._support.errors import BappsError, unknown
 from bapps.evaluation.candidates import Candidate, Metrics, name_of, named_candidates
 from bapps.evaluation.distances import row_distances
 from bapps.evaluation.results import Evaluation, Measured
-from bapps.loading.dataset import Patches
+from bapps.loading.dataset import Dataset
 from bapps.metrics import Metric
 from bapps.store.folder import Store
 from bapps.store.labels import MODEL_PREFIX, label_sets, read_labels
@@ -18,7 +18,7 @@ from bapps.store.rows import Rows
 
 def evaluate(
     metrics: Metrics,
-    *datasets: Patches,
+    *datasets: Dataset,
     higher_is_closer: bool = False,
     device: str | None = None,
 ) -> Evaluation:
@@ -56,7 +56,7 @@ def each_subset(
     patterns: str | Sequence[str] = "*",
     labels: str | None = None,
     value_range: tuple[float, float] | None = None,
-) -> list[Patches]:
+) -> list[Dataset]:
     """Open the matching subsets one by one, since they may differ in kind and patch size.
 
     Those that lack the named labels are left out, unless all do.
@@ -69,24 +69,24 @@ def each_subset(
         raise BappsError(unknown("label set", labels, choices) if choices else _no_labels(set()))
     if lacking := sorted(set(subsets) - set(having)):
         note(f"left out for lack of the labels {labels}: {', '.join(lacking)}")
-    return [Patches(store.rows(subset, labels), value_range) for subset in having]
+    return [Dataset(store.rows(subset, labels), value_range) for subset in having]
 
 
-def _split(datasets: Sequence[Patches]) -> dict[str, Patches]:
-    if not datasets or not all(isinstance(dataset, Patches) for dataset in datasets):
+def _split(datasets: Sequence[Dataset]) -> dict[str, Dataset]:
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise BappsError(
             "evaluate takes datasets from bapps.load; "
             "for other data, pass distances to bapps.score_2afc or bapps.score_jnd"
         )
     if len({dataset.rows.label_set for dataset in datasets}) > 1:
         raise BappsError("the datasets serve different label sets: evaluate them one at a time")
-    subsets: dict[str, Patches] = {}
+    subsets: dict[str, Dataset] = {}
     for dataset in datasets:
         for number, subset in enumerate(dataset.rows.subsets):
             if subset in subsets:
                 raise BappsError(f"{subset} is in two of the datasets: evaluate them one at a time")
             rows = dataset.rows.take(np.flatnonzero(dataset.rows.table["subset"] == number))
-            subsets[subset] = Patches(rows, dataset.value_range)
+            subsets[subset] = Dataset(rows, dataset.value_range)
     return subsets
 
 

@@ -1,19 +1,18 @@
 """`export.json`: what an export holds. With `manifest.json`, it lets an import restore it all."""
 
 import hashlib
-import json
 import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, field_validator
 
-from bapps._support.errors import BappsError, check_version
-from bapps._support.own_folders import EXPORT_FILE, EXPORT_MARK
+from bapps._support.documents import read_json, stored_as
+from bapps._support.own_folders import EXPORT_FILE, is_export
 from bapps.store.folder import Store
 from bapps.store.index import WEIGHTS_FOLDER
 from bapps.store.labels import HUMAN, MODEL_PREFIX, label_sets, origin_of, read_labels
-from bapps.store.subsets import LABEL_COLUMN, check_name, kind_of
+from bapps.store.subsets import check_name, kind_of
 
 MANIFEST_FILE = "manifest.json"
 """The dataset's index. Under its own name it would mark the folder as one of HDF5 shards."""
@@ -101,13 +100,9 @@ def describe(store: Store, layout: str) -> Export:
 
 def read_export(path: Path) -> Export | None:
     """The description in this file; None if there is no such file, or it is another program's."""
-    if not path.is_file() or EXPORT_MARK not in (data := path.read_bytes()):
+    if not is_export(path.parent):
         return None
-    try:
-        check_version(path, json.loads(data)["format_version"], EXPORT_VERSION)
-        return Export.model_validate_json(data)
-    except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
-        raise BappsError(f"{path} is damaged: export the dataset again") from error
+    return stored_as(Export, read_json(path), path, EXPORT_VERSION)
 
 
 def _describe_labels(store: Store, subset: str, label_set: str) -> ExportedLabels:
@@ -122,7 +117,7 @@ def _describe_labels(store: Store, subset: str, label_set: str) -> ExportedLabel
         column=(
             f"model-labelled:{label_set.removeprefix(MODEL_PREFIX)}"
             if is_model
-            else LABEL_COLUMN[kind_of(subset)] + suffix
+            else kind_of(subset).label + suffix
         ),
         votes_column=None if is_model else f"votes{suffix}",
     )

@@ -2,18 +2,16 @@
 
 from pathlib import Path
 
-import requests
-
 from bapps._support.cache import cache_entry
-from bapps._support.console import progress
+from bapps._support.downloading import fetch
 from bapps._support.errors import BappsError, unknown
 from bapps._support.own_folders import INDEX_FILE
-from bapps.formats.archive import DamagedArchive
+from bapps.formats.archive import SUFFIXES, DamagedArchive
 from bapps.formats.official import OFFICIAL_SOURCE, VOTES
 from bapps.formats.pixels import Resampling
 from bapps.formats.run import import_dataset
 from bapps.store import integrity
-from bapps.store.folder import check_writable
+from bapps.store.drafts import check_writable
 from bapps.store.index import GENERATED, Index, read_index
 from bapps.store.labels import HUMAN, label_sets
 
@@ -24,8 +22,6 @@ PARTS = {
     "train": ("twoafc_train.tar.gz", "2afc/train/"),
 }
 """Each part's archive, and how the names of its subsets start."""
-_TIMEOUT_SECONDS = 30
-_MEGABYTE = 10**6
 
 
 def download(
@@ -42,7 +38,7 @@ def download(
         raise BappsError(unknown("part", part, [*PARTS, "all"]))
     if not url.startswith(("http://", "https://")):
         raise BappsError(f"{url} is not an http(s) address: for a file, run `bapps import`")
-    is_archive = url.partition("?")[0].endswith(".tar.gz")
+    is_archive = url.partition("?")[0].lower().endswith(SUFFIXES)
     if is_archive and part == "all":
         raise BappsError("for all parts, --url must name the folder that holds the archives")
     resampling = Resampling(size, resample)
@@ -89,37 +85,10 @@ def _has_already(out: Path, subsets: list[str], resampling: Resampling) -> bool:
 
 
 def _fetch(address: str, archive: Path) -> None:
-    """Download, going on from where an earlier try ended if the server's file is the same."""
-    partial, tag = archive.with_suffix(".part"), archive.with_suffix(".etag")
-    headers = {"Accept-Encoding": "identity"}
-    if partial.exists() and tag.exists() and (etag := tag.read_text()):
-        # One byte is asked for again, so that the range is valid even if nothing is missing.
-        headers |= {"Range": f"bytes={_resume_at(partial)}-", "If-Range": etag}
     try:
-        with requests.get(address, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
-            if not reply.ok:
-                raise BappsError(
-                    f"{address} answered {reply.status_code} {reply.reason}: if the files have "
-                    "moved, name a mirror with --url, or fetch them yourself and run `bapps import`"
-                )
-            start = _resume_at(partial) if reply.status_code == requests.codes.partial else 0
-            length = int(reply.headers.get("Content-Length", 0))
-            total = (start + length) // _MEGABYTE if length else None
-            with partial.open("ab") as file, progress(f"{archive.name} (MB)", total) as advance:
-                file.truncate(start)
-                tag.write_text(reply.headers.get("ETag", ""))
-                advance(start // _MEGABYTE)
-                for chunk in reply.iter_content(2**16):
-                    advance((start + len(chunk)) // _MEGABYTE - start // _MEGABYTE)
-                    start += file.write(chunk)
-    except requests.RequestException as error:
+        fetch(address, archive)
+    except BappsError as error:
         raise BappsError(
-            f"the connection to {address} failed ({type(error).__name__}): "
-            "run the command again to go on, or name a mirror with --url"
+            f"{error}: run the command again to go on. If the files have moved, name a mirror with "
+            "--url, or fetch them yourself and run `bapps import`"
         ) from error
-    partial.replace(archive)
-    tag.unlink()
-
-
-def _resume_at(partial: Path) -> int:
-    return max(0, partial.stat().st_size - 1)

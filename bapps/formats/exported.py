@@ -16,7 +16,7 @@ from bapps.formats.folders import stored_size
 from bapps.formats.pixels import Resampling, open_patch, shrink
 from bapps.formats.source import Incoming, Job, Source, stamp_of
 from bapps.store.index import Index, Subset, read_index
-from bapps.store.subsets import PIXEL_COLUMNS, kind_of
+from bapps.store.subsets import kind_of
 from bapps.store.views import NATIVE, enlarge
 
 
@@ -77,7 +77,7 @@ class ParquetExport(Source):
             for number in range(parquet.num_row_groups):
                 for row in parquet.read_row_group(number, use_threads=False).to_pylist():
                     name = row["id"].removeprefix(f"{subset}/")
-                    for column in PIXEL_COLUMNS[kind_of(subset)]:
+                    for column in kind_of(subset).columns:
                         catalog.add(group, name, column, row[column]["bytes"], row["id"])
                     catalog.add(group, name, PROVENANCE, row["provenance"])
                     for label_set, labels in described.labels.items():

@@ -38,7 +38,7 @@ def write_subset(
         if aside.any():
             (folder / UNLABELLED / column).mkdir(parents=True)
     if judged.any():
-        (folder / rows.label_column).mkdir()
+        (folder / rows.kind.label).mkdir()
 
     def write(step: Step) -> list[str]:
         span, texts = step
@@ -51,7 +51,7 @@ def write_subset(
                 with (home / column / f"{stem}.png").open("xb") as file:
                     file.write(encode_png(enlarge(patches[offset], stored_size(rows.size))))
             if judged[row]:
-                np.save(folder / rows.label_column / f"{stem}.npy", rows.table["label"][[row]])
+                np.save(folder / rows.kind.label / f"{stem}.npy", rows.table["label"][[row]])
             labels = {
                 label_set: {"value": float(table["label"][row]), "votes": int(table["votes"][row])}
                 for label_set, table in tables.items()

@@ -35,7 +35,7 @@ def _label_columns(rows: Rows) -> dict[str, pa.Array]:
     if values.null_count == len(rows):
         return {}
     origins = pa.repeat(origin_of(rows.label_set), len(rows))
-    return {rows.label_column: values, "votes": votes, "label_origin": origins}
+    return {rows.kind.label: values, "votes": votes, "label_origin": origins}
 
 
 def _hash_of(rows: Rows, *fields: str) -> str:

@@ -10,13 +10,13 @@ from PIL import Image
 
 from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps._support.tables import Record, Table
+from bapps._support.tables import Line, Table
 from bapps.formats.catalog import PROVENANCE
 from bapps.formats.source import Incoming, Job, Source, stamp_of
 from bapps.photos.reading import decode
 from bapps.store.index import Subset
 from bapps.store.labels import HUMAN
-from bapps.store.subsets import LABEL_COLUMN, PIXEL_COLUMNS, check_name
+from bapps.store.subsets import Kind, check_name
 from bapps.store.views import NATIVE
 
 NIGHTS_FILE = "data.csv"
@@ -38,10 +38,10 @@ class Listing(Source):
         self.path, self.job = path, job
         self._table = Table(path, ["p0", "p1"], _ALIASES)
         columns = set(self._table.columns)
-        self._kind = "2afc" if "ref" in columns else "jnd"
+        self._kind = Kind.TWO_AFC if "ref" in columns else Kind.JND
         self._is_nights = columns >= _NIGHTS_COLUMNS
         self._has_tallies = columns >= {"left_vote", "right_vote"}
-        self._label = LABEL_COLUMN[self._kind] if LABEL_COLUMN[self._kind] in columns else _LABEL
+        self._label = self._kind.label if self._kind.label in columns else _LABEL
         if self._kind == "jnd" and (self._has_tallies or "judge" in columns):
             raise BappsError(f"{path} has 2AFC labels, but no column 'ref' for the references")
         default = NIGHTS_MIN_VOTES if self._is_nights else 0
@@ -57,7 +57,7 @@ class Listing(Source):
 
     def stamp(self, subset: str) -> str:
         records = (record for held, _, record in self._records() if held == subset)
-        columns = PIXEL_COLUMNS[self._kind]
+        columns = self._kind.columns
         files = stamp_of(self._file(record, column) for record in records for column in columns)
         return f"{stamp_of([self.path])} {files}"
 
@@ -70,7 +70,7 @@ class Listing(Source):
         credit = NIGHTS_CREDIT if self._is_nights else f"the imported table {self.path.name}"
         labels = self.job.catalog.labels(group, _LABEL, credit)
         if not len(labels.names):
-            note(f"{subset} has no labels: they are read from {LABEL_COLUMN[self._kind]!r}")
+            note(f"{subset} has no labels: they are read from {self._kind.label!r}")
         if self._min_votes:
             note(f"{subset} keeps the rows with {self._min_votes} votes or more (--min-votes)")
         resampling = self.job.resampling
@@ -85,7 +85,7 @@ class Listing(Source):
 
         return Incoming(group, names, entry, to_patch, {HUMAN: labels})
 
-    def _records(self) -> Iterator[tuple[str, str, Record]]:
+    def _records(self) -> Iterator[tuple[str, str, Line]]:
         """The rows with enough votes, each with its subset and its name."""
         numbers: Counter[str] = Counter()
         for record in self._table:
@@ -97,7 +97,7 @@ class Listing(Source):
             if self._votes_of(record) >= self._min_votes:
                 yield subset, name.removeprefix(f"{subset}/"), record
 
-    def _subset_of(self, record: Record) -> str:
+    def _subset_of(self, record: Line) -> str:
         subset = record.text("subset") or ("nights" if self._is_nights else self.path.stem)
         if "/" not in subset:
             subset = f"{self._kind}/{record.text('split').lower() or 'val'}/{subset}"
@@ -108,9 +108,9 @@ class Listing(Source):
         except BappsError as error:
             raise record.fault(str(error)) from None
 
-    def _take(self, group: str, name: str, record: Record) -> None:
+    def _take(self, group: str, name: str, record: Line) -> None:
         catalog, files = self.job.catalog, {}
-        for column in PIXEL_COLUMNS[self._kind]:
+        for column in self._kind.columns:
             file = self._file(record, column)
             if not file.is_file():
                 raise record.fault(f"there is no file {file} (paths start at the table's folder)")
@@ -127,19 +127,19 @@ class Listing(Source):
         if (value := self._label_of(record)) is not None:
             catalog.add(group, name, _LABEL, value, votes=self._votes_of(record))
 
-    def _file(self, record: Record, column: str) -> Path:
+    def _file(self, record: Line, column: str) -> Path:
         if not record.text(column):
             raise record.fault(f"{column} is empty")
         return self.path.parent / record.text(column).replace("\\", "/")
 
-    def _tallies(self, record: Record) -> tuple[int, int]:
+    def _tallies(self, record: Line) -> tuple[int, int]:
         return record.count("left_vote") or 0, record.count("right_vote") or 0
 
-    def _label_of(self, record: Record) -> float | None:
+    def _label_of(self, record: Line) -> float | None:
         if not self._has_tallies:
             return record.share(self._label)
         left, right = self._tallies(record)
         return right / (left + right) if left + right else None
 
-    def _votes_of(self, record: Record) -> int:
+    def _votes_of(self, record: Line) -> int:
         return record.count("votes") or sum(self._tallies(record))

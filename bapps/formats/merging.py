@@ -1,6 +1,5 @@
 """Bringing subsets into a dataset: all of them or none, and never in place of something else."""
 
-import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,11 +10,12 @@ import numpy as np
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
+from bapps._support.staging import scratch_folder
 from bapps.formats.catalog import Catalog
 from bapps.formats.sharding import write_shards
 from bapps.formats.source import Incoming, Job
-from bapps.store import integrity
-from bapps.store.folder import Draft, claim
+from bapps.store import integrity, ownership
+from bapps.store.drafts import Draft, claim
 from bapps.store.index import Index, Shard, Skipped, Subset
 from bapps.store.labels import (
     Labels,
@@ -23,9 +23,7 @@ from bapps.store.labels import (
     label_path,
     label_sets,
     read_labels,
-    write_labels,
 )
-from bapps.store.rows import Rows
 
 _MOST_SKIPPED_SHOWN = 10
 
@@ -69,15 +67,14 @@ class Merge:
     def commit(self) -> None:
         root = self.draft.root
         for shard in self._shards:
-            (root / shard.path).parent.mkdir(parents=True, exist_ok=True)
-            (self.job.scratch / shard.path).replace(root / shard.path)
+            ownership.place_shard(root, self.job.scratch / shard.path, shard)
         for subset in self._cleared:
             for label_set in label_sets(root, subset):
                 label_path(root, label_set, subset).unlink()
         for label_set, subset, labels in self._labels:
             if self._present(subset, label_set) is None:
                 label_path(root, label_set, subset).unlink(missing_ok=True)
-            write_labels(root, label_set, subset, labels)
+            self.draft.store.write_labels(label_set, subset, labels)
         self.job.catalog.close()
         self.draft.commit()
 
@@ -87,7 +84,7 @@ class Merge:
             raise self._different(subset, f"{present.rows:,} rows of {present.size} px")
         known, added = incoming.names, []
         if len(known) > present.rows:
-            table = Rows(self.draft.root, self.draft.index, [subset], None).table
+            table = self.draft.store.unlabelled(subset).table
             held = {name.decode() for name in table["name"]}
             known = [name for name in incoming.names if name in held]
             added = [name for name in incoming.names if name not in held]
@@ -157,16 +154,14 @@ def merging(out: Path, **options: Any) -> Iterator[Merge]:
     with claim(out) as draft:
         if draft.plan_file.exists():
             raise BappsError(f"{out} holds an unfinished build: run that command again first")
-        scratch = draft.work / "import"
-        shutil.rmtree(scratch, ignore_errors=True)  # What a killed import left.
-        scratch.mkdir()
         try:
-            with closing(Catalog(scratch / "catalog.sqlite")) as catalog:
+            with (
+                scratch_folder(draft.work / "import") as scratch,
+                closing(Catalog(scratch / "catalog.sqlite")) as catalog,
+            ):
                 yield Merge(draft, Job(catalog, scratch, **options))
         except sqlite3.OperationalError as error:
             raise OSError(f"cannot write to {out}: {error}") from error
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def note_skipped(index: Index, subsets: list[str]) -> None:

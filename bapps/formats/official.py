@@ -14,10 +14,10 @@ from bapps.formats.pixels import SUFFIXES, open_patch
 from bapps.formats.source import Incoming, Job, Source
 from bapps.store.index import Skipped, Subset
 from bapps.store.labels import HUMAN, Labels
-from bapps.store.subsets import LABEL_COLUMN, PIXEL_COLUMNS, kind_of
+from bapps.store.subsets import Kind, kind_of
 
-PATCH_PARTS = set(PIXEL_COLUMNS["2afc"])
-PARTS = PATCH_PARTS | set(LABEL_COLUMN.values())
+PATCH_PARTS = set(Kind.TWO_AFC.columns)
+PARTS = PATCH_PARTS | {kind.label for kind in Kind}
 OFFICIAL_SOURCE = "BAPPS (Zhang et al. 2018)"
 CREDIT = "the crowd workers of Zhang et al. 2018 (BAPPS)"
 OWN_FILES = "the label files of an imported folder"
@@ -58,7 +58,7 @@ class OfficialLayout(Source):
 
     def pair(self, group: str, subset: str, *, expects_labels: bool = True) -> Incoming:
         """The group's whole rows. Every gap is listed."""
-        columns, label = PIXEL_COLUMNS[kind_of(subset)], LABEL_COLUMN[kind_of(subset)]
+        columns, label = kind_of(subset).columns, kind_of(subset).label
         names, gaps, unlabelled = [], {}, []
         for name, parts in self.job.catalog.contents(group):
             if missing := [column for column in columns if column not in parts]:
@@ -96,7 +96,7 @@ def subset_of(folders: Sequence[str], parts: Iterable[str]) -> str:
     """Name a subset after the folders that lead to it, and the parts that it has."""
     kind, split, name = ("", "", *folders)[-3:]
     kind, parts = kind.lower(), set(parts)
-    if kind not in PIXEL_COLUMNS:
+    if kind not in list(Kind):
         # A lone pair of `p0` and `p1` beside `judge` lacks its references: it is not JND.
         kind = "2afc" if parts & {"ref", "judge"} else "jnd"
         split = split.lower() if split.lower() in _SPLITS else "val"

@@ -12,7 +12,6 @@ from bapps._support.files import sha256_of
 from bapps.formats.arrow import batch_rows, batches_of, label_arrays, schema_of, spans
 from bapps.formats.description import Export, data_folder
 from bapps.store.folder import Store
-from bapps.store.record import Record
 
 ROW_GROUPS_PER_FILE = 50
 """About 100 MB. The number is fixed so that added rows leave full files as they are."""
@@ -46,7 +45,7 @@ def write_subset(
 
 def _file_spans(store: Store, subset: str) -> Iterator[np.ndarray]:
     """The rows of each file. A build that added rows starts a new one, leaving the others alone."""
-    entry, record = store.index.subsets[subset], Record.of(store.index, store.root)
+    entry, record = store.index.subsets[subset], store.index.record
     starts = {0} | {segment.start for segment in (record.segments(subset) if record else ())}
     for start, stop in itertools.pairwise([*sorted(starts), entry.rows]):
         for span in spans(stop - start, ROW_GROUPS_PER_FILE * batch_rows(entry.size)):

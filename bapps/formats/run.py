@@ -1,19 +1,16 @@
 """`bapps import`."""
 
 import os
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps._support.files import atomic
 from bapps.formats.merging import merging, note_skipped
 from bapps.formats.opening import open_sources
 from bapps.formats.pixels import Resampling
 from bapps.formats.source import Source
-from bapps.store.folder import Draft
-from bapps.store.index import WEIGHTS_FOLDER
+from bapps.store.drafts import Draft
 from bapps.store.labels import HUMAN
 from bapps.store.subsets import check_name, kind_of, select
 
@@ -92,9 +89,8 @@ def _take_record(draft: Draft, source: Source, imported: list[str]) -> None:
             same.add(name)
         elif name in imported and (ours.size, ours.view) == (theirs.size, theirs.view):
             note(f"warning: {name} no longer has the rows that it was exported with")
-    recorded = (index.record or {}).get("designs", {}).keys()
+    recorded = set(index.record.designs if index.record else ())
     if manifest.record and same == manifest.subsets.keys() and recorded <= same:
         index.record, index.libraries = manifest.record, manifest.libraries
         for file in source.weights():
-            with atomic(draft.root / WEIGHTS_FOLDER / file.name) as partial:
-                shutil.copyfile(file, partial)
+            draft.keep_weights(file, file.name)

@@ -13,7 +13,7 @@ from bapps.formats.source import Incoming, Job
 from bapps.photos.reading import read_bytes
 from bapps.store.index import Shard
 from bapps.store.shards import write_shard
-from bapps.store.subsets import PIXEL_COLUMNS, kind_of
+from bapps.store.subsets import kind_of
 
 SHARD_PIXELS = 2048 * 64**2
 """Of each column: 75 MB of triplets in all."""
@@ -26,7 +26,7 @@ def write_shards(
     job: Job, subset: str, incoming: Incoming, names: Sequence[str], advance: Callable[[int], None]
 ) -> list[Shard]:
     """Write the named rows under the job's scratch folder."""
-    size, columns = incoming.entry.size, PIXEL_COLUMNS[kind_of(subset)]
+    size, columns = incoming.entry.size, kind_of(subset).columns
 
     def decode(rows: list[_Row]) -> tuple[dict[str, np.ndarray], list[str]]:
         patches = {c: np.stack([_patch(incoming, *row[c]) for row in rows]) for c in columns}

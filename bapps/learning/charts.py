@@ -9,8 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import atomic
+from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation
-from bapps.metrics.metric_file import Record, check_new
+from bapps.metrics.metric_file import Record
 
 
 def check_chart_path(path: Path) -> None:

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
 import numpy as np
 import torch
 from torch import Tensor
 
 from bapps._support.console import note, progress
+from bapps._support.documents import read_json
 from bapps._support.errors import BappsError
 from bapps._support.files import write_text
+from bapps._support.staging import check_empty, locked_folder
 from bapps.metrics.metric_file import FORMAT_VERSION, Record, read_header
 from bapps.store.rows import Positions, Rows
 
@@ -49,34 +50,24 @@ def finished(output: Path, run: Record) -> Record | None:
 def workspace(output: Path, run: Record) -> Iterator[Path]:
     """Yield the run's own folder beside `output`. It stays only if the run is worth resuming."""
     folder = output.with_name(output.name + ".unfinished")
-    folder.mkdir(parents=True, exist_ok=True)
     description = folder / "run.json"
     run = run | {"format_version": FORMAT_VERSION}
-    if not description.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
-        raise BappsError(f"{folder} holds other files: give another name than {output.name}")
-    lock = filelock.FileLock(folder / ".lock")
+    if not description.exists():
+        check_empty(folder)
     try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise BappsError(f"another bapps command is writing {output}: wait for it") from None
-    worth_keeping = True
-    try:
-        if not description.exists():
-            write_text(description, json.dumps(run))
-        if changed := _differences(run, json.loads(description.read_bytes())):
-            raise BappsError(
-                f"{folder} holds an unfinished run with other {', '.join(changed)}: "
-                "repeat that command to finish it, or delete the folder"
-            )
-        yield folder
-        worth_keeping = False
+        with locked_folder(folder, f"another bapps command is writing {output}: wait for it"):
+            if not description.exists():
+                write_text(description, json.dumps(run))
+            if changed := _differences(run, read_json(description)):
+                raise BappsError(
+                    f"{folder} holds an unfinished run with other {', '.join(changed)}: "
+                    "repeat that command to finish it, or delete the folder"
+                )
+            yield folder
     except Hopeless:
-        worth_keeping = False
+        shutil.rmtree(folder)
         raise
-    finally:
-        lock.release()
-        if not worth_keeping:
-            shutil.rmtree(folder)
+    shutil.rmtree(folder)
 
 
 def _differences(run: Record, stored: Record) -> list[str]:

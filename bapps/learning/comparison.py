@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from bapps._support.console import note
+from bapps._support.console import aligned, note
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import write_text
+from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation, candidate, evaluate, to_json
-from bapps.evaluation.output import aligned
 from bapps.evaluation.run import made_labels
 from bapps.learning.charts import draw_comparison
 from bapps.learning.loop import Settings, place
-from bapps.learning.split import Patterns, Split, labelled_split
+from bapps.learning.split import Split, labelled_split
 from bapps.learning.training import MODES, PAPER, fit, starting_point
-from bapps.loading.dataset import Patches
+from bapps.loading.dataset import Dataset
 from bapps.loading.opening import open_store
 from bapps.metrics import FeatureDistance, Metric, metric
 from bapps.metrics.backbones import KMEANS, SELF_SUPERVISED, is_random
-from bapps.metrics.metric_file import check_new
 from bapps.metrics.trunks import ARCHITECTURES
+from bapps.store.subsets import Patterns
 
 UNTRAINED = {
     "low-level": ("l2", "ssim", "fsim"),
@@ -97,7 +97,7 @@ def compare(
     if not metrics:
         raise BappsError(f"every metric was left out: {'; '.join(left_out.values())}")
 
-    evaluation = evaluate(metrics, Patches(split.held_out))
+    evaluation = evaluate(metrics, Dataset(split.held_out))
     write_text(folder / SCORES_FILE, to_json(evaluation) + "\n")
     draw_comparison(evaluation, family_of, left_out, folder / CHART_FILE)
     return Compared(evaluation, family_of, left_out)

@@ -25,7 +25,7 @@ from bapps.learning.checkpoint import RowCache, finished, triplets, workspace
 from bapps.learning.loop import Learner, Settings, feature_metric, place, run_epochs
 from bapps.learning.muon import Muon
 from bapps.learning.split import Split, unlabelled_split
-from bapps.loading.dataset import Patches
+from bapps.loading.dataset import Dataset
 from bapps.loading.opening import open_store
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import STUDENT, untrained
@@ -150,7 +150,7 @@ class _Imitator(Learner):
 
     def _held_out_distances(self) -> np.ndarray:
         self._sum_weights()
-        return row_distances(self.student, Patches(self.split.held_out))
+        return row_distances(self.student, Dataset(self.split.held_out))
 
 
 _MIRRORS = (lambda x: x.flip(-1), lambda x: x.flip(-2), lambda x: x.transpose(-1, -2))

@@ -1,7 +1,6 @@
 """Choosing the rows to train on, and the rows to hold out."""
 
 import hashlib
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,10 @@ from bapps.metrics.metric_file import Record
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, label_sets
 from bapps.store.rows import Rows
-from bapps.store.subsets import kind_of, split_of
+from bapps.store.subsets import Patterns, kind_of, split_of
 
 HELD_OUT_SHARE = 0.2
 ROWS_AT_A_TIME = 500
-
-Patterns = str | Sequence[str]
 
 
 class Split(NamedTuple):

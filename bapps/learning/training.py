@@ -20,12 +20,13 @@ from bapps.learning import kmeans
 from bapps.learning.checkpoint import RowCache, finished, triplets, workspace
 from bapps.learning.loop import Learner, Settings, check_finite, feature_metric, place, run_epochs
 from bapps.learning.ranking import Judge, dropped_out, moments
-from bapps.learning.split import Patterns, Split, labelled_split
+from bapps.learning.split import Split, labelled_split
 from bapps.loading.opening import open_store
 from bapps.metrics import FeatureDistance, backbones
 from bapps.metrics.metric_file import Record, save_metric
 from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
+from bapps.store.subsets import Patterns
 
 MODES = ("lin", "tune", "scratch")
 # Equal weights of this size give distances on LPIPS's scale, which the judge's ratios assume.

@@ -1,28 +1,72 @@
-"""The torch `Dataset` that `bapps.load` returns."""
+"""`bapps.load`, and the torch `Dataset` that it returns."""
 
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+import torch.utils.data
+from PIL import Image
 
 from bapps._support.errors import BappsError
+from bapps.loading.choosing import Choice, is_single, positions_of
+from bapps.loading.examples import examples
 from bapps.loading.layout import channels_first
-from bapps.store.rows import Positions, Rows
+from bapps.loading.opening import DatasetLike, open_store
+from bapps.loading.sheet import as_html, sheet_of_rows
+from bapps.store.labels import origin_of
+from bapps.store.rows import Rows
+from bapps.store.subsets import Patterns
 
 if TYPE_CHECKING:
     import datasets
+    import pandas
 
-Row = dict[str, Any]
+Batch = dict[str, Any]
+
+MOST_ROWS_SHOWN = 1000
 
 
-class Patches(Dataset[Row]):
+def load(
+    source: DatasetLike,
+    subset: Patterns = "*",
+    *,
+    labels: str | None = None,
+    value_range: tuple[float, float] | None = None,
+) -> "Dataset":
+    """Open subsets of a dataset as a torch `Dataset`.
+
+    Args:
+        source: A dataset's folder, an official BAPPS folder, an export, `hf://datasets/user/name`,
+            or what `build` or `load` returned.
+        subset: A name such as `2afc/val/cnn`, a parent such as `2afc/val`, a glob, or a list.
+        labels: The label set to serve. By default people's, where there are any.
+        value_range: Gives float tensors in this range instead of `uint8` ones.
+
+    Returns:
+        The rows of those subsets, ordered by subset and then by name.
+
+    Example:
+        >>> bapps.load("data", "2afc/val/*", value_range=(-1, 1))[0]["ref"].shape
+        torch.Size([3, 64, 64])
+    """
+    if isinstance(source, Dataset):
+        value_range = value_range or source.value_range
+    return Dataset(open_store(source, subset).rows(subset, labels), value_range)
+
+
+class Dataset(torch.utils.data.Dataset[Batch]):
     """2AFC triplets (`id`, `ref`, `p0`, `p1`, `judge`) or JND pairs (`id`, `p0`, `p1`, `same`).
 
     Patches are 3×H×W. A row has its label only if it was judged. In batches of a partly judged
     dataset the other rows have NaN; `labelled()` leaves them out.
+
+    Example:
+        >>> ds = bapps.load("data", "2afc/val/*")
+        >>> ds["2afc/val/mix/000003"]["id"]
+        '2afc/val/mix/000003'
+        >>> ds[[2, 0]]["p0"].shape
+        torch.Size([2, 3, 64, 64])
     """
 
     def __init__(self, rows: Rows, value_range: tuple[float, float] | None = None) -> None:
@@ -36,66 +80,167 @@ class Patches(Dataset[Row]):
         return len(self.rows)
 
     def __repr__(self) -> str:
-        return f"Patches({len(self)} rows of {', '.join(self.rows.subsets)})"
+        rows = self.rows
+        subsets = ", ".join(rows.by_subset() or rows.subsets)
+        labels = "unlabelled"
+        if self._has_labels:
+            labels = f"{len(rows.labelled()):,} with {origin_of(rows.label_set)} labels"
+        values = "uint8" if self.value_range is None else f"floats in {self.value_range}"
+        return f"Dataset({len(self):,} rows of {subsets}; {rows.size} px, {values}; {labels})"
 
-    def __getitem__(self, index: int | slice | Positions | torch.Tensor) -> Row:
-        """One row; or, for a slice or a list of positions, a batch."""
-        if isinstance(index, slice):
-            return self.batch(range(len(self))[index])
-        if np.ndim(index):
-            return self.batch(np.asarray(index))
-        row = self.__getitems__([operator.index(index)])[0]  # type: ignore[arg-type]
-        if self._has_labels and row[self.rows.label_column].isnan():
-            del row[self.rows.label_column]
+    def _repr_html_(self) -> str:
+        return as_html(repr(self), self.show(4) if len(self) else None)
+
+    def __getitem__(self, index: Choice) -> Batch:
+        """One row, by position or id; or a batch, by slice, mask, positions or ids."""
+        if not is_single(index):
+            return self.batch(index)
+        (row,) = self.__getitems__([index])
+        if self._has_labels and row[self.rows.kind.label].isnan():
+            del row[self.rows.kind.label]
         return row
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Row]:
+    def __getitems__(self, indices: Sequence[Any]) -> list[Batch]:
         batch = self.batch(indices)
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
 
-    def batch(self, indices: Positions) -> Row:
-        """The rows at these positions, in this order, stacked."""
-        positions = np.asarray(indices, np.intp)
-        batch: Row = {"id": self.rows.ids(positions)}
+    def batch(self, which: Choice) -> Batch:
+        """The chosen rows, in that order, stacked."""
+        positions = positions_of(self.rows, which)
+        batch: Batch = {"id": self.rows.ids(positions)}
         patches = channels_first(self.rows.stacked(positions), self.value_range)
         batch.update(zip(self.rows.columns, map(torch.from_numpy, patches), strict=True))
         if self._has_labels:
-            batch[self.rows.label_column] = torch.from_numpy(self.rows.table["label"][positions])
+            batch[self.rows.kind.label] = torch.from_numpy(self.rows.table["label"][positions])
         return batch
 
-    def loader(self, batch_size: int = 50, shuffle: bool = False, **options: Any) -> DataLoader:
-        """A `DataLoader` that reads whole batches. It takes that class's other options too."""
-        return DataLoader(_Batches(self), batch_size, shuffle, collate_fn=_as_it_is, **options)
+    def select(self, which: Choice) -> "Dataset":
+        """Choose rows. They keep their ids, recipes and labels, and no pixels are copied.
 
-    def labelled(self) -> "Patches":
-        """Only the rows that have a label."""
-        return Patches(self.rows.labelled(), self.value_range)
+        Args:
+            which: A mask with a value for each row, positions, ids, a slice, or some lines of the
+                table that `to_pandas` gives.
 
-    def provenance(self, index: int) -> dict[str, Any]:
-        """Where a row came from: its photo, its box in that photo, and each side's recipe."""
-        return self.rows.provenance([index])[0]
+        Returns:
+            A `Dataset` of those rows in that order, which `evaluate`, `train` and `export` take.
+
+        Example:
+            >>> ds = bapps.load("data", "2afc/val/*")
+            >>> len(ds.select(ds.to_pandas().nlargest(3, "p0_severity")))
+            3
+        """
+        return Dataset(self.rows.take(positions_of(self.rows, which)), self.value_range)
+
+    def labelled(self) -> "Dataset":
+        """Leave out the rows that have no label.
+
+        Returns:
+            A `Dataset` of the others.
+
+        Example:
+            >>> len(bapps.load("data", "2afc/val/*", labels="model:ssim").labelled())
+            24
+        """
+        return Dataset(self.rows.labelled(), self.value_range)
+
+    def loader(
+        self, batch_size: int = 50, shuffle: bool = False, **options: Any
+    ) -> torch.utils.data.DataLoader:
+        """Make a `DataLoader` that reads whole batches, which is quicker than row by row.
+
+        Args:
+            batch_size: Rows in a batch.
+            shuffle: Whether each epoch has a new random order.
+            options: Any other options of `DataLoader`.
+
+        Returns:
+            The `DataLoader`. Its batches are dicts, as those of `ds[10:20]` are.
+
+        Example:
+            >>> next(iter(bapps.load("data", "2afc/val/*").loader(batch_size=8)))["p1"].shape
+            torch.Size([8, 3, 64, 64])
+        """
+        return torch.utils.data.DataLoader(
+            _Batches(self), batch_size, shuffle, collate_fn=_as_it_is, **options
+        )
+
+    def provenance(self, index: int | str) -> dict[str, Any]:
+        """Tell where a row came from.
+
+        Args:
+            index: The row's position or id.
+
+        Returns:
+            Its photo, its box in that photo, and the recipe of each side: see docs/format.md.
+
+        Example:
+            >>> len(bapps.load("data", "2afc/val/*").provenance(0)["box"])
+            4
+        """
+        return self.rows.provenance(positions_of(self.rows, index))[0]
+
+    def show(self, count: int = 24) -> Image.Image:
+        """Draw the first rows as a contact sheet, with each row's id, label and recipes.
+
+        Args:
+            count: How many rows to draw, up to 1,000.
+
+        Returns:
+            A Pillow image. A notebook displays it; elsewhere, call its `save` or `show`.
+
+        Example:
+            >>> bapps.load("data", "2afc/val/*").show(6).save("six.png")
+        """
+        if not 1 <= count <= MOST_ROWS_SHOWN:
+            raise BappsError(f"a sheet shows from 1 to {MOST_ROWS_SHOWN:,} rows, not {count:,}")
+        shown = examples(self.rows, np.arange(min(count, len(self))))
+        return sheet_of_rows(shown, self.rows.kind.label, origin_of(self.rows.label_set))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Describe the rows in a table, without their pixels.
+
+        Returns:
+            A line for each row, in order: `id`, `subset`, `photo`, `label`, `votes`,
+            `label_origin`, and for each side its `p0_operators` and `p0_severity`. The operators
+            of a chain are joined by ` > `, and its severity is that of its strongest step.
+
+        Example:
+            >>> bapps.load("data", "2afc/val/*").to_pandas().id[0]
+            '2afc/val/mix/000000'
+        """
+        from bapps.loading.table import to_pandas
+
+        return to_pandas(self.rows)
 
     def to_hf(self) -> "datasets.Dataset":
-        """The rows as a `datasets.Dataset` with `Image` columns."""
+        """Convert the rows for the Hugging Face `datasets` library.
+
+        Returns:
+            A `datasets.Dataset` with `Image` columns, labels and provenance, kept in the cache.
+
+        Example:
+            >>> bapps.load("data", "2afc/val/*").to_hf()[0]["ref"].size
+            (64, 64)
+        """
         from bapps.formats.hf import to_hf
 
         return to_hf(self.rows)
 
 
-class _Batches(Dataset[Row]):
+class _Batches(torch.utils.data.Dataset[Batch]):
     """Hands the loader stacked batches, which saves taking them apart and stacking them again."""
 
-    def __init__(self, patches: Patches) -> None:
-        self.patches = patches
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
 
     def __len__(self) -> int:
-        return len(self.patches)
+        return len(self.dataset)
 
-    def __getitem__(self, index: int) -> Row:
-        return self.patches[index]
+    def __getitem__(self, index: int) -> Batch:
+        return self.dataset[index]
 
-    def __getitems__(self, indices: Sequence[int]) -> Row:
-        return self.patches.batch(indices)
+    def __getitems__(self, indices: Sequence[int]) -> Batch:
+        return self.dataset.batch(indices)
 
 
 def _as_it_is(batch: Any) -> Any:

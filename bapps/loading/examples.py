@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bapps.store.provenance import Step, steps_of
+from bapps.store.provenance import StoredStep, steps_of
 from bapps.store.rows import Positions, Rows
 
 _SHOWN_SIDE = 128
@@ -38,7 +38,7 @@ class Example:
         """A whole number, which keeps pixels crisp."""
         return max(1, _SHOWN_SIDE // len(self.patches["p0"]))
 
-    def steps(self, column: str) -> list[Step]:
+    def steps(self, column: str) -> list[StoredStep]:
         return steps_of(self.provenance, column)
 
     def caption(self, column: str) -> list[str]:

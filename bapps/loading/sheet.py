@@ -1,6 +1,9 @@
-"""The contact sheet: one PNG with a band of rows for each subset."""
+"""Contact sheets: pictures of rows with their captions, and how a notebook shows them."""
 
+import base64
+import html
 import io
+import math
 from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
@@ -11,20 +14,52 @@ MOST_SUBSETS = 16
 _CELL = 128
 _GUTTER, _MARGIN, _HEADING, _LINE, _LINES = 4, 20, 26, 13, 3
 _BAND = _HEADING + _CELL + _LINES * _LINE + 12
+_ROWS_ACROSS = 3
 
 
 def contact_sheet(bands: Mapping[str, Sequence[Example]], across: int) -> bytes:
-    """Draw each heading over as many of its rows as fit the width of `across` triplets."""
+    """A PNG file: each heading over as many of its rows as fit the width of `across` triplets."""
     shown = list(bands.items())[:MOST_SUBSETS]
-    width = across * _row_width(3) + _MARGIN
-    sheet = Image.new("RGB", (width, len(shown) * _BAND + _MARGIN), "white")
+    sheet = _blank(across * _row_width(3), len(shown))
     for number, (heading, rows) in enumerate(shown):
         top = _MARGIN + number * _BAND
-        _write(sheet, (_MARGIN, top), heading, size=16, width=width - 2 * _MARGIN)
+        _write(sheet, (_MARGIN, top), heading, size=16, width=sheet.width - 2 * _MARGIN)
         for place, row in enumerate(rows):
             left = _MARGIN + place * _row_width(len(row.patches))
-            if left + _row_width(len(row.patches)) <= width:
+            if left + _row_width(len(row.patches)) <= sheet.width:
                 _draw_row(sheet, row, left, top + _HEADING)
+    return _as_png(sheet)
+
+
+def sheet_of_rows(rows: Sequence[Example], label_name: str, origin: str) -> Image.Image:
+    """Every row under its own heading: its id, and its label if it has one."""
+    width = _row_width(len(rows[0].patches) if rows else 1)
+    sheet = _blank(min(len(rows), _ROWS_ACROSS) * width, math.ceil(len(rows) / _ROWS_ACROSS))
+    for number, row in enumerate(rows):
+        line, place = divmod(number, _ROWS_ACROSS)
+        left, top = _MARGIN + place * width, _MARGIN + line * _BAND
+        _write(sheet, (left, top - 2), row.id, size=12, width=width - _MARGIN)
+        if row.label is not None:
+            label = f"{label_name} {row.label:.2f} ({origin})"
+            _write(sheet, (left, top + _LINE - 1), label, size=11, width=width - _MARGIN)
+        _draw_row(sheet, row, left, top + _HEADING)
+    return sheet
+
+
+def as_html(text: str, picture: Image.Image | None) -> str:
+    """Text over a picture, for a notebook."""
+    markup = f"<pre>{html.escape(text)}</pre>"
+    if picture is not None:
+        data = base64.b64encode(_as_png(picture)).decode()
+        markup += f'<img src="data:image/png;base64,{data}" alt="The first rows">'
+    return markup
+
+
+def _blank(width: int, bands: int) -> Image.Image:
+    return Image.new("RGB", (width + _MARGIN, bands * _BAND + _MARGIN), "white")
+
+
+def _as_png(sheet: Image.Image) -> bytes:
     encoded = io.BytesIO()
     sheet.save(encoded, "PNG", compress_level=3)
     return encoded.getvalue()

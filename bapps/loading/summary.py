@@ -5,10 +5,15 @@ from typing import Any
 from rich.table import Column, Table
 
 from bapps._support.console import results
+from bapps.loading.opening import DatasetLike, open_store
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets, origin_of, read_labels
 
 _MOST_SKIPPED_SHOWN = 20
+
+
+def info(source: DatasetLike) -> dict[str, Any]:
+    return summarise(open_store(source))
 
 
 def summarise(store: Store) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import torch
 
 from bapps._support.errors import BappsError, check_version
 from bapps._support.files import atomic
+from bapps._support.staging import check_new
 from bapps.metrics.backbones import architecture_of, untrained
 from bapps.metrics.base import ValueRange
 from bapps.metrics.lpips import FeatureDistance
@@ -86,8 +87,3 @@ def check_for_lpips(backbone: str, mode: str | None, path: Path) -> None:
             f"--mode lin and one of {', '.join(ARCHITECTURES)}"
         )
     check_new(path)
-
-
-def check_new(path: Path) -> None:
-    if path.exists():
-        raise BappsError(f"{path} exists: give another name, or delete it")

@@ -15,19 +15,15 @@ from typing import NamedTuple
 
 import safetensors.torch
 import torch
-from filelock import FileLock
 from torch import Tensor
 
-from bapps._support.cache import cache_dir
-from bapps._support.console import progress
+from bapps._support.cache import cache_entry, keep_once, kept_path
 from bapps._support.errors import BappsError
-from bapps._support.files import atomic
 
 State = dict[str, Tensor]
 
 SHIPPED = Path(__file__).parent / "weights"
 PREFIX = "features."
-TIMEOUT_SECONDS = 15
 
 
 class WeightsUnavailable(BappsError):
@@ -56,7 +52,7 @@ def _decode_safetensors_start(data: bytearray) -> State:
     }
 
 
-class Source(NamedTuple):
+class Publication(NamedTuple):
     url: str  # `{hub}` stands for the Hugging Face Hub, or the mirror in HF_ENDPOINT
     sha256: str  # or its first digits, where the publisher gives no more
     torchvision_file: str
@@ -65,17 +61,17 @@ class Source(NamedTuple):
 
 
 SOURCES = {
-    "alexnet": Source(
+    "alexnet": Publication(
         "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
         "7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02",
         "alexnet-owt-7be5be79.pth",
     ),
-    "squeezenet1_1": Source(
+    "squeezenet1_1": Publication(
         "https://download.pytorch.org/models/squeezenet1_1-b8a52dc0.pth",
         "b8a52dc0",
         "squeezenet1_1-b8a52dc0.pth",
     ),
-    "vgg16": Source(
+    "vgg16": Publication(
         "{hub}/timm/vgg16.tv_in1k/resolve/b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
         "/model.safetensors",
         "d7d175e1efcf3c245e9f8f2dd2643071784a0867e18e7ace320ddc2836fae3ff",
@@ -86,14 +82,14 @@ SOURCES = {
 }
 
 
-def _cached(trunk: str) -> Path:
-    return cache_dir() / "weights" / f"{trunk}.safetensors"
+def _kept_name(trunk: str) -> str:
+    return f"weights/{trunk}.safetensors"
 
 
 def find_trunk(trunk: str) -> Path | None:
     """Return the file on this machine that holds a trunk's weights, if there is one."""
     downloaded = SOURCES[trunk].torchvision_file
-    places = [_cached(trunk), Path(torch.hub.get_dir()) / "checkpoints" / downloaded]
+    places = [kept_path(_kept_name(trunk)), Path(torch.hub.get_dir()) / "checkpoints" / downloaded]
     if folder := os.environ.get("BAPPS_WEIGHTS"):
         names = (f"{trunk}.safetensors", f"{trunk}.pth", downloaded)
         places = [Path(folder).expanduser() / name for name in names] + places
@@ -104,47 +100,35 @@ def trunk_file(trunk: str) -> Path:
     """Return the file that holds a trunk's weights, fetching it first if need be."""
     if found := find_trunk(trunk):
         return found
-    target = _cached(trunk)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
-                state = _fetch(trunk)
-                with atomic(target) as partial:
-                    partial.write_bytes(safetensors.torch.save(state))
-    # The HTTP library, and so its exceptions, differ between versions of huggingface_hub.
-    except Exception as error:
+        return keep_once(_kept_name(trunk), lambda file: file.write_bytes(_fetch(trunk)))
+    except (BappsError, OSError) as error:
         reason = str(error).partition("\n")[0] or type(error).__name__
         raise WeightsUnavailable(
             f"could not fetch the {trunk} weights ({reason}); put torchvision's {trunk}.pth or "
             f"{trunk}.safetensors in a folder, and name that folder in BAPPS_WEIGHTS"
         ) from error
-    return target
 
 
-def _fetch(trunk: str) -> State:
-    from huggingface_hub import constants, get_session  # slow to import, and seldom needed
+def _fetch(trunk: str) -> bytes:
+    """Download a trunk, check its hash, and return it in the safetensors format."""
+    from huggingface_hub import constants, utils  # slow to import, and seldom needed
+
+    from bapps._support.downloading import fetch
 
     source = SOURCES[trunk]
     url = source.url.format(hub=constants.ENDPOINT)
-    headers = {"Range": f"bytes=0-{source.length - 1}"} if source.length else {}
-    data = bytearray()
-    # No retries: a machine that is offline should hear so at once.
-    with get_session().stream(
-        "GET", url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True
-    ) as response:
-        response.raise_for_status()
-        total = source.length or int(response.headers.get("Content-Length", 0))
-        with progress(f"Fetching {trunk}, once (MiB)", total >> 20 or None) as advance:
-            for block in response.iter_bytes(2**20):
-                data += block
-                advance(len(block) >> 20)
-                if source.length and len(data) >= source.length:  # a mirror may ignore the range
-                    del data[source.length :]
-                    break
+    if constants.HF_HUB_OFFLINE:
+        raise BappsError("HF_HUB_OFFLINE is set")
+    # A mirror of the Hub may ask for the user's token. No other host gets it.
+    headers = utils.build_hf_headers() if source.url.startswith("{hub}") else {}
+    with cache_entry("downloads", url) as folder:
+        fetch(url, folder / trunk, length=source.length, headers=headers)
+        data = bytearray((folder / trunk).read_bytes())
+        (folder / trunk).unlink()
     if not hashlib.sha256(data).hexdigest().startswith(source.sha256):
-        raise OSError(f"{url} does not have the expected SHA-256")
-    return source.decode(data)
+        raise BappsError(f"{url} does not have the expected SHA-256")
+    return safetensors.torch.save(source.decode(data))
 
 
 def read_trunk(path: Path) -> State:

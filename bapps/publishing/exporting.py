@@ -2,16 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-import filelock
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import PARTIAL, atomic
+from bapps._support.files import atomic
 from bapps._support.own_folders import EXPORT_FILE
+from bapps._support.staging import staged_folder
 from bapps.formats.description import MANIFEST_FILE, Export, describe
 from bapps.store.folder import Store
 from bapps.store.index import write_index
@@ -32,7 +29,7 @@ def export(
 
     description = describe(store, layout)
     total = sum(subset.rows for subset in description.subsets.values())
-    with _whole_or_nothing(Path(out).expanduser()) as root:
+    with staged_folder(Path(out).expanduser()) as root:
         with progress("Exporting", total) as advance:
             for subset in description.subsets:
                 for rows in write_subset(store, subset, description, root, workers):
@@ -48,31 +45,3 @@ def export(
             description.card_files = write_card(store, description, root)
         (root / EXPORT_FILE).write_text(description.model_dump_json(indent=1) + "\n", "utf-8")
     return description
-
-
-@contextmanager
-def _whole_or_nothing(out: Path) -> Iterator[Path]:
-    """Yield a hidden folder inside `out`, whose contents move up once all are written."""
-    if out.exists() and not out.is_dir():
-        raise BappsError(f"{out} is a file: give a new or empty folder")
-    draft, lock_file = out / PARTIAL, out / f"{PARTIAL}.lock"
-    for other in sorted(set(out.glob("*")) - {draft, lock_file, out / ".DS_Store"}):
-        raise BappsError(f"{out} already holds {other.name}: give a new or empty folder")
-    is_new = not out.exists()
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(lock_file).acquire(blocking=False)
-    except filelock.Timeout:
-        raise BappsError(f"another export is writing to {out}") from None
-    try:
-        with lock:
-            shutil.rmtree(draft, ignore_errors=True)  # What a killed export left.
-            draft.mkdir()
-            yield draft
-            for path in list(draft.iterdir()):
-                path.rename(out / path.name)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        lock_file.unlink(missing_ok=True)
-        if is_new and not any(out.iterdir()):
-            out.rmdir()

@@ -86,7 +86,7 @@ class Repository:
             path = self._api.hf_hub_download(
                 self.name, LEDGER_FILE, repo_type="dataset", revision=revision, cache_dir=folder
             )
-            return Ledger.parse(Path(path).read_bytes())
+            return Ledger.read(Path(path))
 
     def _advice(self, cause: BaseException) -> str:
         if _status(cause) in (401, 403):

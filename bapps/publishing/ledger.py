@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from huggingface_hub import RepoFile
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from bapps._support.errors import BappsError, check_version
+from bapps._support.documents import read_json, stored_as
 from bapps._support.files import sha256_of
 
 LEDGER_FILE = ".bapps-published.json"
@@ -39,25 +39,15 @@ class Content(BaseModel):
         return file.lfs.sha256 == self.sha256 if file.lfs else file.blob_id in self.git_ids
 
 
-class _Versioned(BaseModel):
+class Ledger(BaseModel):
     format_version: int = FORMAT_VERSION
-
-
-class Ledger(_Versioned):
     license: str | None = None
     hdf5: bool = False
     files: dict[str, Content] = {}
 
     @classmethod
-    def parse(cls, text: bytes) -> Self:
-        try:
-            version = _Versioned.model_validate_json(text).format_version
-            check_version(Path(LEDGER_FILE), version, FORMAT_VERSION)
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            raise BappsError(
-                f"the repository's {LEDGER_FILE} is damaged: restore it from its history"
-            ) from error
+    def read(cls, path: Path) -> Self:
+        return stored_as(cls, read_json(path), Path(LEDGER_FILE), FORMAT_VERSION)
 
     def wrote(self, file: RepoFile) -> bool:
         """Whether the file is ours, and nobody has changed it since."""

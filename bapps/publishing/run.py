@@ -1,17 +1,14 @@
 """Publishing a dataset: look at the repository, export, and commit what differs."""
 
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from rich.filesize import decimal
 
 from bapps._support.cache import cache_entry
 from bapps._support.console import note
 from bapps._support.errors import BappsError
+from bapps._support.staging import scratch_folder
 from bapps.loading.opening import open_store
 from bapps.publishing.card import CARD_FILE
 from bapps.publishing.changes import SPARE_CARD_FILE, Changes, LocalFile, Remote
@@ -70,7 +67,11 @@ def publish(
     if not remote.exists and not dry_run:
         # Before the export, so that a wrong token is heard of at once.
         repository.patiently(lambda: repository.create(public))
-    with _scratch(repository.url) as folder:
+    # The export goes into the cache, since the temporary folder is often held in memory.
+    with (
+        cache_entry("publishing", repository.url) as entry,
+        scratch_folder(entry / "export") as folder,
+    ):
         files = stage(store, folder, repo, settings, workers)
         changes = Changes.between(files, remote)
         if CARD_FILE in changes.left_alone:
@@ -82,18 +83,6 @@ def publish(
             message = f"Publish dataset {store.index.fingerprint[:12]}"
             repository.patiently(lambda: _send(repository, files, public, settings, message))
     return Outcome(repository.url, public, dry_run, changes)
-
-
-@contextmanager
-def _scratch(url: str) -> Iterator[Path]:
-    """Room for the export. It is in the cache, as the temporary folder is often held in memory."""
-    with cache_entry("publishing", url) as entry:
-        folder = entry / "export"
-        shutil.rmtree(folder, ignore_errors=True)  # What a killed run left.
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _glance(repository: Repository) -> Remote:

@@ -11,7 +11,8 @@ from bapps.evaluation.scores import agreement
 from bapps.loading.examples import Example
 from bapps.reporting.reference import QUANTILES, Strength, real_strength
 from bapps.reporting.sampling import Sample
-from bapps.store.provenance import SIDES, steps_of
+from bapps.store.provenance import steps_of
+from bapps.store.subsets import SIDES
 
 Samples = Sequence[Sample]
 

@@ -5,10 +5,12 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError, computed_field, field_validator
+from pydantic import BaseModel, computed_field, field_serializer, field_validator
 
-from bapps._support.errors import BappsError, check_version
+from bapps._support.documents import read_json, stored_as
+from bapps._support.errors import BappsError
 from bapps._support.files import write_text
+from bapps.store.record import Record
 from bapps.store.subsets import check_name
 
 FORMAT_VERSION = 1
@@ -62,14 +64,21 @@ class Index(BaseModel):
     format_version: int = FORMAT_VERSION
     subsets: dict[str, Subset] = {}
     skipped: list[Skipped] = []
-    record: dict[str, Any] | None = None
-    """What regenerates the generated subsets: see `bapps.store.record`."""
+    record: Record | None = None
+    """What regenerates the generated subsets."""
     libraries: dict[str, str] = {}
 
     @field_validator("subsets")
     @classmethod
     def _well_named(cls, subsets: dict[str, Subset]) -> dict[str, Subset]:
         return {check_name(name): subsets[name] for name in sorted(subsets)}
+
+    @field_serializer("record")
+    def _briefly(self, record: Record | None) -> dict[str, Any] | None:
+        return record.model_dump(mode="json", exclude_defaults=True) if record else None
+
+    def shard_paths(self) -> set[str]:
+        return {shard.path for subset in self.subsets.values() for shard in subset.shards}
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -80,19 +89,10 @@ class Index(BaseModel):
 
 
 def read_index(path: Path) -> Index:
-    try:
-        fields = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise BappsError(f"{path} is damaged: {error}") from error
-    if not isinstance(fields, dict) or fields.get("format") != "bapps":
+    fields = read_json(path)
+    if fields.get("format") != "bapps":
         raise BappsError(f"{path} is not the index of a bapps dataset")
-    check_version(path, fields.get("format_version"), FORMAT_VERSION)
-    try:
-        return Index.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        raise BappsError(f"{path} is damaged at {key}: {first['msg']}") from error
+    return stored_as(Index, fields, path, FORMAT_VERSION)
 
 
 def write_index(path: Path, index: Index) -> None:

@@ -1,17 +1,20 @@
 """Label sets. Each keeps a file per subset, `labels/<set>/<subset>.h5`, apart from the pixels."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np
 
 from bapps._support.errors import BappsError, check_version
 from bapps._support.files import atomic
-from bapps.store.index import FORMAT_VERSION
+from bapps.store.index import Subset
 from bapps.store.shards import open_hdf5, writing_hdf5
 from bapps.store.subsets import folder_of
 
+FORMAT_VERSION = 2
 HUMAN = "human"
 """The label set that is served when none is named."""
 MODEL_PREFIX = "model:"
@@ -29,6 +32,16 @@ class Labels:
     """How many people judged each row; 0 where that is unknown, or a model did."""
     source: str
     """Who or what judged, in words. It is published, and only the same source may overwrite."""
+    choice: dict[str, Any] | None = None
+    """How the labelled rows were chosen, unless they are all rows or a random sample of them."""
+    pixels: np.ndarray | None = None
+    """Each row's hash, from `Rows.hashes`. It is filled in on writing; version 1 files lack it."""
+    shards: frozenset[str] = frozenset()
+    """The digests of the shards that those hashes were taken from."""
+
+    def are_known_for(self, subset: Subset) -> bool:
+        """Whether the subset still has all of those shards, so that no row need be hashed."""
+        return bool(self.shards) and self.shards <= {shard.digest for shard in subset.shards}
 
 
 def origin_of(label_set: str) -> str:
@@ -49,13 +62,19 @@ def read_labels(root: Path, label_set: str, subset: str) -> Labels | None:
         with open_hdf5(path) as file:
             check_version(path, file.attrs["format_version"], FORMAT_VERSION)
             names, values, votes = (file[column][()] for column in ("name", "value", "votes"))
-            return Labels(names, values, votes, file.attrs["source"])
+            source = file.attrs["source"]
+            if file.attrs["format_version"] == 1:
+                return Labels(names, values, votes, source)
+            choice, pixels = json.loads(file["choice"][()]), file["pixels"][()].astype(str)
+            shards = frozenset(file["shards"][()].astype(str).tolist())
+            return Labels(names, values, votes, source, choice, pixels, shards)
     except (OSError, KeyError) as error:
         raise BappsError(f"the label file {path} is damaged: {error}") from error
 
 
 def write_labels(root: Path, label_set: str, subset: str, labels: Labels) -> None:
-    """Replace a subset's labels in one step. No rows at all removes them."""
+    """Write what `Store.write_labels` has bound to pixels. No rows at all removes the file."""
+    assert labels.pixels is not None
     path = label_path(root, label_set, subset)
     present = read_labels(root, label_set, subset)
     if present is not None and present.source != labels.source:
@@ -75,6 +94,9 @@ def write_labels(root: Path, label_set: str, subset: str, labels: Labels) -> Non
         file.create_dataset("name", data=labels.names, fletcher32=True)
         file.create_dataset("value", data=labels.values, dtype=np.float32, fletcher32=True)
         file.create_dataset("votes", data=labels.votes, dtype=np.int32, fletcher32=True)
+        file.create_dataset("pixels", data=labels.pixels.astype(bytes), fletcher32=True)
+        file.create_dataset("shards", data=np.array(sorted(labels.shards), bytes), fletcher32=True)
+        file["choice"] = json.dumps(labels.choice)
 
 
 def label_fault(labels: Labels) -> str | None:
@@ -82,7 +104,8 @@ def label_fault(labels: Labels) -> str | None:
         return "names, values and votes differ in number"
     if len(np.unique(labels.names)) != len(labels.names):
         return "a row is labelled twice"
-    for row in np.flatnonzero(~((labels.values >= 0) & (labels.values <= 1))):
+    if len(outside := np.flatnonzero(~((labels.values >= 0) & (labels.values <= 1)))):
+        row = outside[0]
         return f"row {labels.names[row].decode()} has {labels.values[row]}, not a share from 0 to 1"
     return None
 

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-SIDES = ("p0", "p1")
+from bapps.store.subsets import SIDES
+
 _UNTOLD = {"op", "severity", "seed", "sha256"}
 
 
-class Step(NamedTuple):
+class StoredStep(NamedTuple):
     op: str
     severity: float | None
     parameters: dict[str, Any]
@@ -34,15 +35,22 @@ class Step(NamedTuple):
         return [f"{self.corruption} {level:.3g}" if level else self.corruption, own]
 
 
-def steps_of(provenance: dict[str, Any], side: str) -> list[Step]:
+def steps_of(provenance: dict[str, Any], side: str) -> list[StoredStep]:
     """What made one side. An algorithm's output is one step; an imported row has none."""
     recipe = provenance.get(side) or {}
     if "method" in recipe:
-        return [Step(str(recipe["method"]), None, {})]
+        return [StoredStep(str(recipe["method"]), None, {})]
     return [
-        Step(step["op"], step.get("severity"), {k: v for k, v in step.items() if k not in _UNTOLD})
+        StoredStep(
+            step["op"], step.get("severity"), {k: v for k, v in step.items() if k not in _UNTOLD}
+        )
         for step in recipe.get("steps", [])
     ]
+
+
+def severity_of(steps: Iterable[StoredStep]) -> float | None:
+    """A side's severity: that of its strongest step. None if no step has one."""
+    return max((step.severity for step in steps if step.severity is not None), default=None)
 
 
 def operator_counts(rows: Iterable[dict[str, Any]]) -> Counter[str]:

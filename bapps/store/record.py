@@ -5,13 +5,9 @@ It grows with the number of photos and of extensions, never with the number of r
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from bapps._support.errors import BappsError
-from bapps.store.index import Index
+from pydantic import BaseModel
 
 
 class Source(BaseModel):
@@ -90,13 +86,6 @@ class Record(BaseModel):
     designs: dict[str, Design] = {}
     pools: dict[str, Pool] = {}
     rounds: list[Round] = []
-
-    @classmethod
-    def of(cls, index: Index, where: Path) -> Self | None:
-        try:
-            return cls.model_validate(index.record) if index.record else None
-        except ValidationError as error:
-            raise BappsError(f"the record in {where} is damaged: {error.errors()[0]}") from error
 
     def segments(self, subset: str | None = None) -> list[Segment]:
         every = (segment for added in self.rounds for segment in added.segments)

@@ -1,49 +1,53 @@
 """Reading rows by position, in NumPy."""
 
 import copy
+import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import xxhash
 
 from bapps._support.errors import BappsError, unknown
 from bapps.store import integrity
 from bapps.store.index import Index
-from bapps.store.labels import HUMAN, label_sets, read_labels
+from bapps.store.labels import HUMAN, Labels, label_path, label_sets, read_labels
 from bapps.store.shards import Layout, mapped, read_layout, read_provenance
-from bapps.store.subsets import LABEL_COLUMN, PIXEL_COLUMNS, kind_of
+from bapps.store.subsets import kind_of
 
 Positions = Sequence[int] | np.ndarray
+
+_PIXELS_AT_ONCE = 128 * 64**2
+_PROVENANCE_AT_ONCE = 20_000
 
 
 class Rows:
     """The rows of one or more subsets, ordered by subset and then by name.
 
-    A row's id is `<subset>/<name>`. No file stays open here, so workers can take a copy.
+    A row's id is `<subset>/<name>`. No file stays open here, so workers can take a copy. If the
+    dataset is replaced on disk, reading is an error: other pixels are never served under these ids.
     """
 
-    def __init__(self, root: Path, index: Index, subsets: list[str], labels: str | None) -> None:
+    def __init__(self, root: Path, index: Index, subsets: list[str]) -> None:
         self.root, self.index, self.subsets = root, index, subsets
         self.kind = _common(subsets, [kind_of(s) for s in subsets], "kinds")
         self.size = _common(subsets, [index.subsets[s].size for s in subsets], "patch sizes")
-        self.columns = PIXEL_COLUMNS[self.kind]
-        self.label_column = LABEL_COLUMN[self.kind]
-        self.label_set = labels or HUMAN
-        present = {name for subset in subsets for name in label_sets(root, subset)}
-        if labels and labels not in present:
-            where = ", ".join(subsets)
-            raise BappsError(
-                unknown("label set", labels, present) if present else f"{where}: no labels yet"
-            )
-        integrity.check(root, [shard for s in subsets for shard in index.subsets[s].shards])
+        self.columns = self.kind.columns
+        self.label_set = HUMAN
+        self._watch = integrity.Watch(root, [s for n in subsets for s in index.subsets[n].shards])
         self._layouts: list[Layout] = []
         self.table = np.concatenate([self._read(number) for number in range(len(subsets))])
-        """A record a row: `subset` (a position in `subsets`), `name`, `label` (or NaN), `votes`."""
+        """An entry a row: `subset` (a position in `subsets`), `name`, `label` (or NaN), `votes`."""
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def named_label_set(self) -> str | None:
+        """The label set, unless it is the default one, which a subset need not have."""
+        return None if self.label_set == HUMAN else self.label_set
 
     def take(self, positions: Positions) -> Self:
         """Some of these rows, by position or by mask."""
@@ -51,10 +55,31 @@ class Rows:
         part.table = self.table[positions]
         return part
 
-    def labelled(self) -> Self:
-        return self.take(np.flatnonzero(~np.isnan(self.table["label"])))
+    def among(self, names: Mapping[str, np.ndarray]) -> Self:
+        """The rows with these names, by subset. A subset that is not listed stays whole."""
+        kept = np.ones(len(self), bool)
+        for subset in names.keys() & set(self.subsets):
+            ours = self._mask_of(subset)
+            kept[ours] = np.isin(self.table["name"][ours], names[subset])
+        return self.take(kept)
 
-    def ids(self, positions: Positions) -> list[str]:
+    def labelled(self) -> Self:
+        return self.take(~np.isnan(self.table["label"]))
+
+    def by_subset(self) -> dict[str, Self]:
+        """These rows, divided among the subsets that have any of them."""
+        parts = {subset: self.take(self._mask_of(subset)) for subset in self.subsets}
+        return {subset: part for subset, part in parts.items() if len(part)}
+
+    def distinct_names(self) -> np.ndarray:
+        return np.unique(self.table["name"])
+
+    def spans(self, pixels: int = _PIXELS_AT_ONCE) -> Iterator[np.ndarray]:
+        """All positions in order, in runs whose patches of one column hold about `pixels`."""
+        step = max(1, pixels // self.size**2)
+        return (np.arange(at, min(at + step, len(self))) for at in range(0, len(self), step))
+
+    def ids(self, positions: Positions | slice = slice(None)) -> list[str]:
         records = self.table[["subset", "name"]][positions].tolist()
         return [f"{self.subsets[subset]}/{name.decode()}" for subset, name in records]
 
@@ -72,14 +97,33 @@ class Rows:
 
     def stacked(self, positions: Positions) -> np.ndarray:
         """A new columns×N×H×W×3 array, through memory maps: the quickest for epoch after epoch."""
-        patches = self._empty(positions)
-        for row, (shard, place) in enumerate(self.table[["shard", "position"]][positions].tolist()):
+        patches, places = self._empty(positions), self.table[["shard", "position"]][positions]
+        self._watch.check(set(places["shard"].tolist()))
+        for row, (shard, place) in enumerate(places.tolist()):
             for column, stored in enumerate(mapped(self._layouts[shard])):
                 patches[column, row] = stored[place]
         return patches
 
+    def hashes(self, columns: Sequence[str] | None = None) -> np.ndarray:
+        """Identify each row by its pixels, or by those of some columns, in 16 hex digits.
+
+        This is XXH3-64 of the patches' bytes. It does not depend on a row's id or its dataset.
+        """
+        found = np.empty(len(self), "U16")
+        in_file_order = np.lexsort((self.table["position"], self.table["shard"]))
+        for span in self.spans():
+            pixels = self.pixels(in_file_order[span])
+            joined = np.concatenate([pixels[name] for name in columns or self.columns], axis=1)
+            found[in_file_order[span]] = [xxhash.xxh3_64_hexdigest(row) for row in joined]
+        return found
+
     def provenance(self, positions: Positions) -> list[dict[str, Any]]:
         return [json.loads(text) for text in self.provenance_json(positions)]
+
+    def each_provenance(self) -> Iterator[dict[str, Any]]:
+        """Every row's provenance in order, with only some thousands in memory at a time."""
+        for span in self.spans(_PROVENANCE_AT_ONCE * self.size**2):
+            yield from map(json.loads, self.provenance_json(span))
 
     def provenance_json(self, positions: Positions) -> list[str]:
         texts = np.empty(len(positions), object)
@@ -87,13 +131,65 @@ class Rows:
             texts[rows] = read_provenance(layout.path, places)
         return texts.tolist()
 
+    def with_labels(self, label_set: str | None) -> Self:
+        """These rows with a label set, which must exist; or else with people's labels, if any."""
+        present = {name for subset in self.subsets for name in label_sets(self.root, subset)}
+        if label_set and label_set not in present:
+            nothing = f"{', '.join(self.subsets)}: no labels yet"
+            raise BappsError(unknown("label set", label_set, present) if present else nothing)
+        rows = self.take(np.arange(len(self)))
+        rows.label_set, rows.table["label"], rows.table["votes"] = label_set or HUMAN, np.nan, 0
+        for subset in self.subsets:
+            if labels := self.checked_labels(rows.label_set, subset):
+                ours, theirs = self._matching(subset, labels)
+                rows.table["label"][ours] = labels.values[theirs]
+                rows.table["votes"][ours] = labels.votes[theirs]
+        return rows
+
+    def checked_labels(self, label_set: str, subset: str) -> Labels | None:
+        """Read a subset's label file. It is refused if it was made for other pixels than these."""
+        labels = read_labels(self.root, label_set, subset)
+        if not labels or labels.pixels is None or labels.are_known_for(self.index.subsets[subset]):
+            return labels
+        ours, theirs = self._matching(subset, labels)
+        differs = self.take(ours).hashes() != labels.pixels[theirs]
+        if differs.any():
+            raise BappsError(
+                f"the labels {label_set!r} were made for other pixels than {differs.sum():,} rows "
+                f"now have, such as {self.ids(ours[differs])[0]}: restore the dataset that they "
+                f"belong to, or move {label_path(self.root, label_set, subset)} away"
+            )
+        return labels
+
+    def bound(self, labels: Labels) -> Labels:
+        """Labels for these rows of one subset, with the hash of each row's pixels."""
+        (subset,) = self.subsets
+        ours, theirs = self._matching(subset, labels)
+        if len(missing := np.setdiff1d(labels.names, self.table["name"])):
+            raise BappsError(f"there is no row {subset}/{missing[0].decode()} to label")
+        pixels = np.empty(len(labels.names), "U16")
+        pixels[theirs] = self.take(ours).hashes()
+        shards = frozenset(shard.digest for shard in self.index.subsets[subset].shards)
+        return dataclasses.replace(labels, pixels=pixels, shards=shards)
+
+    def _mask_of(self, subset: str) -> np.ndarray:
+        return self.table["subset"] == self.subsets.index(subset)
+
+    def _matching(self, subset: str, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of a subset's labelled rows: here, and among the labels."""
+        ours = np.flatnonzero(self._mask_of(subset) & np.isin(self.table["name"], labels.names))
+        order = np.argsort(labels.names)
+        return ours, order[np.searchsorted(labels.names, self.table["name"][ours], sorter=order)]
+
     def _empty(self, positions: Positions) -> np.ndarray:
         return np.empty((len(self.columns), len(positions), self.size, self.size, 3), np.uint8)
 
     def _by_shard(self, positions: Positions) -> Iterator[tuple[Layout, np.ndarray, np.ndarray]]:
         """Each shard, with its rows' places among `positions` and in the file."""
         records = self.table[positions]
-        for shard in np.unique(records["shard"]):
+        shards = np.unique(records["shard"]).tolist()
+        self._watch.check(shards)
+        for shard in shards:
             rows = np.flatnonzero(records["shard"] == shard)
             yield self._layouts[shard], rows, records["position"][rows]
 
@@ -111,9 +207,6 @@ class Rows:
         table["shard"] += len(self._layouts)
         table["position"] = np.concatenate([np.arange(len(group)) for group in groups])
         self._layouts += layouts
-        if labels := read_labels(self.root, self.label_set, subset):
-            _, ours, theirs = np.intersect1d(names, labels.names, return_indices=True)
-            table["label"][ours], table["votes"][ours] = labels.values[theirs], labels.votes[theirs]
         # Shorter names first, so that 1000000 follows 999999.
         return table[np.lexsort((names, np.strings.str_len(names)))]
 

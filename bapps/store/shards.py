@@ -17,9 +17,10 @@ import h5py
 import numpy as np
 import xxhash
 
-from bapps._support.files import atomic, xxh128_of
+from bapps._support.files import partial_beside, xxh128_of
+from bapps.store import ownership
 from bapps.store.index import DIGEST_MODULUS, FORMAT_VERSION, Shard
-from bapps.store.subsets import PIXEL_COLUMNS, folder_of, kind_of
+from bapps.store.subsets import folder_of, kind_of
 
 # Each map holds a file descriptor, and a process may have as few as 256.
 _MOST_OPEN_MAPS = min(8192, os.sysconf("SC_OPEN_MAX") // 2) if os.name == "posix" else 4096
@@ -31,7 +32,9 @@ def shard_path(subset: str, stem: str) -> str:
 
 def open_hdf5(path: Path, mode: str = "r") -> h5py.File:
     # Files are never changed in place, so no lock is needed; many cluster file systems have none.
-    return h5py.File(path, mode, locking=False)
+    # HDF5 refuses to open a file twice with different locking, unless the drivers differ. So
+    # reading through `stdio` lets the user keep a shard open in plain h5py.
+    return h5py.File(path, mode, locking=False, driver="stdio" if mode == "r" else None)
 
 
 @contextmanager
@@ -62,7 +65,7 @@ class Layout:
 def read_layout(path: Path, subset: str) -> tuple[Layout, np.ndarray]:
     """The layout of a shard, and the names of its rows as UTF-8 bytes."""
     with open_hdf5(path) as file:
-        offsets = [file[column].id.get_offset() for column in PIXEL_COLUMNS[kind_of(subset)]]
+        offsets = [file[column].id.get_offset() for column in kind_of(subset).columns]
         return Layout(path, file["p0"].shape, offsets), file["name"][()].astype(bytes)
 
 
@@ -102,7 +105,7 @@ class ShardWriter:
         file["name"] = self._names.astype(h5py.string_dtype("utf-8", self._names.itemsize))
         self._columns = {
             column: file.create_dataset(column, (len(names), size, size, 3), np.uint8)
-            for column in PIXEL_COLUMNS[kind_of(subset)]
+            for column in kind_of(subset).columns
         }
         self.provenance: list[str] = []
         self.digest = 0
@@ -123,7 +126,10 @@ def write_shard(
 ) -> Iterator[ShardWriter]:
     """Write the shard of the named rows. It gets its file name only when it is complete."""
     relative = shard_path(subset, stem)
-    with atomic(root / relative, sync=False) as partial:
+    partial = partial_beside(root / relative)
+    ownership.note(root, partial.relative_to(root).as_posix())
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
         with writing_hdf5(partial, root / relative) as file:
             writer = ShardWriter(file, subset, names, size)
             yield writer
@@ -135,3 +141,6 @@ def write_shard(
             xxh128=xxh128_of(partial),
             digest=f"{writer.digest % DIGEST_MODULUS:032x}",
         )
+        ownership.place_shard(root, partial, writer.shard)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -2,14 +2,12 @@
 
 import functools
 import socket
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-
-import filelock
 
 from bapps._support.console import note
 from bapps._support.errors import BappsError, require
+from bapps._support.staging import locked_folder
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN
 from bapps.study.database import FOLDER, label_source, open_database, transaction
@@ -25,7 +23,11 @@ def serve(root: Path, only: Sequence[str], settings: Settings, host: str, port: 
     from bapps.study.routes import make_app
 
     store = Store(root)
-    with _listen(host, port) as listener, open_database(store.root) as db, _alone(store.root):
+    # Two servers would each hand out the same rows.
+    alone = locked_folder(
+        store.root / FOLDER, f"{root} is being served already: stop that server first"
+    )
+    with _listen(host, port) as listener, open_database(store.root) as db, alone:
         choose = functools.partial(_subsets_to_judge, only=only, source=label_source(db))
         with transaction(db):
             sessions = Sessions(db, store.root, choose, settings)
@@ -71,13 +73,3 @@ def _address(listener: socket.socket) -> str:
     if host in ("0.0.0.0", "::"):
         host = socket.gethostname()
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-@contextmanager
-def _alone(root: Path) -> Iterator[None]:
-    """Two servers would each hand out the same rows."""
-    try:
-        with filelock.FileLock(root / FOLDER / "server.lock", blocking=False):
-            yield
-    except filelock.Timeout:
-        raise BappsError(f"{root} is being served already: stop that server first") from None

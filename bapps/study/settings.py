@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from bapps._support.errors import BappsError, unknown
-from bapps._support.settings_files import read_toml
+from bapps._support.documents import read_toml, validated
 from bapps.store.subsets import kind_of, split_of
 
 MIN_PASS = 0.8
@@ -111,17 +110,4 @@ def read_settings(
     for kind in ("2afc", "jnd"):
         if trials is not None and isinstance(fields.setdefault(kind, {}), dict):
             fields[kind]["trials"] = trials
-    try:
-        return Settings.model_validate(fields)
-    except ValidationError as error:
-        raise BappsError(f"{path or 'settings'}: {_first_fault(error)}") from error
-
-
-def _first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    *tables, key = map(str, fault["loc"])
-    if fault["type"] != "extra_forbidden":
-        return f"{'.'.join([*tables, key])} is {fault['input']!r}: {fault['msg']}"
-    known = (Jnd if tables == ["jnd"] else TwoAfc if tables else Settings).model_fields
-    valid = [field.alias or name for name, field in known.items()]
-    return unknown(f"setting in [{tables[0]}]" if tables else "setting", key, valid)
+    return validated(Settings, fields, path or "settings")

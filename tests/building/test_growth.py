@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import bapps
 from bapps.building.tasks import tasks_of
-from bapps.store.labels import HUMAN, Labels, write_labels
+from bapps.store.folder import Store
+from bapps.store.labels import HUMAN, Labels
 from bapps.store.record import Design, Record, Round, Segment
 from tests.building.conftest import contents, photos_by_split, write_photos
 
@@ -30,8 +31,8 @@ def test_growing_equals_building_at_once(built, manifest, photos, tmp_path):
 def test_extensions_keep_rows_labels_and_splits_and_regenerate(
     built, copy, manifest, tmp_path, cli
 ):
-    write_labels(
-        copy, HUMAN, VAL, Labels(np.array([b"000004"]), np.ones(1), np.ones(1), "test data")
+    Store(copy).write_labels(
+        HUMAN, VAL, Labels(np.array([b"000004"]), np.ones(1), np.ones(1), "test data")
     )
     more = write_photos(tmp_path / "more", range(15))
     (tmp_path / "m.toml").write_text(manifest.read_text() + NEW_SUBSET)

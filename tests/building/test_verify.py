@@ -28,12 +28,12 @@ def a_photo_of_train(file, store):
 
 
 def a_copy_in_train(file, store):
-    pools = store.index.record["pools"]
-    pools["train"]["sources"][0]["signature"] = pools["val"]["sources"][0]["signature"]
+    pools = store.index.record.pools
+    pools["train"].sources[0].signature = pools["val"].sources[0].signature
 
 
 def a_label_of_no_row(file, store):
-    labels = Labels(np.array([b"999"]), np.ones(1), np.ones(1), "test data")
+    labels = Labels(np.array([b"999"]), np.ones(1), np.ones(1), "test data", None, np.array(["0"]))
     write_labels(store.root, "human", VAL, labels)
 
 

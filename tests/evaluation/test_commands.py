@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 from bapps import BappsError
 from bapps.cli import app
-from bapps.store.labels import Labels, write_labels
+from bapps.store.folder import Store
+from bapps.store.labels import Labels
 
 OWN_METRICS = """
 import torch
@@ -82,7 +83,7 @@ def test_eval_prints_a_table_and_csv(run, judged, tmp_path):
 def test_eval_serves_a_models_labels_only_by_name(run, judged, tmp_path):
     shutil.copytree(judged, tmp_path / "data")
     labels = Labels(np.array([b"000000"]), np.array([0.25]), np.zeros(1), "test data")
-    write_labels(tmp_path / "data", "model:ssim", "2afc/train/mix", labels)
+    Store(tmp_path / "data").write_labels("model:ssim", "2afc/train/mix", labels)
     with pytest.raises(BappsError, match=r"unlabelled.*\(model:ssim\) with --labels"):
         run("eval data -m l2 --only 2afc/train/*")
     with pytest.raises(BappsError, match="did you mean 'model:ssim'"):

@@ -9,7 +9,8 @@ from torch import nn
 import bapps
 from bapps import BappsError
 from bapps.evaluation import row_distances
-from bapps.store.labels import Labels, write_labels
+from bapps.store.folder import Store
+from bapps.store.labels import Labels
 
 TRADITIONAL = "2afc/val/traditional"
 
@@ -30,7 +31,7 @@ def relabelled(judged, tmp_path):
     def load(label_set, source="test data"):
         root = shutil.copytree(judged, tmp_path / "copy")
         labels = Labels(np.array([b"000000", b"000001"]), np.array([0.1, 0.3]), np.zeros(2), source)
-        write_labels(root, label_set, TRADITIONAL, labels)
+        Store(root).write_labels(label_set, TRADITIONAL, labels)
         return bapps.load(root, TRADITIONAL, labels=label_set)
 
     return load

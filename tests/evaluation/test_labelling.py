@@ -12,7 +12,8 @@ from bapps.evaluation.labelling import label, soft_labels
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import untrained
 from bapps.metrics.metric_file import save_metric
-from bapps.store.labels import Labels, read_labels, write_labels
+from bapps.store.folder import Store
+from bapps.store.labels import Labels, read_labels
 
 
 @pytest.fixture
@@ -68,7 +69,7 @@ def test_labelling_again_fills_in_new_rows_and_keeps_the_old(root):
     first = read_labels(root, label_set, "2afc/val/a")
     assert read_labels(root, label_set, "jnd/val/a") is None
     fewer = Labels(first.names[:5], np.full(5, 0.25), first.votes[:5], first.source)
-    write_labels(root, label_set, "2afc/val/a", fewer)
+    Store(root).write_labels(label_set, "2afc/val/a", fewer)
     label(root, bapps.metric("l2"))
     expected = [0.25] * 5 + [*first.values[5:]]
     assert read_labels(root, label_set, "2afc/val/a").values.tolist() == expected

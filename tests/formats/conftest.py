@@ -3,11 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from bapps.store.folder import Store, claim
+from bapps.store.drafts import claim
+from bapps.store.folder import Store
 from bapps.store.index import Skipped, Subset
-from bapps.store.labels import Labels, write_labels
+from bapps.store.labels import Labels
 from bapps.store.shards import write_shard
-from bapps.store.subsets import PIXEL_COLUMNS, kind_of
+from bapps.store.subsets import kind_of
 
 VAL, TRAIN, JND, ODD = "2afc/val/cnn", "2afc/train/cnn", "jnd/val/cnn", "2afc/hold-out/Mine é"
 
@@ -15,8 +16,8 @@ VAL, TRAIN, JND, ODD = "2afc/val/cnn", "2afc/train/cnn", "jnd/val/cnn", "2afc/ho
 def label(root, label_set, subset, values, votes=0, source="test data"):
     names = np.array([name.encode() for name in values])
     counts = np.arange(len(names)) + votes if votes else np.zeros(len(names), int)
-    write_labels(
-        root, label_set, subset, Labels(names, np.array([*values.values()]), counts, source)
+    Store(root).write_labels(
+        label_set, subset, Labels(names, np.array([*values.values()]), counts, source)
     )
 
 
@@ -33,7 +34,7 @@ def store(tmp_path):
             (ODD, ["../up", ".hidden", "50%.é"], 200, "bilinear"),
         ]:
             with write_shard(draft.root, subset, "0", names, size) as writer:
-                shape, columns = (len(names), size, size, 3), PIXEL_COLUMNS[kind_of(subset)]
+                shape, columns = (len(names), size, size, 3), kind_of(subset).columns
                 writer.append(
                     {column: random.integers(0, 256, shape, np.uint8) for column in columns},
                     [json.dumps({"photo": f"{name}.jpg"}) for name in names],

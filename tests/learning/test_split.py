@@ -5,7 +5,7 @@ import bapps
 from bapps import BappsError
 from bapps.evaluation.labelling import label
 from bapps.learning.split import labelled_split
-from bapps.store.labels import HUMAN, Labels, write_labels
+from bapps.store.labels import HUMAN, Labels
 from bapps.store.rows import Rows
 
 
@@ -18,7 +18,7 @@ def store(tmp_path, make_store, judged, make_triplets):
 
 def test_splits_decide_and_only_labelled_rows_count(store):
     names = np.array([b"000001", b"000004"])
-    write_labels(store.root, HUMAN, "2afc/train/a", Labels(names, np.ones(2), [0, 0], "test data"))
+    store.write_labels(HUMAN, "2afc/train/a", Labels(names, np.ones(2), [0, 0], "test data"))
     split = labelled_split(store)
     assert split.training.ids(slice(None)) == ["2afc/train/a/000001", "2afc/train/a/000004"]
     assert split.held_out.subsets == ["2afc/val/a", "2afc/val/b"]

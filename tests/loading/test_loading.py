@@ -12,8 +12,9 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 import bapps
-from bapps.store.folder import Store, claim
-from bapps.store.labels import Labels, write_labels
+from bapps.store.drafts import claim
+from bapps.store.folder import Store
+from bapps.store.labels import Labels
 
 CNN, MIX, JND = "2afc/val/cnn", "2afc/val/mix", "jnd/val/cnn"
 
@@ -134,12 +135,12 @@ def test_the_fingerprint_follows_pixels_and_not_sharding(root, tmp_path, make_st
 
 def test_model_labels_are_served_only_by_name(root, cli):
     labels = Labels(np.array([b"000003"]), np.array([0.25]), np.array([0]), "l2")
-    write_labels(root, "model:l2", MIX, labels)
+    Store(root).write_labels("model:l2", MIX, labels)
     assert "judge" not in bapps.load(root, MIX)[3]
     assert bapps.load(root, MIX, labels="model:l2")[3]["judge"] == 0.25
     assert "model-labelled" in cli("info", root).stdout
     with pytest.raises(bapps.BappsError, match="from test data"):
-        write_labels(root, "human", CNN, labels)
+        Store(root).write_labels("human", CNN, labels)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from PIL import Image
 
 from bapps.publishing.card import _size_category
 from bapps.publishing.exporting import export
-from bapps.store.labels import Labels, write_labels
+from bapps.store.labels import Labels
 from tests.publishing.conftest import VAL
 from tests.reporting.conftest import write_brightened
 
@@ -33,7 +33,7 @@ def table_rows(card):
 
 def test_it_states_sizes_labels_and_fingerprint(store, tmp_path):
     names = np.array([b"000000", b"000001"])
-    write_labels(store.root, "model:l2", VAL, Labels(names, np.ones(2), np.zeros(2), "l2"))
+    store.write_labels("model:l2", VAL, Labels(names, np.ones(2), np.zeros(2), "l2"))
     card = card_of(store, tmp_path / "out")
     rows = table_rows(card)
     assert [VAL, "2afc-cnn", "val", "6"] in [row[:4] for row in rows]

@@ -15,7 +15,7 @@ from bapps.publishing import staging
 from bapps.publishing.ledger import LEDGER_FILE
 from bapps.publishing.run import publish
 from bapps.store.folder import Store
-from bapps.store.labels import Labels, write_labels
+from bapps.store.labels import Labels
 from tests.hub import TOKEN, Repository
 from tests.publishing.conftest import REPO, VAL, triplets
 
@@ -193,7 +193,7 @@ def test_too_many_shards_are_refused(hub, store, monkeypatch):
 @pytest.mark.parametrize("path", ["/home/someone/votes.csv", r"C:\Users\someone\votes.csv"])
 def test_a_path_in_the_users_own_words_stops_the_upload(hub, store, path):
     labels = Labels(np.array([b"000000"]), np.ones(1), np.ones(1), f"votes in {path}")
-    write_labels(store.root, "pilot", VAL, labels)
+    store.write_labels("pilot", VAL, labels)
     with pytest.raises(BappsError, match="would give away the path"):
         publish(store.root, REPO)
     assert not any(b"someone" in request.body for request in hub.requests)

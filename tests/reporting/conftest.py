@@ -3,9 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from bapps.store.folder import Store, claim
+from bapps.store.drafts import claim
+from bapps.store.folder import Store
 from bapps.store.index import Subset
-from bapps.store.labels import HUMAN, Labels, write_labels
+from bapps.store.labels import HUMAN, Labels
 from bapps.store.shards import write_shard
 from tests.browser import browser  # noqa: F401
 
@@ -52,7 +53,7 @@ def write_brightened(root, subsets, count=ROWS, size=64, op="brighten", photo="a
 def label(store, subset, values, rows=None, label_set=HUMAN, votes=5, source="scripted votes"):
     names = np.array([f"{row:06d}" for row in rows or range(len(values))], bytes)
     labels = Labels(names, np.asarray(values), np.full(len(names), votes), source)
-    write_labels(store.root, label_set, subset, labels)
+    store.write_labels(label_set, subset, labels)
 
 
 def _recipe(op, levels):

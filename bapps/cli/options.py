@@ -1,0 +1,73 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bapps._support.errors import BappsError
+
+
+def out_option(help: str, metavar: str = "PATH") -> Any:
+    """Where a command writes. Every command takes all three spellings."""
+    return typer.Option("--out", "--output", "-o", metavar=metavar, help=help)
+
+
+SourceArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATASET", help="A dataset's folder, or anything that `bapps import` reads."
+    ),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option("--only", metavar="GLOB", help="Only the subsets that match. May be repeated."),
+]
+LabelSet = Annotated[
+    str | None,
+    typer.Option(
+        "--labels",
+        metavar="NAME",
+        help="A label set, such as model:ssim. By default people's.",
+    ),
+]
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--metric",
+        "-m",
+        metavar="METRIC...",
+        help="Names such as ssim or lpips-vgg, trained files, or your own module:function.",
+    ),
+]
+# An option takes one value, so in `-m l2 ssim` the later names arrive as arguments.
+MoreMetrics = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="METRIC")]
+Photos = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[SPLIT=]DIR", help="A folder of photos, for all splits or one. May be repeated."
+    ),
+]
+Videos = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="A video, or a folder of videos or frames. May be repeated."),
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="A Python file of your own operators."),
+]
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="How many cores to use.", show_default="all")
+]
+Device = Annotated[
+    str | None, typer.Option(help="Such as cpu or cuda:1. By default CUDA, if there is one.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+
+
+def all_metrics(metrics: list[str] | None, more: list[str] | None) -> list[str]:
+    """The metrics of `-m l2 ssim` and of `-m l2 -m ssim` alike."""
+    if more and not metrics:
+        raise BappsError(f"unexpected argument {more[0]}: metrics come after -m")
+    return [*(metrics or ()), *(more or ())]
