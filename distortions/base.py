@@ -1,10 +1,13 @@
 """Distortions hold ranges and draw recipes from them; these are the ways to combine them."""
 
 import random
+import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 from distortions.errors import SpecError, inside
+from distortions.images import USE_TRANSFORM, is_tensor
 from distortions.parameters import Uniform
 from distortions.recipe import Recipe, Step
 from distortions.stream import Stream
@@ -13,7 +16,25 @@ Key = int | str | tuple[int | str, ...]
 Spec = str | dict[str, Any]
 
 
-class Distortion:
+class NotAnAlbumentation:
+    """Answers albumentations' first question to a transform with the line that does work."""
+
+    @property
+    def available_keys(self) -> NoReturn:
+        raise _WrongPipeline(
+            "in albumentations, write A.Lambda(image=distortions.Transform(distortion))"
+        )
+
+
+class _WrongPipeline(SpecError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` and `inspect` pass over the property."""
+
+
+def seed_from_torch() -> int:
+    return int(sys.modules["torch"].randint(2**62, (), device="cpu"))
+
+
+class Distortion(NotAnAlbumentation):
     """A distribution over recipes. Subclasses define `draw` and `spec`."""
 
     def draw(self, stream: Stream) -> Recipe:
@@ -27,14 +48,36 @@ class Distortion:
         """Plain values, with presets expanded, from which `from_spec` makes an equal distortion."""
         raise NotImplementedError
 
+    def leaves(self) -> Sequence["Distortion"]:
+        """The operators that this combines, however deeply; for an operator, itself."""
+        return [self]
+
+    def weight_files(self) -> Sequence[Path]:
+        """The files of this one operator that a dataset must keep, to be regenerated."""
+        return []
+
+    @property
+    def tile_side(self) -> int:
+        """The largest `Recipe.tile` that this can draw: 0 unless it sees the whole image."""
+        return max((leaf.sample(0).tile for leaf in self.leaves()), default=0)
+
     def sample(self, seed: Key | None = None) -> Recipe:
         """Draw a recipe. Without a seed, one comes from `random`, which torch seeds per worker."""
         if seed is None:
             seed = random.getrandbits(64)
         return self.draw(Stream(*seed) if isinstance(seed, tuple) else Stream(seed))
 
-    def __call__(self, image: Any, seed: Key | None = None) -> Any:
-        """Distort an array, a Pillow image or a tensor with a newly drawn recipe."""
+    def __call__(self, image: Any, *others: Any, seed: Key | None = None) -> Any:
+        """Distort an array, a Pillow image or a tensor with a newly drawn recipe.
+
+        Without a seed, a tensor's comes from torch's generator, and any other's from `random`.
+        """
+        if others:
+            raise SpecError(
+                f"a distortion takes one image, and a seed only as `seed=`; {USE_TRANSFORM}"
+            )
+        if seed is None and is_tensor(image):
+            seed = seed_from_torch()
         return self.sample(seed)(image)
 
     def __rshift__(self, other: "Distortion") -> "Chain":
@@ -71,6 +114,9 @@ class Chain(Distortion):
             first, second = first >> one, second >> other
         return first, second
 
+    def leaves(self) -> Sequence[Distortion]:
+        return [leaf for member in self.members for leaf in member.leaves()]
+
     def spec(self) -> Spec:
         return {"chain": [member.spec() for member in self.members]}
 
@@ -95,6 +141,9 @@ class _Weighted(Distortion):
                 self.weights = [Uniform(0.0, 1e12).check(weight) for weight in weights]
                 if not any(self.weights):
                     raise SpecError("at least one must be above 0")
+
+    def leaves(self) -> Sequence[Distortion]:
+        return [leaf for member in self.members for leaf in member.leaves()]
 
     def _table(self, key: str, **options: Any) -> dict[str, Any]:
         options["weights"] = self.weights

@@ -19,6 +19,14 @@ class Definition:
     apply: ClassVar[Callable[..., Pixels]]
     margin: ClassVar[Callable[..., int]] = staticmethod(lambda **_: 0)
     batch_key: ClassVar[Callable[..., Hashable]] = staticmethod(lambda **_: None)
+    # For an operator that sees the whole image: the side of the square that a build gives it.
+    tile_needed: ClassVar[Callable[..., int]] = staticmethod(lambda **_: 0)
+
+    # For one that computes in floating point: the mean difference, in levels, between two machines.
+    float_tolerance: ClassVar[float] = 0.0
+    # For one that changes the image's size. Its `scale` parameter is relative to the image that
+    # the recipe began with, whose height and width `apply` is given as `full_size`.
+    resizes: ClassVar[bool] = False
 
     @classmethod
     def summary(cls) -> str:

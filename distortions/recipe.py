@@ -1,6 +1,7 @@
 """Recipes: distortions with everything random already drawn."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distortions.errors import OperatorError, SpecError, inside
-from distortions.images import Pixels, checked, inner, through_array
+from distortions.images import (
+    Pixels,
+    as_tensor,
+    checked,
+    inner,
+    is_tensor,
+    tensor_pixels,
+    through_array,
+)
 from distortions.parameters import SEVERITY
 from distortions.registry import OPERATORS
 
 VERSION = 1
+# How much a later step, such as a codec, is allowed to magnify a difference between machines.
+_MAGNIFICATION = 8
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -47,7 +58,7 @@ class Recipe:
             return through_array(self, image)
         result = checked(image)
         for op, _, values in self.steps:
-            result = _applied(op, result, dict(values))
+            result = _applied(op, result, dict(values), image.shape)
         return result if self.steps else result.copy()
 
     def __rshift__(self, other: "Recipe") -> "Recipe":
@@ -59,7 +70,30 @@ class Recipe:
     @property
     def margin(self) -> int:
         """The pixels of context that a patch needs on each side."""
-        return sum([OPERATORS[op].margin(**dict(values)) for op, _, values in self.steps])
+        margin, scale = 0.0, 1.0
+        for op, _, values in self.steps:
+            operator, parameters = OPERATORS[op], dict(values)
+            # The pixels of a shrunken image span more of the original.
+            after = parameters["scale"] if operator.resizes else scale
+            margin += operator.margin(**parameters) / min(scale, after)
+            scale = after
+        return math.ceil(margin)
+
+    @property
+    def tile(self) -> int:
+        """If a step sees the whole image, the side of the square to cut patches from; else 0."""
+        sides = [OPERATORS[op].tile_needed(**dict(values)) for op, _, values in self.steps]
+        return max(sides, default=0)
+
+    @property
+    def tolerance(self) -> float:
+        """The mean difference, in levels, allowed between two machines' results. 0 is exact."""
+        each = [OPERATORS[step.op].float_tolerance for step in self.steps]
+        return max(each, default=0.0) * (_MAGNIFICATION if any(each[:-1]) else 1)
+
+    def agrees(self, stored: Pixels, again: Pixels) -> bool:
+        """Whether two results of this recipe are the same, within its tolerance."""
+        return bool(np.abs(stored.astype(np.int16) - again).mean() <= self.tolerance)
 
     def to_json(self) -> str:
         steps = []
@@ -69,7 +103,10 @@ class Recipe:
                 step["severity"] = severity
             step.update(values)
             steps.append(step)
-        return _encode({"version": VERSION, "steps": steps})
+        stored: dict[str, Any] = {"version": VERSION, "steps": steps}
+        if tolerance := self.tolerance:
+            stored["tolerance"] = tolerance
+        return _encode(stored)
 
     @classmethod
     def from_json(cls, text: str | bytes | Mapping[str, Any]) -> "Recipe":
@@ -98,10 +135,14 @@ class Recipe:
 _NO_FAULT_OF_THE_OPERATOR = (SpecError, OperatorError, MemoryError)
 
 
-def _applied(op: str, image: Pixels, parameters: dict[str, Any]) -> Pixels:
-    apply = OPERATORS[op].apply
+def _applied(
+    op: str, image: Pixels, parameters: dict[str, Any], first_shape: tuple[int, ...]
+) -> Pixels:
+    operator = OPERATORS[op]
     try:
-        result = apply(image, **parameters)
+        if operator.resizes:
+            return operator.apply(image, full_size=first_shape[:2], **parameters)
+        result = operator.apply(image, **parameters)
     except _NO_FAULT_OF_THE_OPERATOR:
         raise
     except Exception as error:
@@ -132,16 +173,18 @@ def _vetted(op: str, result: Any, image: Pixels) -> Pixels:
     return result.copy() if result is image else np.ascontiguousarray(result)
 
 
-def apply_many(
-    recipes: Sequence[Recipe], images: Sequence[Pixels], crop: int | Sequence[int] = 0
-) -> list[Pixels]:
+def apply_many(recipes: Sequence[Recipe], images: Any, crop: int | Sequence[int] = 0) -> list[Any]:
     """Apply each recipe to its image, then cut `crop` pixels (one number, or one each) all round.
 
     Steps with the same `batch_key` run as one batch, and may skip the pixels that will be cut.
+    `images` is a sequence or a batch of arrays or of tensors. The results are of the same kind.
     """
     crops = [crop] * len(images) if isinstance(crop, int) else crop
     if not len(recipes) == len(images) == len(crops):
         raise SpecError(f"{len(recipes)} recipes need as many images and crops")
+    if len(images) and is_tensor(images[0]):
+        arrays = apply_many(recipes, [tensor_pixels(image) for image in images], crops)
+        return [as_tensor(*pair) for pair in zip(arrays, images, strict=True)]
     results = [checked(image) for image in images]
     remaining = [list(reversed(recipe.steps)) for recipe in recipes]
     active: Sequence[int] = range(len(results))
@@ -154,7 +197,7 @@ def apply_many(
                 if (key := OPERATORS[op].batch_key(**parameters)) is not None:
                     batches[op, key][row] = parameters
                     break
-                results[row] = _applied(op, results[row], parameters)
+                results[row] = _applied(op, results[row], parameters, images[row].shape)
         for (op, _), batch in batches.items():
             # A later step may read any pixel, as a codec's blocks and an image's histogram do.
             borders = [0 if remaining[row] else crops[row] for row in batch]
@@ -163,6 +206,9 @@ def apply_many(
             for row, result in zip(batch, done, strict=True):
                 results[row] = result
         active = [row for batch in batches.values() for row in batch]
+    for result, image, border in zip(results, images, crops, strict=True):
+        if border and result.shape != image.shape:
+            raise SpecError("patches must keep their size: leave out `low_resolution`")
     return [
         inner(result if recipe.steps else result.copy(), border)
         for recipe, result, border in zip(recipes, results, crops, strict=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 from distortions.definition import Definition
 from distortions.errors import SpecError, not_among
+from distortions.parameters import Graded
 
 _SHIPPED_PACKAGES = ("distortions", "generators")
 
@@ -68,11 +69,13 @@ def newest(name: str) -> str:
 
 def names() -> list[str]:
     """The operators that have a severity: this package's and the user's own."""
-    return sorted(
-        name
-        for name, cls in OPERATORS.items()
-        if "@" not in name and package_of(cls) != "generators"
-    )
+    return sorted(name for name, cls in OPERATORS.items() if "@" not in name and _is_listed(cls))
+
+
+def _is_listed(cls: type[Definition]) -> bool:
+    if package_of(cls) == "distortions":  # Those without a severity are the parts of a preset.
+        return any(isinstance(kind, Graded) for kind in cls.parameters.values())
+    return package_of(cls) != "generators"
 
 
 def shipped_names() -> list[str]:

@@ -85,6 +85,9 @@ class Problem(Distortion):
             corruption, stream
         )
 
+    def leaves(self) -> Sequence[Distortion]:
+        return self.solvers
+
     def spec(self) -> Spec:
         return {"name": self.name, **self.options, "solvers": [s.spec() for s in self.solvers]}
 

@@ -197,7 +197,7 @@ def test_uniform_noise_is_even():
 @pytest.mark.parametrize(("level", "photons"), [(10, 15), (100, 15), (128, 240)])
 def test_shot_noise_is_poisson(level, photons):
     counts = np.rint(
-        get("shot_noise", photons=photons)(np.full_like(GREY, level), 0) / 255 * photons
+        get("shot_noise", photons=photons)(np.full_like(GREY, level), seed=0) / 255 * photons
     )
     found = [(counts <= count).mean() for count in range(photons)]
     assert found == pytest.approx(
@@ -303,6 +303,6 @@ def test_fog_is_an_uneven_white_veil():
 
 @pytest.mark.parametrize("name", ["color_blocks", "displaced_patches"])
 def test_squares_cover_their_density(name):
-    image = get("uniform_noise", amplitude=127)(GREY, 0)
+    image = get("uniform_noise", amplitude=127)(GREY, seed=0)
     covered = change(name, image, density=2, size=8).any(axis=2).mean()
     assert covered == pytest.approx(2 * 64 / 4096, rel=0.1)

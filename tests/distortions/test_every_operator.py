@@ -64,12 +64,12 @@ def test_whatever_is_accepted_can_be_applied(name, photo):
 @every_operator
 def test_severity_0_is_no_no_op(name, photo):
     patch = photo[32:96, 48:112]
-    assert all((get(name, 0)(patch, seed) != patch).any() for seed in range(5))
+    assert all((get(name, 0)(patch, seed=seed) != patch).any() for seed in range(5))
 
 
 def test_no_two_operators_do_the_same(photo):
     assert len(NAMES) >= 50
-    results = {name: get(name, 0.6)(photo[32:96, 48:112], 0).astype(int) for name in NAMES}
+    results = {name: get(name, 0.6)(photo[32:96, 48:112], seed=0).astype(int) for name in NAMES}
     for first, second in itertools.combinations(NAMES, 2):
         assert np.abs(results[first] - results[second]).mean() > 0.5, (first, second)
 
@@ -107,7 +107,7 @@ def test_nothing_beyond_the_margin_reaches_a_patch(name, photo):
 def test_a_12_megapixel_image_needs_a_few_copies_of_memory(name, photo):
     image = np.tile(photo, (24, 25, 1))[:3000]
     tracemalloc.start()
-    result = get(name, 0.3)(image, 0)
+    result = get(name, 0.3)(image, seed=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result[-64:, -64:] != image[-64:, -64:]).any()

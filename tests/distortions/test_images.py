@@ -7,7 +7,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
-from distortions import SpecError, get
+from distortions import SpecError, apply_many, get
 
 RECIPE = (get("hue") >> get("gaussian_noise")).sample(0)
 
@@ -34,6 +34,30 @@ def test_a_distortion_is_a_torchvision_transform(photo):
     )
 
 
+def test_a_label_is_never_taken_for_the_seed(photo):
+    with pytest.raises(SpecError, match=r"only as `seed=`; distortions\.Transform"):
+        v2.Compose([v2.ToImage(), get("gaussian_noise")])(photo.copy(), 3)
+
+
+def test_torch_seeds_what_is_done_to_a_tensor():
+    def run(seed):
+        torch.manual_seed(seed)
+        grey = torch.full((3, 8, 8), 128, dtype=torch.uint8)
+        return [get("gaussian_noise")(grey).numpy().tobytes() for _ in range(2)]
+
+    assert run(0) == run(0)
+    assert len({*run(0), *run(1)}) == 4
+
+
+def test_apply_many_takes_a_batch_of_tensors(photo):
+    images = [photo, photo[::-1]]
+    recipes = [RECIPE, get("jpeg").sample(1)]
+    batch = torch.tensor(np.stack(images)).permute(0, 3, 1, 2)
+    found = torch.stack(apply_many(recipes, batch, crop=4)).permute(0, 2, 3, 1)
+    expected = [recipe(image)[4:-4, 4:-4] for recipe, image in zip(recipes, images, strict=True)]
+    assert np.array_equal(found, expected)
+
+
 @pytest.mark.parametrize(
     ("image", "message"),
     [
@@ -42,7 +66,7 @@ def test_a_distortion_is_a_torchvision_transform(photo):
         (np.zeros((8, 8), np.uint8), "H×W×3"),
         (np.zeros((0, 8, 3), np.uint8), "1 to 32,000"),
         (np.zeros((1, 40_000, 3), np.uint8), "1 to 32,000"),
-        (torch.zeros(3, 8, 8), "before it is converted to floats"),
+        (torch.zeros(3, 8, 8), r"distortions.Transform\(distortion\) takes floats"),
         (Image.new("I;16", (8, 8)), "over 8 bits"),
         ("photo.png", "not str"),
     ],

@@ -150,7 +150,7 @@ def test_any_size_works_and_the_input_is_left_alone(shape, photo):
     image.flags.writeable = False
     for name in ("cnn", "superres", "deblur", "color"):
         for seed in range(4):
-            assert distortions.get(name)(image, seed).shape == (*shape, 3)
+            assert distortions.get(name)(image, seed=seed).shape == (*shape, 3)
 
 
 def test_it_composes_and_replays(photo):
