@@ -13,7 +13,7 @@ from bapps._support.files import write_text
 from bapps.store.record import Record
 from bapps.store.subsets import check_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS_FOLDER = "weights"
 GENERATED = "generated"
 DIGEST_MODULUS = 2**128
@@ -96,4 +96,5 @@ def read_index(path: Path) -> Index:
 
 
 def write_index(path: Path, index: Index) -> None:
+    index.format_version = FORMAT_VERSION  # Version 2 only added fields, which have defaults.
     write_text(path, index.model_dump_json(indent=1) + "\n")

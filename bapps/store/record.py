@@ -4,10 +4,11 @@ It grows with the number of photos and of extensions, never with the number of r
 """
 
 import json
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer
 
 
 class Source(BaseModel):
@@ -21,9 +22,11 @@ class Source(BaseModel):
     frame: int | None = None
     """Its place in a video."""
     signature: str | None = None
-    """Known once it was decoded: see `bapps.photos.likeness`."""
+    """What it looks like: see `bapps.photos.signatures`. It never leaves the machine."""
+    scene: str | None = None
+    """Shared by the sources that show the same thing. They all serve one split."""
     unusable: str | None = None
-    """Why it was passed over. The next source of its pool serves its rows."""
+    """Why it gives no rows. If it has a slot all the same, the next usable source fills in."""
 
     @property
     def key(self) -> str:
@@ -58,18 +61,46 @@ class Design(BaseModel):
 
 
 class Segment(BaseModel):
-    """Rows `start` to `stop` of a subset, which take turns on the pool's first `slots` sources."""
+    """Rows `start` to `stop` of a subset, spread evenly over the pool's first `slots` sources.
+
+    A slot is a source's position in its pool.
+    """
 
     subset: str
     start: int
     stop: int
     slots: int
     offset: int
+    without: list[int] = []
+    """The slots that get no rows, in rising order."""
+    only: frozenset[int] | None = None
+    """The rows that exist, if the dataset is a selection from another."""
+
+    @field_serializer("only")
+    def _in_order(self, only: frozenset[int] | None) -> list[int] | None:
+        return None if only is None else sorted(only)
+
+    @property
+    def turns(self) -> int:
+        """How many sources share the rows."""
+        return self.slots - len(self.without)
+
+    def turn_of(self, slot: int) -> int:
+        """How many of the slots before this one get rows."""
+        return slot - bisect_left(self.without, slot)
 
     def rows_of(self, slot: int) -> range:
-        return range(
-            self.start + (slot - self.offset - self.start) % self.slots, self.stop, self.slots
-        )
+        """The rows that are cut from a slot's source, before `kept` selects from them."""
+        turn = self.turn_of(slot)
+        if turn == self.turn_of(slot + 1):
+            return range(0)
+        first = self.start + (turn - self.offset - self.start) % self.turns
+        return range(first, self.stop, self.turns)
+
+    def kept(self, rows: Sequence[int]) -> Sequence[int]:
+        if self.only is None:
+            return rows
+        return [row for row in rows if row in self.only] if self.only else []
 
 
 class Round(BaseModel):
@@ -92,7 +123,8 @@ class Record(BaseModel):
         return [segment for segment in every if subset in (None, segment.subset)]
 
     def rows(self, subset: str) -> int:
-        return sum(segment.stop - segment.start for segment in self.segments(subset))
+        """How many rows of a subset were drawn. A selection holds fewer."""
+        return max((segment.stop for segment in self.segments(subset)), default=0)
 
     def sources(self) -> Iterator[tuple[Pool, Source]]:
         return ((pool, source) for pool in self.pools.values() for source in pool.sources)

@@ -19,8 +19,10 @@ import xxhash
 
 from bapps._support.files import partial_beside, xxh128_of
 from bapps.store import ownership
-from bapps.store.index import DIGEST_MODULUS, FORMAT_VERSION, Shard
+from bapps.store.index import DIGEST_MODULUS, Shard
 from bapps.store.subsets import folder_of, kind_of
+
+FORMAT_VERSION = 1
 
 # Each map holds a file descriptor, and a process may have as few as 256.
 _MOST_OPEN_MAPS = min(8192, os.sysconf("SC_OPEN_MAX") // 2) if os.name == "posix" else 4096

@@ -1,0 +1,84 @@
+"""Finding the photos that show one scene, without comparing every two.
+
+All photos' codes are sorted several times, each time with other bits leading, and only neighbours
+in a sorted list are compared (Charikar, 2002). Two photos with codes in common are then checked.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bapps._support.groups import Groups
+from bapps.photos.landmarks import TURNS, codes_of, reordered_bits, turned_codes
+from bapps.photos.signatures import Signature
+
+_SORTS = 8
+_SORTS_OF_TURNED = 2
+"""A turned photo is nearly always a plain copy, whose codes are easy to find."""
+_NEIGHBOURS = 2
+_MOST_BITS_APART = 12
+_LEAST_LANDMARKS_IN_COMMON = 2
+_MOST_FAILED_CHECKS = 8
+"""For each photo. This bounds the work on a collection in which everything looks alike."""
+
+
+def group_by_scene(signatures: Sequence[str]) -> list[int]:
+    """A number for each signature, equal for those of one scene. Their order does not matter."""
+    texts = sorted(set(signatures))
+    photos = [Signature.from_text(text) for text in texts]
+    scenes: Groups[int] = Groups()
+    failures: Counter[int] = Counter()
+    for first, second, turn in _candidates(photos):
+        has_tries = min(failures[first], failures[second]) < _MOST_FAILED_CHECKS
+        if has_tries and scenes.least(first) != scenes.least(second):
+            if photos[first].shows_same_scene(photos[second], turn):
+                scenes.join(first, second)
+            else:
+                failures.update((first, second))
+    numbers = {text: scenes.least(position) for position, text in enumerate(texts)}
+    return [numbers[text] for text in signatures]
+
+
+def _candidates(photos: Sequence[Signature]) -> Iterator[tuple[int, int, int]]:
+    """Two photos and the second's turn, with the likeliest first."""
+    if len(photos) < 2:
+        return
+    none = np.empty(0, np.uint64)
+    wholes = [codes_of(photo.miniature) for photo in photos]
+    parts = [none if photo.landmarks is None else photo.landmarks["code"] for photo in photos]
+    for turn in TURNS:
+        for codes, least in ((wholes, 1), (parts, _LEAST_LANDMARKS_IN_COMMON)):
+            owners = np.repeat(np.arange(len(photos)), [len(each) for each in codes])
+            first, second = owners[_near_pairs(np.concatenate(codes), turn)]
+            pairs, counts = np.unique(first * len(photos) + second, return_counts=True)
+            for pair in pairs[np.argsort(-counts, kind="stable")[: (counts >= least).sum()]]:
+                yield *divmod(int(pair), len(photos)), turn
+
+
+def _near_pairs(codes: np.ndarray, turn: int) -> np.ndarray:
+    """2×N positions of codes that differ in few bits, once the second is turned."""
+    count = len(codes)
+    every = np.concatenate([codes, turned_codes(codes, turn)]) if turn else codes
+    # A code's position replaces its last bits, so that one plain sort gives the order.
+    position_mask = np.uint64(2 ** len(every).bit_length() - 1)
+    found = []
+    for sort in range(_SORTS_OF_TURNED if turn else _SORTS):
+        keys = reordered_bits(every, _bit_order(sort)) & ~position_mask
+        order = (np.sort(keys | np.arange(len(every), dtype=np.uint64)) & position_mask).astype(int)
+        in_order = every[order]
+        for step in range(1, _NEIGHBOURS + 1):
+            apart = np.bitwise_count(in_order[:-step] ^ in_order[step:])
+            near = np.flatnonzero(apart <= _MOST_BITS_APART)
+            first, second = np.sort([order[near], order[near + step]], axis=0)
+            wanted = (first < count) & (second >= count) if turn else slice(None)
+            found.append(first[wanted] * count + second[wanted] % count)
+    return np.array(np.divmod(np.unique(np.concatenate(found)), max(1, count)))
+
+
+def _bit_order(sort: int) -> np.ndarray:
+    """A shuffle that mostly puts low frequencies in the leading bits, since they are steadiest."""
+    frequency = np.add(*np.indices((8, 8))).ravel()
+    chance = np.frombuffer(hashlib.sha512(bytes([sort])).digest(), np.uint8)
+    return np.argsort(-(3 * frequency + chance % 23), kind="stable")

@@ -1,0 +1,95 @@
+"""Which rows show the same scene. Such rows are not independent, and belong in one split."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+import numpy as np
+import xxhash
+
+from bapps._support.groups import Groups
+from bapps.photos.grouping import group_by_scene
+from bapps.store.record import Record, Source
+from bapps.store.rows import Rows
+
+_AFTER_NAMES = 2**63
+"""Added to the keys of photos and patches, so that a scene with a name is numbered by it."""
+
+
+def scenes_of(*parts: Rows) -> np.ndarray:
+    """An `int64` for each row of these parts in turn, equal for the rows of one scene.
+
+    The rows of a photo, its copies, crops and burst neighbours share a scene, and so do those of a
+    clip. Rows that name no photo share one if they share a reference or, in JND, either patch.
+
+    The numbers come from content, so they hold for a dataset's copies, exports and selections.
+    Datasets with partly the same photos may number a scene differently: pass them together.
+    """
+    scenes: Groups[int] = Groups()
+    keys: list[int] = []
+    for rows in parts:
+        if rows.index.record:
+            for sha256, scene in scenes_by_photo(rows.index.record).items():
+                scenes.join(_AFTER_NAMES + _key(sha256), _key(scene))
+        for linked in _keys_of(rows):
+            scenes.join(*linked)
+            keys.append(linked[0])
+    return np.array([scenes.least(key) % _AFTER_NAMES for key in keys], np.int64)
+
+
+def scenes_by_photo(record: Record) -> dict[str, str]:
+    """The name of each usable photo's scene, by the photo's hash.
+
+    A record of format version 1 names no scenes. Its miniatures still tell which photos are copies.
+    """
+    sources = [source for _, source in record.sources() if not source.unusable]
+    unnamed = [source for source in sources if source.scene is None]
+    named = {source.sha256: source.scene for source in sources if source.scene}
+    return {s.sha256: name for s, name in zip(unnamed, find_scenes(unnamed), strict=True)} | named
+
+
+def find_scenes(sources: list[Source]) -> list[str]:
+    """Name each source's scene, from its signature and from what is known already."""
+    scenes: Groups[int] = Groups()
+    first_with: dict[object, int] = {}
+    signed = [position for position, source in enumerate(sources) if source.signature]
+    alike = group_by_scene([sources[position].signature or "" for position in signed])
+    ties = [(position, tie) for position, source in enumerate(sources) for tie in _ties(source)]
+    for position, tie in [*ties, *zip(signed, alike, strict=True)]:
+        scenes.join(position, first_with.setdefault(tie, position))
+    firsts = (sources[scenes.least(position)] for position in range(len(sources)))
+    return [first.scene or scene_named_after(first.sha256) for first in firsts]
+
+
+def scene_named_after(sha256: str) -> str:
+    """The name does not give the hash away, since that photo may stay out of an export."""
+    return f"{_key(sha256):016x}"
+
+
+def _ties(source: Source) -> Iterator[tuple[str, str]]:
+    """What puts sources in one scene, whatever they look like."""
+    yield "file", source.sha256
+    if source.scene:
+        yield "scene", source.scene
+    elif source.others.keys() == {"before", "after"}:
+        yield "folder of frames", str(PurePosixPath(source.name).parent)
+
+
+def _keys_of(rows: Rows) -> Iterator[list[int]]:
+    """For each row, the keys that link it to others."""
+    origins = [(told.get("photo_sha256"), told.get("scene")) for told in rows.each_provenance()]
+    unknown = rows.take(np.array([photo is None for photo, _ in origins], bool))
+    # Either patch of a JND pair may be the clean one.
+    columns = ["ref"] if rows.kind.has_reference else rows.columns
+    patches = zip(*(unknown.hashes([column]) for column in columns), strict=True)
+    for photo, scene in origins:
+        if photo is None:
+            yield [_AFTER_NAMES + _key(patch) for patch in next(patches)]
+        else:
+            yield [_AFTER_NAMES + _key(str(photo)), *([_key(str(scene))] if scene else [])]
+
+
+def _key(text: str) -> int:
+    """Names of scenes and hashes of patches are keys already."""
+    is_key = re.fullmatch("[0-9a-f]{16}", text)
+    return (int(text, 16) if is_key else xxhash.xxh3_64_intdigest(text.encode())) % _AFTER_NAMES
