@@ -1,8 +1,10 @@
 """The two errors of this package: input that it refuses, and an operator that breaks."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 
 class SpecError(ValueError):
@@ -33,6 +35,16 @@ def inside(*keys: str | int) -> Iterator[None]:
         raise SpecError(error.reason, (*keys, *error.path)) from None
     except ValueError as error:
         raise SpecError(str(error), keys) from error
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module of an optional extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise SpecError(
+            f"{purpose} needs the {extra!r} extra: run `pip install '.[{extra}]'` in the checkout"
+        ) from error
 
 
 def not_among(what: str, given: object, choices: Iterable[object]) -> SpecError:

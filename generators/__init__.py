@@ -1,21 +1,23 @@
 """Distortions made by networks and by restoration algorithms.
 
-Importing the package registers `cnn`, `cnn_jnd`, `superres`, `deblur`, `color`, `spandrel` and the
-classical solvers with `distortions`. Only training and `spandrel` import torch.
+Importing the package registers `cnn`, `cnn_jnd`, `superres`, `deblur`, `color`, `module`, `vae`,
+`spandrel` and the classical solvers with `distortions`. torch is imported only to train, or to run
+one of the three that wrap a torch module.
 
     recipe = (distortions.get("cnn", task="superres") >> distortions.get("jpeg")).sample(seed=7)
 """
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from distortions import Distortion, register_preset
 from generators import interpolation
 from generators.corruptions import Corruption
-from generators.networks.weights import Generator, add_weights_folder, find_weights, read_zoo
+from generators.modules.known import add_network_makers
+from generators.modules.solver import from_module, user_networks
+from generators.modules.vae import Vae
+from generators.networks.weights import Generator, add_weights_folder, read_zoo
 from generators.solvers.base import Colorizer, Deblurrer, Solver, SuperResolver
-from generators.solvers.cnn import Cnn, cnn_jnd, listed
+from generators.solvers.cnn import Cnn, cnn_jnd
 from generators.solvers.problems import Color, Deblur, Superres
 from generators.solvers.spandrel import Spandrel
 
@@ -31,10 +33,14 @@ __all__ = [
     "Spandrel",
     "SuperResolver",
     "Superres",
+    "Vae",
+    "add_network_makers",
     "add_weights_folder",
     "custom_weights",
+    "from_module",
     "interpolation",
     "read_zoo",
+    "user_networks",
 ]
 
 register_preset("cnn_jnd", cnn_jnd)
@@ -44,13 +50,9 @@ for _problem in (Superres, Deblur, Color):
 
 def custom_weights(distortion: Distortion) -> list[Path]:
     """The weights files that a distortion needs, other than those that are shipped."""
-    shipped = {generator.sha256 for generator in read_zoo()}
-    return [find_weights(each) for each in sorted(set(_hashes(distortion.spec())) - shipped)]
-
-
-def _hashes(spec: Any) -> Iterator[str]:
-    if isinstance(spec, dict) and spec.get("name") in (Cnn.name, Spandrel.name):
-        yield from listed(spec["sha256"])
-    elif isinstance(spec, dict | list):
-        for part in spec.values() if isinstance(spec, dict) else spec:
-            yield from _hashes(part)
+    shipped = {generator.path for generator in read_zoo()}
+    files = {file for leaf in distortion.leaves() for file in leaf.weight_files()}
+    files |= {
+        g.path for leaf in distortion.leaves() if isinstance(leaf, Cnn) for g in leaf.generators
+    }
+    return sorted(files - shipped)

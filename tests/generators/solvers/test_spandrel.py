@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
+from spandrel import ModelLoader
 from spandrel.architectures.Compact import Compact
 
 import distortions
@@ -79,3 +80,15 @@ def test_bad_checkpoints_and_options_are_named(upscaler, tmp_path):
     ]:
         with pytest.raises(SpecError, match=message):
             distortions.get("spandrel", **options)
+
+
+def test_a_published_denoiser_removes_noise_as_spandrel_itself_does(shared, photo):
+    path, clean = shared / "weights" / "dncnn_25.safetensors", photo[:48, :48]
+    noise = {"corruption": "white_noise", "level": 25, "seed": 1}
+    noisy = distortions.get("unrestored", **noise)(clean)
+    recipe = distortions.get("spandrel", path=path, padding=0, **noise).sample(0)
+    model = ModelLoader().load_from_file(path).eval()
+    expected = np.dstack([run(model, noisy[..., [at]]) for at in range(3)])
+    assert np.abs(recipe(clean) - expected).max() < 0.51
+    assert np.std(expected - clean) < 0.5 * np.std(noisy - clean.astype(int))
+    assert recipe.tolerance == 0.25

@@ -1,0 +1,38 @@
+"""Reading a user's weights without running any code that the file holds."""
+
+from pathlib import Path
+from typing import Any
+
+from distortions import SpecError
+
+
+def existing_file(path: str | Path) -> Path:
+    file = Path(str(path)).expanduser()
+    if not file.is_file():
+        raise SpecError(f"there is no file {path}")
+    return file
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    """The contents of a safetensors file, or of a torch checkpoint of tensors alone."""
+    import torch
+    from safetensors.torch import load_file
+
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    try:
+        return load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # Readers raise errors of every type on damaged bytes.
+        raise SpecError(
+            f"{path} is damaged, or holds more than tensors: save its state_dict as safetensors"
+        ) from error
+
+
+def fill(module: Any, tensors: dict[str, Any], where: object) -> Any:
+    """The module in float32 with exactly these weights, so that none stays random."""
+    try:
+        module.load_state_dict(tensors, assign=True)
+    except (RuntimeError, TypeError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise SpecError(f"the weights in {where} do not fit the network: {reason}") from error
+    return module.float().eval()

@@ -1,0 +1,171 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+import distortions
+import generators
+from bapps._support.files import sha256_of
+from distortions import Recipe, SpecError, Stream
+from generators import from_module
+from generators.corruptions import shrink
+from tests.generators.modules.networks import Strided, by_hand, rounds_to, upscaler
+
+
+class Does(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, images):
+        return self.function(images)
+
+
+@pytest.mark.parametrize("value_range", [(0, 1), (-1, 1), (0, 255)])
+def test_it_gives_the_modules_own_output_in_eval_mode(value_range, photo):
+    network, image = Strided(), photo[:96, :128]
+    found = from_module(network, value_range, multiple=8)(image)
+    assert network.training
+    assert rounds_to(by_hand(network.eval(), image, *value_range), found)
+
+
+@pytest.mark.parametrize("multiple", [8, None])
+@pytest.mark.parametrize("size", [(37, 53), (1, 1)])
+def test_any_size_is_padded_for_the_stride_even_in_a_chain(multiple, size, photo):
+    network, image = Strided().eval(), photo[: size[0], : size[1]]
+    blur = distortions.get("gaussian_blur", 0.5)
+    padded = np.pad(image, ((0, -size[0] % 8), (0, -size[1] % 8), (0, 0)), "reflect")
+    alone = from_module(network, multiple=multiple)
+    assert rounds_to(by_hand(network, padded)[: size[0], : size[1]], alone(image))
+    assert np.array_equal((alone >> blur)(image), blur(alone(image)))
+
+
+def test_the_recipe_holds_the_hash_of_the_weights_as_they_were(photo):
+    network = Strided()
+    distortion = from_module(network)
+    recipe = distortion.sample(0)
+    before = recipe(photo)
+    (file,) = generators.custom_weights(distortion >> distortions.get("jpeg"))
+    torch.testing.assert_close(load_file(file), dict(network.state_dict()))
+    stored = json.loads(recipe.to_json())
+    assert (stored["steps"][0]["sha256"], stored["tolerance"]) == (sha256_of(file), 0.25)
+
+    network.up.weight.data *= 2
+    assert not np.array_equal(from_module(network)(photo), before)
+    assert np.array_equal(Recipe.from_json(stored)(photo), before)
+    assert distortions.from_spec(distortion.spec()).sample(0) == recipe
+    assert pickle.loads(pickle.dumps(distortion)).sample(0) == recipe
+
+
+def test_two_modules_with_the_same_name_and_weights_stay_apart(photo):
+    small, large, small_again = (
+        from_module(nn.AvgPool2d(side, stride=1, padding=side // 2)) for side in (3, 5, 3)
+    )
+    assert small.spec() == small_again.spec() != large.spec()
+    assert rounds_to(by_hand(nn.AvgPool2d(3, 1, 1), photo), small(photo))
+    assert rounds_to(by_hand(nn.AvgPool2d(5, 1, 2), photo), large(photo))
+
+
+def test_images_run_in_batches_and_equal_ones_once(photo):
+    sizes = []
+    distortion = from_module(Does(lambda x: sizes.append(len(x)) or 1 - x), multiple=1)
+    images = [photo[at : at + 32, :32] for at in (0, 1, 2, 2, 0)]
+    sizes.clear()
+    found = distortions.apply_many([distortion.sample(seed) for seed in range(5)], images)
+    assert sizes == [3]
+    assert np.array_equal(found, 255 - np.array(images))
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        Does(lambda x: x + 0.1 * torch.randn_like(x)),
+        nn.BatchNorm2d(3, track_running_stats=False),
+        Does(lambda x: x.view(1, 3, *x.shape[2:]).flip(1)),
+    ],
+    ids=["random", "batch statistics", "one at a time"],
+)
+def test_a_result_never_depends_on_its_batch_or_on_torchs_state(network, photo):
+    recipes = [from_module(network).sample(seed) for seed in range(2)]
+    images = [photo[:32, :32], photo[-32:, -32:]]
+    state = torch.get_rng_state()
+    together = distortions.apply_many(recipes, images)
+    assert torch.equal(state, torch.get_rng_state())
+    torch.manual_seed(5)
+    with torch.autocast("cpu"):
+        alone = [recipe(image) for recipe, image in zip(recipes, images, strict=True)]
+    assert np.array_equal(together, alone)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda conv: nn.Sequential(conv, Does(lambda x: (x, "loss"))),
+        lambda conv: nn.Sequential(conv, Does(lambda x: {"x_hat": x, "likelihoods": None})),
+        lambda conv: nn.utils.weight_norm(conv),
+        lambda conv: conv.double(),
+        lambda conv: torch.jit.trace(conv, torch.zeros(1, 3, 8, 8)),
+    ],
+    ids=["tuple", "dict", "weight_norm", "float64", "TorchScript"],
+)
+def test_modules_as_people_write_them(wrap, photo):
+    torch.manual_seed(0)
+    conv = nn.Conv2d(3, 3, 3, padding=1)
+    expected = by_hand(conv, photo)
+    assert rounds_to(expected, from_module(wrap(conv))(photo))
+
+
+def test_a_long_image_is_done_in_pieces_without_seams(photo):
+    widths, conv = [], nn.Conv2d(3, 3, 5, padding=2)
+    strip = np.tile(photo[:8], (1, 2500 // photo.shape[1] + 1, 1))[:, :2500]
+    network = nn.Sequential(Does(lambda x: widths.append(x.shape[3]) or x), conv)
+    assert rounds_to(by_hand(conv, strip), from_module(network)(strip))
+    assert max(widths) == 1024
+
+
+def test_with_context_a_patch_equals_the_centre_of_any_larger_cut(photo):
+    network = nn.Sequential(Strided(), nn.Conv2d(3, 3, 5, padding=2))
+    recipe = from_module(network, context=2).sample(0)
+    assert (recipe.tile, from_module(network).sample(0).tile) == (0, 256)
+    large, edge = photo[:102, :102], 36 - recipe.margin
+    (patch,) = distortions.apply_many([recipe], [large[edge:-edge, edge:-edge]], recipe.margin)
+    assert np.abs(patch - recipe(large)[36:-36, 36:-36].astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize("context", [None, 1])
+def test_an_upscaler_restores_the_shrunken_image_and_solves_its_own_factor(context, photo):
+    image, solver = photo[:96, :120], from_module(upscaler(3), context=context)
+    inside = (slice(12, -12),) * 2
+    assert rounds_to(by_hand(upscaler(3), shrink(image, 3))[inside], solver(image)[inside])
+    assert solver(photo[:37, :53]).shape == (37, 53, 3)
+
+    solvers = [solver, "interpolate", "back_projection"]
+    problem = distortions.get("superres", factor=[2, 3], solvers=solvers)
+    steps = [side.steps[0] for row in range(20) for side in problem.draw_pair(Stream(row))]
+    assert {step.parameters["level"] for step in steps if step.op == "module"} == {3}
+    assert problem.tile_side == (256 if context is None else 0)
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "message"),
+    [
+        (lambda x: x, {}, "expected a torch.nn.Module, not function"),
+        (nn.Conv2d(1, 1, 1), {}, "fails on a 1×3×128×128 tensor.*RGB"),
+        (nn.Conv2d(3, 3, 3), {}, "turned 128×128 pixels into 126×126"),
+        (nn.Flatten(), {}, "must return N×3×H×W"),
+        (Does(lambda x: x.log()), {"value_range": (-1, 1)}, "NaN for values from -1 to 1"),
+        (nn.Identity(), {"value_range": (1, 1)}, "value_range: must be the values of black"),
+        (nn.Identity(), {"multiple": 0}, "multiple: must be a whole number"),
+        (nn.Identity(), {"device": "abacus"}, "device: cannot use 'abacus'"),
+        (nn.Identity(), {"corruption": "downsample", "level": 2}, "a model that enlarges"),
+        (nn.Identity(), {"contxt": 2}, "did you mean 'context'"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once(network, options, message):
+    with pytest.raises(SpecError, match=message):
+        from_module(network, **options)
