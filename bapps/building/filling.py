@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 
-import distortions
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps.building.executors import Workers
 from bapps.building.journal import Journal
+from bapps.building.parcel import pack_user_code
 from bapps.building.tasks import Task, tasks_of
 from bapps.building.versions import version_changes
-from bapps.building.worker import Job, Receipt, run_task
+from bapps.building.worker import Inputs, Receipt, run_task
 from bapps.store import integrity
 from bapps.store.drafts import Draft
 from bapps.store.index import GENERATED, Subset
@@ -42,11 +42,11 @@ class Filling:
             raise BappsError(f"{self._damaged[fault]}; it was imported, so import it again")
 
     def _run(self, workers: Workers, paths: dict[str, str], total: int) -> None:
-        journal = Journal(self._draft, Job(record=self._record, paths=paths))
-        operators = distortions.custom_operators()
+        journal = Journal(self._draft, Inputs(record=self._record, paths=paths))
+        user_code = pack_user_code()
 
         def submit(executor: Executor, task: Task) -> Future:
-            return executor.submit(run_task, self._draft.root, journal.job_file, operators, task)
+            return executor.submit(run_task, self._draft.root, journal.job_file, user_code, task)
 
         with progress("Building rows", total) as advance:
 

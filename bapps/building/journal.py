@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bapps._support.files import write_text
 from bapps.building.tasks import Task
-from bapps.building.worker import Job, Receipt
+from bapps.building.worker import Inputs, Receipt
 from bapps.store.drafts import Draft
 from bapps.store.integrity import fault_of
 from bapps.store.record import Record
@@ -33,11 +33,11 @@ def forgetting_bad_input(draft: Draft) -> Iterator[None]:
 class Journal:
     """A receipt for each finished task of one plan."""
 
-    def __init__(self, draft: Draft, job: Job) -> None:
+    def __init__(self, draft: Draft, inputs: Inputs) -> None:
         self._draft = draft
-        plan = job.record.model_dump_json()
+        plan = inputs.record.model_dump_json()
         self._folder = draft.work / _hash(plan)
-        text = job.model_dump_json()
+        text = inputs.to_json()
         self.job_file = draft.work / f"job-{_hash(text)}.json"
         write_text(self.job_file, text, sync=False)
         write_text(draft.plan_file, plan)

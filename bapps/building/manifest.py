@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from bapps._support.documents import read_toml, validated
 from bapps._support.errors import BappsError, unknown
+from bapps.store.record import PatchChoice
 from bapps.store.subsets import check_name, split_of
 
 MOST_ROWS = 10**10
@@ -22,6 +23,7 @@ class _Table(BaseModel):
 class SubsetTable(_Table):
     rows: int = Field(gt=0, le=MOST_ROWS)
     size: Size | None = None
+    patches: PatchChoice | None = None
     distortion: Any = None
     margin: int = Field(80, ge=0, le=512)
     interpolation: list[str] | None = Field(None, min_length=2)
@@ -48,8 +50,9 @@ class SubsetTable(_Table):
 class Manifest(_Table):
     seed: int = 0
     size: Size = 64
+    patches: PatchChoice | None = None
     photos: Any = None
-    max_side: int | None = Field(None, ge=8)
+    max_side: int | None = Field(None, ge=8, lt=2**63)
     plugins: list[str] = []
     splits: dict[str, Share] = {}
     subsets: dict[str, SubsetTable] = Field(min_length=1)

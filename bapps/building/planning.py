@@ -129,12 +129,12 @@ def _segments(record: Record, rows: dict[str, int], scan: Scan) -> Iterator[Segm
         pool = record.pools.get(record.designs[subset].pool)
         if pool is None or not pool.sources:
             raise BappsError(_too_few(record, subset, scan))
-        slots, offset = len(pool.sources), 0
+        slots, offset, run = len(pool.sources), 0, record.designs[subset].run
         if earlier:
             # An unchanged pool is continued, so that growing equals building at once.
             last = earlier[-1]
-            offset = last.offset if last.slots == slots else (last.slots - start) % slots
-        yield Segment(subset=subset, start=start, stop=stop, slots=slots, offset=offset)
+            offset = last.offset if last.slots == slots else (last.slots - start // run) % slots
+        yield Segment(subset=subset, start=start, stop=stop, slots=slots, offset=offset, run=run)
 
 
 def _too_few(record: Record, subset: str, scan: Scan) -> str:

@@ -7,24 +7,26 @@ from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
-import distortions
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps.building.executors import local_workers
 from bapps.building.gathering import check_present
+from bapps.building.parcel import pack_user_code, unpack_user_code
+from bapps.building.pictures import open_picture
 from bapps.building.request import load_plugins, use_weights_of
-from bapps.building.rows import Row, Side, area_cut, batch_size, render
+from bapps.building.rows import Renderer, Side, batch_size, row_from
 from bapps.building.scanning import Scan
-from bapps.building.scenes import Scene, open_scene
 from bapps.building.versions import version_changes
 from bapps.photos.finding import sample_photos
 from bapps.store.folder import Store
 from bapps.store.index import Shard
 from bapps.store.record import Design, Record, Source
 from bapps.store.shards import open_hdf5
-from bapps.store.subsets import kind_of
+from bapps.store.subsets import SIDES, kind_of
+from distortions import Recipe
 
 _MOST_NAMED = 20
 
@@ -55,7 +57,7 @@ def replay_store(
         scan.photos(sample_photos()[0].parent, 1, sample_photos())
     scan.moments(videos, 1)
     check_present(record, {design.pool for design in record.designs.values()}, scan)
-    operators = distortions.custom_operators()
+    user_code = pack_user_code()
     sources = {name: {s.key: s for s in pool.sources} for name, pool in record.pools.items()}
 
     def submit(executor: Executor, item: tuple[str, Shard]) -> Future:
@@ -64,7 +66,7 @@ def replay_store(
         used = {key: sources[design.pool][key] for key in _by_source(store.root / shard.path)}
         paths = {sha256: scan.paths[sha256] for source in used.values() for sha256 in source.hashes}
         where = store.root, subset, shard
-        return executor.submit(_replay, *where, design, record.max_side, used, paths, operators)
+        return executor.submit(_replay, *where, design, record.max_side, used, paths, user_code)
 
     shards = [
         (name, shard) for name in record.designs for shard in store.index.subsets[name].shards
@@ -105,39 +107,36 @@ def _replay(
     max_side: int | None,
     sources: dict[str, Source],
     paths: dict[str, str],
-    operators: Sequence[type[distortions.Operator]],
+    user_code: bytes,
 ) -> list[Drift]:
-    for operator in operators:
-        distortions.register(operator)
+    unpack_user_code(user_code)
     use_weights_of(root)
     drifts, step = [], batch_size(design.size)
     with open_hdf5(root / shard.path) as file:
         for key, stored in _by_source(root / shard.path).items():
-            scene = open_scene(sources[key], paths, max_side, moving=bool(design.interpolation))
-            scene.expect(area_cut(len(stored), design.size))
+            picture = open_picture(sources[key], paths, max_side, moving=bool(design.interpolation))
+            picture.expect(len(stored), design)
             for start in range(0, len(stored), step):
                 positions = list(stored)[start : start + step]
-                replayed = render([_row(scene, stored[position]) for position in positions])
+                rows = [row_from(stored[position], picture, design) for position in positions]
+                replayed = Renderer(picture, design).patches(rows)
                 for column in kind_of(subset).columns:
-                    errors = np.abs(replayed[column].astype(np.int16) - file[column][positions])
-                    for position, levels in zip(positions, errors.max((1, 2, 3)), strict=True):
-                        if levels:
-                            row = f"{subset}/{file['name'][position].decode()}"
-                            steps = _steps(stored[position].get(column, {}))
-                            drifts.append(Drift(row, column, int(levels), steps))
+                    pixels = file[column][positions], replayed[("ref", *SIDES).index(column)]
+                    for position, row, old, new in zip(positions, rows, *pixels, strict=True):
+                        side = row.sides[SIDES.index(column)] if column in SIDES else "decoding"
+                        if levels := _drift(side, old, new):
+                            name = f"{subset}/{file['name'][position].decode()}"
+                            drifts.append(Drift(name, column, levels, _steps(side)))
     return drifts
 
 
-def _row(scene: Scene, told: dict[str, Any]) -> Row:
-    return Row(scene, tuple(told["box"]), [_side(told["p0"]), _side(told["p1"])], told["margin"])
+def _drift(side: Side, stored: np.ndarray, again: np.ndarray) -> int:
+    """The largest difference in levels; but 0 within the tolerance of an inexact recipe."""
+    levels = int(cv2.norm(stored, again, cv2.NORM_INF))
+    return 0 if levels and isinstance(side, Recipe) and side.agrees(stored, again) else levels
 
 
-def _side(told: dict[str, Any]) -> Side:
-    try:
-        return told["method"] if "method" in told else distortions.Recipe.from_json(told)
-    except distortions.SpecError as error:
-        raise BappsError(f"{error} (a custom operator needs --plugin FILE)") from error
-
-
-def _steps(told: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(step["op"] for step in told.get("steps", ())) or (told.get("method", "decoding"),)
+def _steps(side: Side) -> tuple[str, ...]:
+    if isinstance(side, str):
+        return (side,)
+    return tuple(step.op for step in side.steps) or ("decoding",)

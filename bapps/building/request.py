@@ -12,6 +12,7 @@ from bapps._support.documents import key_path
 from bapps._support.errors import BappsError, unknown
 from bapps._support.own_folders import INDEX_FILE
 from bapps._support.user_code import run_file
+from bapps.building.drawing import rows_a_tile
 from bapps.building.manifest import MOST_ROWS, SubsetTable, find_manifest, read_manifest
 from bapps.store.index import WEIGHTS_FOLDER, Index, read_index
 from bapps.store.record import Design, Record
@@ -30,6 +31,8 @@ class Request:
     outputs: dict[str, tuple[Path, dict[str, Path]]] = field(default_factory=dict)
     """By subset, the folder of ground truth and each method's folder."""
     weights: set[Path] = field(default_factory=set)
+    patches_unstated: set[str] = field(default_factory=set)
+    """The subsets that choose patches as the dataset does, if there is one already."""
     original: Index | None = None
     """The dataset being regenerated."""
 
@@ -82,6 +85,9 @@ def _from_toml(path: Path) -> Request:
         request.photos = {split: [at(folder)] for split, folder in folders.items()}
     for name, table in manifest.subsets.items():
         design = Design(pool=name, size=table.size or manifest.size, margin=0)
+        design.patches = table.patches or manifest.patches or "detailed"
+        if not (table.patches or manifest.patches):
+            request.patches_unstated.add(name)
         record.designs[name] = design
         if table.distortion is not None:
             with contextlib.chdir(home):
@@ -94,6 +100,7 @@ def _from_toml(path: Path) -> Request:
                 table.margin,
                 distortion.spec(),
             )
+            design.run = rows_a_tile(distortion, design.size)
         elif table.truth is not None:
             request.outputs[name] = at(table.truth), _method_folders(table, home)
         else:

@@ -71,6 +71,10 @@ def build(
     )
     with claim(Path(out).expanduser()) as draft, forgetting_bad_input(draft):
         built, unfinished = draft.index.record, unfinished_plan(draft)
+        if begun := built or unfinished:
+            for name in request.patches_unstated:
+                first = next(iter(begun.designs.values()))
+                request.record.designs[name].patches = begun.designs.get(name, first).patches
         _check_compatible(draft, request, [built, unfinished])
         record = planning.starting_point(built, request)
         _check_disk(draft, request, record)

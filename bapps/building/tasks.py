@@ -1,7 +1,7 @@
 """Dividing a record's rows into tasks. A task writes one shard for each subset of its pool."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bapps.store.record import Record, Segment
@@ -10,6 +10,8 @@ _MOST_PIXELS = 2048 * 64 * 64
 _LEAST_ROWS = 256
 _MOST_SOURCES = 64
 _LEAST_TASKS = 16
+_MOST_SUBSETS = 32
+"""A task holds a file open for each of its subsets, and a process may be allowed only 256."""
 
 
 class Task(NamedTuple):
@@ -28,11 +30,13 @@ class Task(NamedTuple):
             segment for segment in every if segment.subset in self.subsets and self.rows(segment)
         ]
 
-    def rows_of(self, segment: Segment, slot: int) -> range:
+    def rows_of(self, segment: Segment, slot: int) -> Sequence[int]:
         rows = segment.rows_of(slot)
-        return rows[len(rows) * self.part // self.parts : len(rows) * (self.part + 1) // self.parts]
+        runs = -(-len(rows) // segment.run)
+        start, stop = (runs * part // self.parts for part in (self.part, self.part + 1))
+        return segment.kept(rows[start * segment.run : stop * segment.run])
 
-    def rows(self, segment: Segment) -> list[range]:
+    def rows(self, segment: Segment) -> list[Sequence[int]]:
         return [rows for slot in self.slots if (rows := self.rows_of(segment, slot))]
 
     def stem(self, segment: Segment) -> str:
@@ -58,6 +62,8 @@ def tasks_of(record: Record) -> Iterator[Task]:
             for first in range(0, slots, group):
                 for part in range(parts):
                     sources = range(first, min(first + group, slots))
-                    task = Task(number, pool, sources, part, parts, subsets)
-                    if task.segments(record):
-                        yield task
+                    for at in range(0, len(subsets), _MOST_SUBSETS):
+                        some = subsets[at : at + _MOST_SUBSETS]
+                        task = Task(number, pool, sources, part, parts, some)
+                        if task.segments(record):
+                            yield task

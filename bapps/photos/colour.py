@@ -16,20 +16,20 @@ class Converter:
 
     def __init__(self, mode: str, profile: bytes | None) -> None:
         """`mode` is Pillow's name for the channels: L, LA, RGB, RGBA or CMYK."""
-        self._has_alpha = mode.endswith("A")
+        self.has_alpha = mode.endswith("A")
         self._mode = mode.removesuffix("A")
         self._transform = _transform_to_srgb(profile, self._mode) if profile else None
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         samples = np.atleast_3d(samples)
-        colour = samples[..., :-1] if self._has_alpha else samples
+        colour = samples[..., :-1] if self.has_alpha else samples
         if colour.dtype == np.uint8:
             pixels = self._convert(colour)
         elif self._transform:
             pixels = self._convert_deep(colour)
         else:
             pixels = self._convert(((colour.astype(np.uint32) + 128) // 257).astype(np.uint8))
-        if not self._has_alpha:
+        if not self.has_alpha:
             return pixels
         opaque = np.iinfo(samples.dtype).max
         ink = (255 - pixels) * samples[..., -1:].astype(np.uint32)

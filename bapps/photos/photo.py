@@ -25,10 +25,16 @@ _BAND_PIXELS = 2**21
 
 
 class Photo:
+    """A file's samples, seen as upright sRGB. `factor` says how many times they were reduced."""
+
     def __init__(
-        self, samples: Image.Image | np.ndarray, convert: Converter, orientation: int = 1
+        self,
+        samples: Image.Image | np.ndarray,
+        convert: Converter,
+        orientation: int = 1,
+        factor: int = 1,
     ) -> None:
-        self._samples, self._convert = samples, convert
+        self._samples, self._convert, self.factor = samples, convert, factor
         self._transposed, self._mirrored, self._flipped = _TURNS.get(orientation, (False,) * 3)
         self._stored_size = (
             samples.size if isinstance(samples, Image.Image) else samples.shape[1::-1]
@@ -36,9 +42,9 @@ class Photo:
         self.width, self.height = self._stored_size[:: -1 if self._transposed else 1]
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> Self:
+    def of(cls, pixels: np.ndarray, factor: int = 1) -> Self:
         """Wrap pixels that are upright sRGB already."""
-        return cls(pixels, Converter("RGB", None))
+        return cls(pixels, Converter("RGB", None), factor=factor)
 
     def cut(self, box: Box, margin: int = 0) -> np.ndarray:
         """The box and a margin around it. Past the edge of the photo, the margin is a mirror."""
@@ -50,7 +56,7 @@ class Photo:
         )
         over = max(0, -top), max(0, bottom - self.height), max(0, -left), max(0, right - self.width)
         pixels = self._cut(left + over[2], top + over[0], right - over[3], bottom - over[1])
-        return np.pad(pixels, (over[:2], over[2:], (0, 0)), "reflect") if any(over) else pixels
+        return cv2.copyMakeBorder(pixels, *over, cv2.BORDER_REFLECT_101) if any(over) else pixels
 
     def pixels(self) -> np.ndarray:
         """The whole photo, as a new array."""
@@ -60,7 +66,31 @@ class Photo:
             whole[top : top + step] = self._cut(0, top, self.width, min(top + step, self.height))
         return whole
 
+    def reduced(self, factor: int) -> "Photo":
+        """Each square of `factor` pixels averaged, in integers: the same bytes on every CPU.
+
+        Rows and columns that do not fill a square are dropped.
+        """
+        if factor == 1:
+            return self
+        width, height = self.width // factor, self.height // factor
+        result = np.empty((height, width, 3), np.uint8)
+        step = max(1, _BAND_PIXELS // (self.width * factor))
+        for top in range(0, height, step):
+            band = 0, top * factor, width * factor, min(top + step, height) * factor
+            if self._convert.has_alpha:  # Hidden colours must be gone before they are averaged.
+                result[top : top + step] = _block_means(self._cut(*band), factor)
+            else:
+                means = _block_means(self._stored(*band), factor)
+                result[top : top + step] = self._turn(self._convert(means))
+        return Photo.of(result, self.factor * factor)
+
+    def within(self, shorter_side: int | None) -> "Photo":
+        """Halved as often as it takes to bring the shorter side within this many pixels."""
+        return self.reduced(halving_factor(self.width, self.height, shorter_side))
+
     def shrunk(self, max_side: int | None) -> "Photo":
+        """Resized with Lanczos, if its longer side is over `max_side`."""
         size = shrunk_size(self.width, self.height, max_side)
         if size == (self.width, self.height):
             return self
@@ -80,6 +110,10 @@ class Photo:
         return self._turn(self._convert(averaged))
 
     def _cut(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+        return self._turn(self._convert(self._stored(left, top, right, bottom)))
+
+    def _stored(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+        """The samples of an upright box, neither turned nor converted."""
         if self._mirrored:
             left, right = self.width - right, self.width - left
         if self._flipped:
@@ -87,10 +121,8 @@ class Photo:
         if self._transposed:
             left, top, right, bottom = top, left, bottom, right
         if isinstance(self._samples, Image.Image):
-            samples = np.asarray(self._samples.crop((left, top, right, bottom)))
-        else:
-            samples = self._samples[top:bottom, left:right]
-        return self._turn(self._convert(samples))
+            return np.asarray(self._samples.crop((left, top, right, bottom)))
+        return self._samples[top:bottom, left:right]
 
     def _turn(self, pixels: np.ndarray) -> np.ndarray:
         if self._transposed:
@@ -101,5 +133,23 @@ class Photo:
 
 
 def shrunk_size(width: int, height: int, max_side: int | None) -> tuple[int, int]:
-    scale = min(1, (max_side or np.inf) / max(width, height))
+    if max_side is None or max_side >= max(width, height):
+        return width, height
+    scale = max_side / max(width, height)
     return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def halving_factor(width: int, height: int, shorter_side: int | None) -> int:
+    """The least power of two that brings the shorter side within `shorter_side`."""
+    return 1 << ((min(width, height) - 1) // shorter_side).bit_length() if shorter_side else 1
+
+
+def _block_means(samples: np.ndarray, factor: int) -> np.ndarray:
+    fits_16_bits = samples.dtype == np.uint8 and factor <= 16
+    sums = samples
+    for _ in range(2):  # NumPy adds rows far quicker than columns, so the columns become rows.
+        rows = sums[::factor].astype(np.uint16 if fits_16_bits else np.int32)
+        for first in range(1, factor):
+            rows += sums[first::factor]
+        sums = cv2.transpose(rows)
+    return ((sums + factor**2 // 2) // factor**2).astype(samples.dtype)

@@ -6,18 +6,19 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from bapps._support.errors import BappsError, require
+from bapps.photos import jpeg
 from bapps.photos.colour import Converter
 from bapps.photos.finding import HEIF_SUFFIXES, RAW_SUFFIXES
-from bapps.photos.photo import Photo
+from bapps.photos.photo import Photo, halving_factor
 
 MOST_PIXELS = 500_000_000
 MOST_BYTES = 4 * 2**30
@@ -29,12 +30,31 @@ _NCLX = re.compile(rb"colrnclx\0(.)\0(.)", re.DOTALL)
 _CODED_COLOUR = {"AVIF": _NCLX, "HEIF": _NCLX, "PNG": re.compile(rb"\x04cICP(.)(.)", re.DOTALL)}
 # BT.709, unspecified and BT.601; and for the curve, sRGB and SDR BT.2020 too.
 _NEAR_SRGB_PRIMARIES, _NEAR_SRGB_TRANSFERS = {1, 2, 5, 6}, {1, 2, 6, 13, 14, 15}
-_JPEG_END = b"\xff\xd9"
+# A large image that is packed more tightly than this is empty, or made to exhaust memory.
+_LARGE_PIXELS, _MOST_PIXELS_A_BYTE = 2**25, 1000
 _pillow_limit = threading.RLock()
+
+# Pillow refuses a PNG with over 1 MB of compressed metadata, which Photoshop's history can exceed.
+# Its limit on all of a file's metadata stays.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 def read_photo(path: str | os.PathLike[str]) -> np.ndarray:
-    """Read an image file as upright sRGB, `uint8` H×W×3. What is transparent becomes white."""
+    """Read an image file as the build does: upright, in sRGB, with transparency laid over white.
+
+    Args:
+        path: A file of any form that docs/photos.md lists.
+
+    Returns:
+        A `uint8` array, H×W×3.
+
+    Example:
+        >>> from PIL import Image
+        >>> Image.new("LA", (4, 3), (0, 0)).save("transparent.png")
+        >>> pixels = read_photo("transparent.png")
+        >>> pixels.shape, pixels[0, 0].tolist()
+        ((3, 4, 3), [255, 255, 255])
+    """
     path = Path(path)
     if not path.is_file():
         raise BappsError(f"there is no file {path}")
@@ -42,6 +62,8 @@ def read_photo(path: str | os.PathLike[str]) -> np.ndarray:
         return decode(read_bytes(path), path.suffix).pixels()
     except BappsError as error:
         raise BappsError(f"cannot read {path}: {error}") from error
+    except MemoryError:
+        raise BappsError(f"cannot read {path}: too little memory for its pixels") from None
 
 
 def read_bytes(path: Path) -> bytes:
@@ -60,37 +82,53 @@ def measure(data: bytes, suffix: str) -> tuple[int, int]:
         size = image.size
         if image.format == "PNG":
             image.verify()
-        elif image.format in ("JPEG", "MPO") and not data.endswith(_JPEG_END):
-            decode(data, suffix, rough=True)  # Either cut short, or followed by a phone's extras.
+        elif image.format in ("JPEG", "MPO") and not data.endswith(jpeg.END_MARKER):
+            decode(data, suffix, 256)  # Either cut short, or followed by a phone's extras.
         return size
 
 
-def decode(data: bytes, suffix: str, *, rough: bool = False) -> Photo:
-    """Decode a file's bytes. `rough` allows a smaller picture, where that is quicker."""
+def decode(
+    data: bytes, suffix: str, shorter_side: int | None = None, *, lenient: bool = False
+) -> Photo:
+    """Decode a file's bytes, halving the picture until it is within any `shorter_side`.
+
+    `lenient` accepts a JPEG that is damaged in its middle. Older datasets may have rows of one.
+    """
     with _naming_damage():
         image = _open(data, suffix)
         if image is None:
             with _open_raw(data) as raw:
                 # LibRaw's default curve is BT.709's; these numbers are sRGB's.
-                return Photo.of(raw.postprocess(use_camera_wb=True, gamma=(2.4, 12.92)))
+                pixels = raw.postprocess(use_camera_wb=True, gamma=(2.4, 12.92))
+            return Photo.of(pixels).within(shorter_side)
         profile = image.info.get("icc_profile")
-        if _has_deep_colour(image, data):
-            return _decode_deep_colour(image, data, profile)
-        if rough:
-            image.draft(None, (256, 256))
-        is_huge = image.width * image.height > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
-        with _lifting_pillow_limit() if is_huge else nullcontext():
-            image.load()
-        # Read after loading: Pillow turns a TIFF by itself, and then drops the tag.
-        orientation = _orientation(image)
-        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-            return _deep_grey(image, profile, orientation)
-        if image.mode in ("I", "F", "LAB"):
-            raise BappsError(f"its samples (mode {image.mode}) have no known range or colour space")
-        if image.mode not in _PLAIN_MODES or "transparency" in image.info:
-            mode = "L" if image.mode in ("1", "L") else "RGB"
-            image = image.convert(mode + "A" * image.has_transparency_data)
-        return Photo(image, Converter(image.mode, profile), orientation)
+        if image.format in ("JPEG", "MPO"):
+            factor = min(halving_factor(*image.size, shorter_side), jpeg.MOST_FACTOR)
+            samples = jpeg.decode_jpeg(image, data, factor, lenient)
+            photo = Photo(samples, Converter(image.mode, profile), _orientation(image), factor)
+        elif _has_deep_planes(image):
+            photo = _decode_deep_planes(image, data, profile)
+        elif _has_deep_colour(image, data):
+            photo = _decode_deep_colour(image, data, profile)
+        else:
+            photo = _decode_with_pillow(image, profile)
+        return photo.within(shorter_side)
+
+
+def _decode_with_pillow(image: Image.Image, profile: bytes | None) -> Photo:
+    is_huge = image.width * image.height > (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)
+    with _lifting_pillow_limit() if is_huge else nullcontext():
+        image.load()
+    # Read after loading: Pillow turns a TIFF by itself, and then drops the tag.
+    orientation = _orientation(image)
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return _deep_grey(image, profile, orientation)
+    if image.mode in ("I", "F", "LAB"):
+        raise BappsError(f"its samples (mode {image.mode}) have no known range or colour space")
+    if image.mode not in _PLAIN_MODES or "transparency" in image.info:
+        mode = "L" if image.mode in ("1", "L") else "RGB"
+        image = image.convert(f"{mode}A" if image.has_transparency_data else mode)
+    return Photo(image, Converter(image.mode, profile), orientation)
 
 
 def _open(data: bytes, suffix: str) -> Image.Image | None:
@@ -108,7 +146,7 @@ def _open(data: bytes, suffix: str) -> Image.Image | None:
             image = Image.open(io.BytesIO(data), formats=formats)
     except UnidentifiedImageError:
         raise BappsError(_why_unreadable(data)) from None
-    _check_pixels(*image.size)
+    _check_pixels(*image.size, data)
     _check_coded_colour(image, data)
     tags = getattr(image, "tag_v2", {})
     is_preview = tags.get(ExifTags.Base.NewSubfileType, 0) & 1
@@ -117,7 +155,7 @@ def _open(data: bytes, suffix: str) -> Image.Image | None:
 
 def _open_raw(data: bytes) -> Any:
     raw = require("rawpy", "raw", "a RAW photo").imread(io.BytesIO(data))
-    _check_pixels(raw.sizes.width, raw.sizes.height)
+    _check_pixels(raw.sizes.width, raw.sizes.height, data)
     return raw
 
 
@@ -129,9 +167,14 @@ def _why_unreadable(data: bytes) -> str:
     return "not an image of a known format, or its header is damaged"
 
 
-def _check_pixels(width: int, height: int) -> None:
+def _check_pixels(width: int, height: int, data: bytes) -> None:
     if width * height > MOST_PIXELS:
         raise BappsError(f"{width}×{height} is over the limit of {MOST_PIXELS // 10**6} megapixels")
+    if width * height > max(_LARGE_PIXELS, _MOST_PIXELS_A_BYTE * len(data)):
+        raise BappsError(
+            f"it claims {width}×{height} pixels, but its {len(data):,} bytes cannot hold a photo "
+            "of that size"
+        )
 
 
 def _check_coded_colour(image: Image.Image, data: bytes) -> None:
@@ -144,7 +187,28 @@ def _check_coded_colour(image: Image.Image, data: bytes) -> None:
 
 
 def _orientation(image: Image.Image) -> int:
-    return image.getexif().get(ExifTags.Base.Orientation, 1)
+    """The EXIF orientation. Unreadable EXIF says nothing about the pixels, so it counts as none."""
+    with suppress(Exception), _pillow_limit, warnings.catch_warnings(action="ignore"):
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _has_deep_planes(image: Image.Image) -> bool:
+    """Whether it is an uncompressed 16-bit TIFF with a plane a channel, which Pillow misreads."""
+    tags = getattr(image, "tag_v2", {})
+    return (
+        image.mode in ("RGB", "RGBA", "CMYK")
+        and tags.get(ExifTags.Base.PlanarConfiguration) == 2
+        and 16 in tags.get(ExifTags.Base.BitsPerSample, ())
+        and image.info["compression"] == "raw"
+    )
+
+
+def _decode_deep_planes(image: Image.Image, data: bytes, profile: bytes | None) -> Photo:
+    import tifffile
+
+    planes = tifffile.imread(io.BytesIO(data), key=0)[: len(image.mode)]
+    return Photo(np.dstack(planes), Converter(image.mode, profile), _orientation(image))
 
 
 def _has_deep_colour(image: Image.Image, data: bytes) -> bool:
@@ -167,7 +231,7 @@ def _decode_deep_colour(image: Image.Image, data: bytes, profile: bytes | None) 
     samples = cv2.cvtColor(samples, cv2.COLOR_BGRA2RGBA if has_alpha else cv2.COLOR_BGRA2RGB)
     # OpenCV turns a TIFF by itself. Asking Pillow for a PNG's late EXIF would decode it again.
     orientation = _orientation(image) if image.format == "PNG" and b"eXIf" in data else 1
-    return Photo(samples, Converter("RGB" + "A" * has_alpha, profile), orientation)
+    return Photo(samples, Converter("RGBA" if has_alpha else "RGB", profile), orientation)
 
 
 def _deep_grey(image: Image.Image, profile: bytes | None, orientation: int) -> Photo:

@@ -1,15 +1,32 @@
 """Frames of a video. Seeking is inexact in many formats, so videos are read in order."""
 
 import functools
+import os
 from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from bapps._support.errors import BappsError
 
-VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".y4m"}
+VIDEO_SUFFIXES = {
+    *(".3g2", ".3gp", ".asf", ".avi", ".dv", ".flv", ".m2t", ".m2ts", ".m2v", ".m4v", ".mjpeg"),
+    *(".mkv", ".mod", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".qt", ".tod"),
+    *(".ts", ".vob", ".webm", ".wmv", ".y4m"),
+}
+
+# Frames are compared in grey, reduced to about this shorter side, which averages out codec noise.
+_COMPARED_SIDE = 96
+_MOST_NOISE = 16
+"""In grey levels: a repeated frame differs by no more, even after a codec's key frame."""
+_LAYOUT_SIZE = (16, 16)
+"""Motion changes a miniature of this size little, and a cut changes it a lot."""
+_LEAST_CUT, _SURE_CUT = 8, 32
+"""Mean changes of that miniature, in grey levels. Between the two, a cut is a sudden change."""
 
 
 def measure_video(path: Path) -> tuple[int, tuple[int, int]]:
@@ -24,8 +41,27 @@ def read_trio(path: Path, frame: int) -> list[np.ndarray]:
     return _reader(path, path.stat().st_mtime_ns).trio(frame)
 
 
+def why_no_motion(trio: Sequence[np.ndarray]) -> str | None:
+    """Why the middle one of three frames cannot be interpolated from the others, if it cannot."""
+    factor = max(1, min(trio[0].shape[:2]) // _COMPARED_SIDE)
+    greys = [Image.fromarray(frame).convert("L").reduce(factor) for frame in trio]
+    layouts = [grey.resize(_LAYOUT_SIZE, Image.Resampling.BOX) for grey in greys]
+    less, more = sorted(change.mean() for change in _changes(layouts))
+    if more > _SURE_CUT or more > max(_LEAST_CUT, 3 * less):
+        return "next to a cut, a flash or a black frame"
+    fewer, most = sorted(np.count_nonzero(change > _MOST_NOISE) for change in _changes(greys))
+    if 16 * fewer <= most:
+        return "a repeated frame, in which nothing moves"
+    return None
+
+
+def _changes(frames: Sequence[Image.Image]) -> list[np.ndarray]:
+    return [cv2.absdiff(np.asarray(a), np.asarray(b)) for a, b in pairwise(frames)]
+
+
 def _capture(path: Path) -> cv2.VideoCapture:
-    return cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    # As bytes, since OpenCV crashes on a name that is not UTF-8.
+    return cv2.VideoCapture(os.fsencode(path.absolute()), cv2.CAP_FFMPEG)  # type: ignore[call-overload]
 
 
 class _Reader:

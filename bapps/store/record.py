@@ -6,7 +6,7 @@ It grows with the number of photos and of extensions, never with the number of r
 import json
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, field_serializer
 
@@ -49,6 +49,10 @@ class Pool(BaseModel):
     sources: list[Source] = []
 
 
+PatchChoice = Literal["detailed", "uniform"]
+"""Scales and boxes with the detail of real BAPPS, or boxes anywhere at the photo's own size."""
+
+
 class Design(BaseModel):
     """What decides a subset's pixels, beside the seed and the sources."""
 
@@ -58,6 +62,10 @@ class Design(BaseModel):
     margin: int
     distortion: Any = None
     interpolation: list[str] | None = None
+    patches: PatchChoice = "uniform"
+    """A record that does not say is from before there was a choice."""
+    run: int = 1
+    """How many consecutive rows share a photo, and one result of a model that sees it whole."""
 
 
 class Segment(BaseModel):
@@ -71,6 +79,8 @@ class Segment(BaseModel):
     stop: int
     slots: int
     offset: int
+    run: int = 1
+    """How many consecutive rows go to one source: see `Design.run`."""
     without: list[int] = []
     """The slots that get no rows, in rising order."""
     only: frozenset[int] | None = None
@@ -89,13 +99,18 @@ class Segment(BaseModel):
         """How many of the slots before this one get rows."""
         return slot - bisect_left(self.without, slot)
 
-    def rows_of(self, slot: int) -> range:
+    def rows_of(self, slot: int) -> Sequence[int]:
         """The rows that are cut from a slot's source, before `kept` selects from them."""
         turn = self.turn_of(slot)
         if turn == self.turn_of(slot + 1):
             return range(0)
-        first = self.start + (turn - self.offset - self.start) % self.turns
-        return range(first, self.stop, self.turns)
+        first_run = self.start // self.run
+        first_run += (turn - self.offset - first_run) % self.turns
+        starts = range(first_run * self.run, self.stop, self.turns * self.run)
+        if self.run == 1:
+            return starts
+        rows = (row for start in starts for row in range(start, start + self.run))
+        return [row for row in rows if self.start <= row < self.stop]
 
     def kept(self, rows: Sequence[int]) -> Sequence[int]:
         if self.only is None:

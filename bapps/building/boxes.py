@@ -1,0 +1,130 @@
+"""Choosing where in a photo a row is cut: at which scale, and in which box.
+
+The choice looks at the photo alone, and uses whole numbers only, so it is the same on every CPU.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bapps.photos.photo import Box, Photo
+from distortions import Stream
+
+BLANK_DEVIATION = 5
+"""A patch is *blank* if its grey levels have a smaller standard deviation than this."""
+
+# *Detail* is the mean absolute difference between neighbouring grey levels. These equally likely
+# targets, in tenths of a level, follow real BAPPS: 3.1, 9.1 and 16.9 at 10%, 50% and 90%.
+_TARGETS = (
+    *(20, 28, 36, 44, 52, 60, 67, 74, 81, 88),
+    *(95, 102, 110, 118, 127, 137, 148, 161, 180, 220),
+)
+_SPREAD = 8
+"""A row is drawn from the eighth of the boxes that are nearest to its target, never from one."""
+_STRIDE = 4
+"""Measured boxes are this many measured pixels apart."""
+_MOST_FLAT_BOXES = 16
+
+
+class Place(NamedTuple):
+    """A box of a photo at one of its scales."""
+
+    photo: Photo
+    box: Box
+
+
+class UniformBoxes:
+    """Boxes anywhere in one photo. One of a single flat colour is drawn again."""
+
+    def __init__(self, photo: Photo, size: int, margin: int) -> None:
+        self._photo, self._size, self._margin = photo, size, margin
+
+    def draw(self, stream: Stream) -> Place:
+        left, top = (self._corner(stream, side) for side in (self._photo.width, self._photo.height))
+        return Place(self._photo, (left, top, left + self._size, top + self._size))
+
+    def _corner(self, stream: Stream, side: int) -> int:
+        inset = _inset(side, self._size, self._margin)
+        return inset + stream.integer(side - self._size - 2 * inset + 1)
+
+
+class DetailedBoxes:
+    """Boxes with the detail of real BAPPS, from a photo at several scales, the largest first."""
+
+    def __init__(self, scales: Sequence[Photo], size: int, margin: int) -> None:
+        # Smaller scales are measured more densely, so that each offers about as many boxes.
+        self._grids = [
+            _Grid(photo, size, min(margin, size // 4), max(1, size // 16 >> halvings))
+            for halvings, photo in enumerate(scales)
+        ]
+        detail = np.concatenate([grid.detail.ravel() for grid in self._grids])
+        shown = np.flatnonzero(np.concatenate([~grid.blank.ravel() for grid in self._grids]))
+        self.show_something = len(shown) > 0
+        """Whether any box is not blank. If so, no blank one is drawn."""
+        offered = shown if self.show_something else np.arange(len(detail))
+        self._by_detail = offered[np.argsort(detail[offered], kind="stable")]
+        self._choices = -(-len(offered) // _SPREAD)
+        nearest = np.searchsorted(detail[self._by_detail], _TARGETS)
+        self._starts = (nearest - self._choices // 2).clip(0, len(offered) - self._choices).tolist()
+
+    def draw(self, stream: Stream) -> Place:
+        number = self._by_detail.item(stream.choice(self._starts) + stream.integer(self._choices))
+        for grid in self._grids:
+            if number < grid.detail.size:
+                break
+            number -= grid.detail.size
+        return grid.draw(number, stream)
+
+
+class _Grid:
+    """The detail of evenly spaced boxes of one photo, from every `pitch`-th pixel.
+
+    A drawn box lies up to a stride past its grid point, so that any box can occur. What is measured
+    is the part that all of those boxes share.
+    """
+
+    def __init__(self, photo: Photo, size: int, margin: int, pitch: int) -> None:
+        self._photo, self._size, self._stride = photo, size, _STRIDE * pitch
+        left, top = (_inset(side, size, margin) for side in (photo.width, photo.height))
+        self._first = left, top
+        self._last = photo.width - size - left, photo.height - size - top
+        pixels = photo.cut((left, top, photo.width - left, photo.height - top))
+        grey = _channel_sum(pixels[:-1:pitch, :-1:pitch])
+        steps = cv2.absdiff(grey, _channel_sum(pixels[:-1:pitch, 1::pitch]))
+        steps += cv2.absdiff(grey, _channel_sum(pixels[1::pitch, :-1:pitch]))
+
+        end = (size - 1) // pitch
+        count = (end - _STRIDE) ** 2
+        rows, columns = ((side - size) // self._stride + 1 for side in pixels.shape[:2])
+
+        def box_sums(integral: np.ndarray) -> np.ndarray:
+            near, far = integral[_STRIDE::_STRIDE][:rows], integral[end::_STRIDE][:rows]
+            bands = (far - near).astype(np.int64)
+            return bands[:, end::_STRIDE][:, :columns] - bands[:, _STRIDE::_STRIDE][:, :columns]
+
+        # These sums are whole numbers below 2**53, which float64 holds exactly.
+        sums, squares = map(box_sums, cv2.integral2(grey, sdepth=cv2.CV_64F, sqdepth=cv2.CV_64F))
+        self.blank = count * squares - sums**2 < (3 * BLANK_DEVIATION * count) ** 2
+        tenths = 10 * box_sums(cv2.integral(steps, sdepth=cv2.CV_64F)) // (2 * 3 * count)
+        self.detail = tenths.astype(np.uint16)
+
+    def draw(self, number: int, stream: Stream) -> Place:
+        row, column = divmod(number, self.detail.shape[1])
+        down, across = divmod(stream.integer(self._stride**2), self._stride)
+        left = min(self._first[0] + column * self._stride + across, self._last[0])
+        top = min(self._first[1] + row * self._stride + down, self._last[1])
+        return Place(self._photo, (left, top, left + self._size, top + self._size))
+
+
+def _inset(side: int, size: int, margin: int) -> int:
+    """How far boxes keep from the edge: context should be real, but must not crowd them."""
+    return min(margin, (side - size) // 4)
+
+
+def _channel_sum(pixels: np.ndarray) -> np.ndarray:
+    total = pixels[..., 0].astype(np.uint16)
+    total += pixels[..., 1]
+    total += pixels[..., 2]
+    return total

@@ -1,0 +1,51 @@
+"""Sending the user's own operators to workers."""
+
+import functools
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+import distortions
+from bapps._support.errors import BappsError
+
+_CachedFunction = type(functools.cache(int))
+
+
+def pack_user_code() -> bytes:
+    """The operators of plugins and notebooks, by value, since a worker cannot import them."""
+    parcel = io.BytesIO()
+    try:
+        _Pickler(parcel).dump(distortions.custom_operators())
+    except (pickle.PicklingError, TypeError) as error:
+        raise BappsError(
+            f"your operators use an object that cannot be sent to a worker ({error}): make it "
+            "inside a function, under functools.cache"
+        ) from error
+    return parcel.getvalue()
+
+
+@functools.lru_cache(maxsize=1)
+def unpack_user_code(parcel: bytes) -> None:
+    """Register the operators. A worker does so once, so their caches last from task to task."""
+    for operator in pickle.loads(parcel):
+        distortions.register(operator)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle sends a cached function by name, which a plugin's does not have.
+        if isinstance(value, _CachedFunction) and not _is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _is_importable(function: Any) -> bool:
+    return function.__module__ != "__main__" and function.__module__ in sys.modules
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return functools.lru_cache(**parameters)(function)

@@ -1,0 +1,180 @@
+"""A source, decoded: the photo at each scale that rows are cut from, and methods' versions."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from bapps._support.errors import BappsError
+from bapps.building.boxes import DetailedBoxes, Place, UniformBoxes
+from bapps.photos.likeness import is_blank, signature
+from bapps.photos.photo import Box, Photo
+from bapps.photos.reading import decode, read_bytes
+from bapps.photos.video import read_trio, why_no_motion
+from bapps.store.record import Design, Source
+from distortions import Stream
+
+WORKING_SIDE = 1024
+"""Detailed patches are cut from a photo that is halved until its shorter side is within this."""
+
+_MOTION_CANDIDATES = 4
+_USUAL_CONTEXT = 24
+
+Reader = Callable[[int | None], Photo]
+"""Decodes a photo, halved until its shorter side is within the given length, if one is given."""
+
+
+class Picture:
+    """A photo that rows are cut from. It is decoded when first needed, at the size needed."""
+
+    def __init__(self, source: Source, read: Reader) -> None:
+        self.source = source
+        self._read = read
+        self._photos: dict[int | None, Photo] = {}
+        self._scales: dict[int, list[Photo]] = {}
+        self._boxes: dict[tuple[str, int, int], DetailedBoxes] = {}
+
+    def full(self) -> Photo:
+        return self._within(None)
+
+    def working(self) -> Photo:
+        """The largest scale of most patch sizes. It depends on the file and `max_side` only."""
+        return self._within(WORKING_SIDE)
+
+    def scales(self, design: Design) -> list[Photo]:
+        """The photo at each scale that the subset may use, the largest first."""
+        if design.patches == "uniform":
+            return [self.full()]
+        if design.size not in self._scales:
+            largest = self._within(max(WORKING_SIDE, 4 * design.size))
+            scales = [Photo.of(largest.pixels(), largest.factor)]
+            # A scale under two and a half patches across would give much the same patch each time.
+            while min(scales[-1].width, scales[-1].height) >= 5 * design.size:
+                scales.append(scales[-1].reduced(2))
+            self._scales[design.size] = scales
+        return self._scales[design.size]
+
+    def uniform_boxes(self, design: Design) -> UniformBoxes:
+        return UniformBoxes(self.full(), design.size, design.margin)
+
+    def detailed_boxes(self, design: Design) -> DetailedBoxes:
+        key = design.patches, design.size, design.margin
+        if key not in self._boxes:
+            self._boxes[key] = DetailedBoxes(self.scales(design), design.size, design.margin)
+        return self._boxes[key]
+
+    def draw_place(self, boxes: UniformBoxes | DetailedBoxes, stream: Stream) -> Place:
+        return boxes.draw(stream)
+
+    def version(self, method: str) -> Photo:
+        """A method's picture, of the size of `full`."""
+        raise KeyError(method)
+
+    def expect(self, rows: int, design: Design) -> None:
+        """Convert the whole photo to sRGB now, if these rows would convert more than that."""
+        if design.patches == "uniform":
+            full = self.full()
+            if rows * (design.size + 2 * _USUAL_CONTEXT) ** 2 > full.width * full.height:
+                self._photos[None] = Photo.of(full.pixels())
+
+    def examine(self) -> str:
+        """The signature; or a `BappsError`, if no row can come from this source."""
+        signed = signature(self.working())
+        if is_blank(signed):
+            raise BappsError("blank: all one colour")
+        return signed
+
+    def _within(self, shorter_side: int | None) -> Photo:
+        if shorter_side not in self._photos:
+            self._photos[shorter_side] = self._read(shorter_side)
+        return self._photos[shorter_side]
+
+
+class Truth(Picture):
+    """Ground truth with methods' outputs. Shrinking would hide their faults: it has one scale."""
+
+    def __init__(self, source: Source, photo: Photo, outputs: Mapping[str, Photo]) -> None:
+        super().__init__(source, photo.within)
+        self._versions = dict(outputs)
+
+    def scales(self, design: Design) -> list[Photo]:
+        return [self.full()]
+
+    def version(self, method: str) -> Photo:
+        return self._versions[method]
+
+
+class Moment(Truth):
+    """A frame between its neighbours. Interpolation sees them whole."""
+
+    def __init__(self, source: Source, before: Photo, photo: Photo, after: Photo) -> None:
+        super().__init__(source, photo, {})
+        self._before, self._after = before.pixels(), after.pixels()
+
+    def version(self, method: str) -> Photo:
+        from generators.interpolation import METHODS
+
+        if method not in self._versions:
+            self._versions[method] = Photo.of(METHODS[method](self._before, self._after))
+        return self._versions[method]
+
+    def draw_place(self, boxes: UniformBoxes | DetailedBoxes, stream: Stream) -> Place:
+        """The liveliest of a few, since methods do not differ where nothing moves."""
+        places = [boxes.draw(stream) for _ in range(_MOTION_CANDIDATES)]
+        return max(places, key=lambda place: self._motion(place.box))
+
+    def examine(self) -> str:
+        if reason := why_no_motion([self._before, self.full().pixels(), self._after]):
+            raise BappsError(reason)
+        return super().examine()
+
+    def _motion(self, box: Box) -> int:
+        window = slice(box[1], box[3]), slice(box[0], box[2])
+        return int(np.abs(self._before[window].astype(np.int16) - self._after[window]).sum())
+
+
+def open_picture(
+    source: Source, paths: Mapping[str, str], max_side: int | None, *, moving: bool
+) -> Picture:
+    """Open a source. A `BappsError`, now or on decoding, means that it is unusable on any run."""
+    if source.frame is not None:
+        frames = read_trio(Path(paths[source.sha256]), source.frame)
+        return Moment(source, *(Photo.of(frame).shrunk(max_side) for frame in frames))
+    # A source that was once accepted stays so, since rows may have been cut from it.
+    read = functools.partial(_read, paths, max_side, source.signature is not None)
+    if not source.others:
+        return Picture(source, functools.partial(read, source.sha256))
+    photo = read(source.sha256, None)
+    others = {role: read(sha256, None) for role, sha256 in source.others.items()}
+    for role, other in others.items():
+        if (other.width, other.height) != (photo.width, photo.height):
+            raise BappsError(
+                f"it is {photo.width}×{photo.height}, but {role!r} is {other.width}×{other.height}"
+            )
+    if moving:
+        return Moment(source, others["before"], photo, others["after"])
+    return Truth(source, photo, others)
+
+
+def _read(
+    paths: Mapping[str, str],
+    max_side: int | None,
+    lenient: bool,
+    sha256: str,
+    shorter_side: int | None,
+) -> Photo:
+    path = Path(paths[sha256])
+    try:
+        data = read_bytes(path)
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise OSError(f"{path} changed while it was in use: run the command again")
+        if max_side is None:
+            return decode(data, path.suffix, shorter_side, lenient=lenient)
+        return decode(data, path.suffix, lenient=lenient).shrunk(max_side).within(shorter_side)
+    except MemoryError:
+        # Not a skip: which photos a dataset uses must not depend on the machine.
+        raise OSError(
+            f"too little memory to decode {path}: move it away, or use fewer --workers"
+        ) from None
