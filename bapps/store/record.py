@@ -5,8 +5,8 @@ It grows with the number of photos and of extensions, never with the number of r
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, field_serializer
 
@@ -140,6 +140,17 @@ class Record(BaseModel):
     def rows(self, subset: str) -> int:
         """How many rows of a subset were drawn. A selection holds fewer."""
         return max((segment.stop for segment in self.segments(subset)), default=0)
+
+    def up_to(self, rows: Mapping[str, int]) -> Self:
+        """A copy with only these subsets, and no more than their first so many rows."""
+        record = self.model_copy(deep=True)
+        record.designs = {name: design for name, design in record.designs.items() if name in rows}
+        for added in record.rounds:
+            for segment in added.segments:
+                segment.stop = min(segment.stop, rows.get(segment.subset, 0))
+            added.segments = [segment for segment in added.segments if segment.start < segment.stop]
+        record.rounds = [added for added in record.rounds if added.segments]
+        return record
 
     def sources(self) -> Iterator[tuple[Pool, Source]]:
         return ((pool, source) for pool in self.pools.values() for source in pool.sources)
