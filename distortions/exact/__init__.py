@@ -8,6 +8,7 @@ coefficients and tables alone, and rounded to such a grid.
 """
 
 from distortions.exact.bilateral import bilateral
+from distortions.exact.fields import smooth_field
 from distortions.exact.filters import (
     convolve,
     disc_kernel,
@@ -42,7 +43,7 @@ from distortions.exact.pointwise import (
     with_luma_of,
 )
 from distortions.exact.resizing import KERNELS, resize, shrunk
-from distortions.exact.warps import displace, smooth_field, translate, warp_affine, warp_perspective
+from distortions.exact.warps import displace, translate, warp_affine, warp_perspective
 
 __all__ = [
     "KERNELS",

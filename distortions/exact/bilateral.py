@@ -7,6 +7,7 @@ import numpy as np
 
 from distortions.exact.filters import symmetric_kernel
 from distortions.exact.grid import in_bands
+from distortions.exact.pointwise import look_up
 from distortions.images import Pixels
 
 _HALF_SQUARES = -0.5 * np.arange(256.0) ** 2
@@ -41,7 +42,7 @@ def _along(image: Pixels, axis: int, tables: np.ndarray) -> Pixels:
     for tap in range(1, min(len(tables), image.shape[axis])):
         gap = tap if axis else tap * width
         distance = cv2.cvtColor(cv2.absdiff(pixels[:, gap:], pixels[:, :-gap]), cv2.COLOR_RGB2GRAY)
-        weight = cv2.LUT(distance, tables[tap])
+        weight = look_up(distance, tables[tap])
         if axis:  # no pair may span two rows
             weight[0, width - tap :].reshape(-1, width)[:, :tap] = 0
         total[:-gap] += weight[0]

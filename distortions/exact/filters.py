@@ -7,11 +7,14 @@ import cv2
 import numpy as np
 
 from distortions.errors import SpecError
+from distortions.exact.compiling import compiled, is_large
 from distortions.exact.grid import polar, snap
 from distortions.images import Pixels
 
 # Up to this total weight, float32 errs by a fraction of the distance to the nearest tie.
 _FLOAT32_WEIGHT = 1024
+# With more taps than this, OpenCV's Fourier transform is faster than a loop over them.
+_MOST_LOOPED_TAPS = 128
 
 
 def convolve(image: Pixels, kernel: np.ndarray) -> Pixels:
@@ -25,9 +28,49 @@ def convolve(image: Pixels, kernel: np.ndarray) -> Pixels:
     total = int(kernel.sum())
     nudge = 0.0 if total % 2 else 0.5 / total
     if np.abs(kernel).sum() <= _FLOAT32_WEIGHT:
+        if is_large(image.shape) and np.count_nonzero(kernel) <= _MOST_LOOPED_TAPS:
+            return _convolve_by_taps(image, kernel, 1 / total, 0.5 + nudge)
         return cv2.filter2D(image, -1, (kernel / total).astype(np.float32), delta=nudge)
     precise = cv2.filter2D(image.astype(np.float64), -1, kernel / total, delta=nudge + 0.5)
     return precise.clip(0, 255, out=precise).astype(np.uint8)
+
+
+def _convolve_by_taps(image: Pixels, kernel: np.ndarray, gain: float, offset: float) -> Pixels:
+    rim = [side // 2 for side in kernel.shape for _ in "ab"]
+    padded = cv2.copyMakeBorder(image, *rim, cv2.BORDER_REFLECT_101)
+    down, right = kernel.nonzero()
+    starts = (np.arange(len(image))[:, None] + down) * padded.strides[0] + right * padded.strides[1]
+    weights = np.tile(kernel[down, right].astype(np.float32), (len(image), 1))
+    result = np.empty(image.shape, np.uint8)
+    weighted_lines(padded.ravel(), starts, weights, gain, offset, result.reshape(len(image), -1))
+    return result
+
+
+@compiled
+def weighted_lines(
+    source: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    gain: float,
+    offset: float,
+    result: np.ndarray,
+) -> None:
+    """Each row of `result` is a weighted sum of the runs of `source` that begin at its `starts`.
+
+    The sum is multiplied by `gain`, raised by `offset`, and rounded down.
+    """
+    length = result.shape[1]
+    total = np.empty(length, np.float32)
+    for y in range(len(result)):
+        total[:] = 0
+        for tap in range(starts.shape[1]):
+            line, weight = source[starts[y, tap] :], weights[y, tap]
+            if weight:
+                for x in range(length):
+                    total[x] += line[x] * weight
+        for x in range(length):
+            level = np.int32(total[x] * np.float32(gain) + np.float32(offset))
+            result[y, x] = min(max(level, 0), 255)
 
 
 def symmetric_kernel(half: list[float], total: int) -> np.ndarray:

@@ -5,12 +5,14 @@ from typing import Any
 
 import cv2
 import numpy as np
+import stringzilla
 
 from distortions.exact.grid import snap
 from distortions.images import Pixels
 
 # Half of the grid's step. It keeps results off ties, which code paths round in different ways.
 _NUDGE = 1 / 8192
+_LEVELS = np.arange(256, dtype=np.uint8)[None]
 
 
 def blend(
@@ -36,9 +38,7 @@ def overlay(image: Pixels, layer: Pixels, opacity: float) -> Pixels:
 
 
 def scale(image: Pixels, gain: float, offset: float) -> Pixels:
-    if gain >= 0 and offset >= 0:  # faster, and the absolute value does no harm
-        return cv2.convertScaleAbs(image, None, snap(gain, 4096), snap(offset, 4096) + _NUDGE)
-    return blend(image, gain, image, 0.0, offset)
+    return look_up(image, blend(_LEVELS, gain, _LEVELS, 0.0, offset))
 
 
 def add_levels(image: Pixels, levels: Sequence[int]) -> Pixels:
@@ -62,13 +62,14 @@ def mix_channels(image: Pixels, matrix: np.ndarray) -> Pixels:
 
 def curve(image: Pixels, table: np.ndarray) -> Pixels:
     """Look each value up in a table of 256 levels, which may be floats from 0 to 255."""
-    levels = (table + (0.5 + _NUDGE)).astype(np.uint8)
-    if image.size < 1 << 18 or image.size % 2:
-        return cv2.LUT(image, levels)
-    # Two values at a time, once the image is large enough to pay for the table of pairs.
-    wide = levels.astype(np.uint16)
-    pairs = (wide[:, None] << 8 | wide).ravel()
-    return cv2.LUT(image.reshape(1, -1).view(np.uint16), pairs).view(np.uint8).reshape(image.shape)
+    return look_up(image, (table + (0.5 + _NUDGE)).astype(np.uint8))
+
+
+def look_up(image: Pixels, table: np.ndarray) -> Pixels:
+    """Look each value up in 256 bytes. StringZilla does so with byte shuffles; OpenCV does not."""
+    result = np.empty(image.shape, np.uint8)
+    stringzilla.translate(image.ravel().data, table.ravel().data, out=result.ravel().data)
+    return result
 
 
 def luma(image: Pixels) -> np.ndarray:

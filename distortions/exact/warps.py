@@ -9,19 +9,28 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from distortions.exact.compiling import compiled, is_large
 from distortions.exact.grid import in_bands, snap
-from distortions.exact.noise import white
-from distortions.exact.resizing import blocks
-from distortions.images import Pixels
+from distortions.images import LARGEST_SIDE, Pixels
 
 # A float32 of this size has steps of 1/128: adding it and taking it away again rounds a position.
 _ROUNDER = float(3 << 15)
 _EDGE = cv2.BORDER_REPLICATE
+# OpenCV is several times slower beyond an image's edge, so patches get this rim of edge pixels.
+_RIM = 12
+# It is as slow on the pixels at the end of a row that do not fill a vector of this many.
+_VECTOR = 16
+
+
+def _rim(image: Pixels) -> int:
+    return _RIM if max(image.shape) < 256 else 0
 
 
 def _warped(image: Pixels, sample: Callable[[np.ndarray, slice], np.ndarray]) -> Pixels:
-    """Gather `sample(source, rows)`. The source has a fourth channel: OpenCV is faster with it."""
+    """Gather `sample(source, rows)`. The source has its rim, and a fourth channel for speed."""
     source = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
+    if rim := _rim(image):
+        source = cv2.copyMakeBorder(source, rim, rim, rim, rim, _EDGE)
     # Intel's IPP would take over some warps, with coarser weights. The switch is per thread.
     use_ipp = cv2.ipp.useIPP()
     cv2.ipp.setUseIPP(False)
@@ -35,13 +44,16 @@ def warp_affine(image: Pixels, xx: float, xy: float, yx: float, yy: float) -> Pi
     """Read each pixel from the position that a 2×2 matrix takes it to, about the centre."""
     height, width = image.shape[:2]
     xx, xy, yx, yy = snap(xx, 256), snap(xy, 256), snap(yx, 256), snap(yy, 256)
+    if is_large(image.shape):
+        return _projected(image, [[xx, xy, 0], [yx, yy, 0], [0, 0, 1]], rounder=0.0)
 
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
-        x, y = -(width // 2), rows.start - height // 2
-        first = (xx * x + xy * y + width // 2, yx * x + yy * y + height // 2)
+        x, y, rim = -(width // 2), rows.start - height // 2, _rim(image)
+        first = (xx * x + xy * y + width // 2 + rim, yx * x + yy * y + height // 2 + rim)
         matrix = np.array([[xx, xy, first[0]], [yx, yy, first[1]]])
-        size, flags = (width, rows.stop - rows.start), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(source, matrix, size, flags=flags, borderMode=_EDGE)
+        size = (width + -width % _VECTOR, rows.stop - rows.start)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(source, matrix, size, flags=flags, borderMode=_EDGE)[:, :width]
 
     return _warped(image, sample)
 
@@ -65,30 +77,37 @@ def translate(image: np.ndarray, x: float, y: float) -> np.ndarray:
     return cv2.copyMakeBorder(kept, above, below, before, after, _EDGE)
 
 
-@functools.lru_cache(maxsize=512)
-def _positions(count: int, first: float) -> np.ndarray:
-    return np.arange(count, dtype=np.float32) + first
+@functools.lru_cache(maxsize=64)
+def _own_positions(height: int, width: int) -> np.ndarray:
+    """The x and the y of each pixel, with `_ROUNDER` added."""
+    return np.indices((height, width), np.float32)[::-1] + _ROUNDER
 
 
 def _remap(source: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Read at positions that still have `_ROUNDER` added."""
-    x -= _ROUNDER
-    y -= _ROUNDER
-    return cv2.remap(source, x, y, cv2.INTER_LINEAR, borderMode=_EDGE)
+    one_row = (1, -1) if x.size <= LARGEST_SIDE else x.shape  # One row has only one slow end.
+    moved = cv2.remap(
+        source, x.reshape(one_row), y.reshape(one_row), cv2.INTER_LINEAR, borderMode=_EDGE
+    )
+    return moved.reshape(*x.shape, 4)
 
 
 def displace(image: Pixels, field: np.ndarray, pixels: float) -> Pixels:
     """Read each pixel from `pixels` × its entry in a 2×H×W field of (x, y) away."""
-    columns = _positions(image.shape[1], _ROUNDER)
-    lines = _positions(image.shape[0], _ROUNDER)[:, None]
 
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
-        x, y = field[:, rows] * np.float32(pixels)
-        x += columns
-        y += lines[rows]
+        positions = field[:, rows] * np.float32(pixels)
+        positions += _own_positions(*positions.shape[1:])
+        x, y = positions[0], positions[1]
+        x -= _ROUNDER - _rim(image)
+        y -= _ROUNDER - _rim(image) - rows.start
         return _remap(source, x, y)
 
     return _warped(image, sample)
+
+
+@functools.lru_cache(maxsize=512)
+def _from_centre(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.float32) - count // 2
 
 
 def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
@@ -97,50 +116,77 @@ def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
     Depth is 1 at one corner, and grows by twice `tilt_x` across the longer side (and so for y).
     """
     height, width = image.shape[:2]
-    columns, lines = _positions(width, -(width // 2)), _positions(height, -(height // 2))[:, None]
     half = max(height, width) / 2
-    depth_x = columns * (tilt_x / half) + (1 + abs(tilt_x) + abs(tilt_y))
-    depth_y = lines * (tilt_y / half)
+    slope_x, slope_y, centre_depth = tilt_x / half, tilt_y / half, 1 + abs(tilt_x) + abs(tilt_y)
+    if is_large(image.shape):
+        return _projected(image, [[1, 0, 0], [0, 1, 0], [slope_x, slope_y, centre_depth]], _ROUNDER)
+    columns, lines = _from_centre(width), _from_centre(height)[:, None]
 
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
-        depth = depth_x + depth_y[rows]
+        depth = (columns * slope_x + centre_depth) + lines[rows] * slope_y
         x, y = columns / depth, np.divide(lines[rows], depth, out=depth)
-        x += _ROUNDER + width // 2
-        y += _ROUNDER + height // 2
+        for position, centre in (x, width // 2), (y, height // 2):
+            position += _ROUNDER + centre
+            position -= _ROUNDER - _rim(image)
         return _remap(source, x, y)
 
     return _warped(image, sample)
 
 
-_CELLS = 8
-_SPARE = 7  # grid points that a kernel reaches beyond the cells it serves, on both sides together
+def _projected(image: Pixels, matrix: list[list[float]], rounder: float) -> Pixels:
+    """Read each (x, y), taken from the centre, where a 3×3 projective matrix takes it."""
+    height, width = image.shape[:2]
+    of_x, of_y, constant = np.array(matrix, np.float32).T[..., None]
+    across, down = of_x * _from_centre(width) + constant, of_y * _from_centre(height)
+
+    def sample(source: np.ndarray, rows: slice) -> np.ndarray:
+        moved = np.empty((rows.stop - rows.start, width), np.uint32)
+        words = source.view(np.uint32).ravel()
+        _project(words, height, across, down[:, rows].copy(), np.float32(rounder), moved)
+        return moved.view(np.uint8).reshape(-1, width, 4)
+
+    return _warped(image, sample)
 
 
-@functools.lru_cache(maxsize=256)
-def _cell_weights(spacing: int, kernel: str) -> np.ndarray:
-    """From grid points to the pixels of `_CELLS` cells. The same matrix serves all further ones."""
-    dense = np.zeros((_CELLS * spacing, _CELLS + _SPARE), np.float32)
-    for outputs, inputs, weights in blocks(*dense.shape[::-1], 1 / spacing, _SPARE // 2, kernel):
-        dense[outputs, inputs] = weights
-    return dense
-
-
-def _interpolate_rows(grid: np.ndarray, height: int, weights: np.ndarray) -> np.ndarray:
-    result = np.empty((2, height, grid.shape[2]), np.float32)
-    for block, top in enumerate(range(0, height, len(weights))):
-        points = grid[:, block * _CELLS : (block + 1) * _CELLS + _SPARE]
-        np.matmul(
-            weights[: height - top, : points.shape[1]],
-            points,
-            out=result[:, top : top + len(weights)],
-        )
-    return result
-
-
-def smooth_field(seed: int, size: tuple[int, ...], spacing: int, kernel: str) -> np.ndarray:
-    """2×H×W float32: `white` noise on a grid, interpolated by `linear`, `cubic` or `gaussian`."""
-    height, width = size[:2]
-    weights = _cell_weights(spacing, kernel)
-    grid = white(seed, (2, width // spacing + _SPARE, height // spacing + _SPARE))
-    wide = np.rint(_interpolate_rows(grid.astype(np.float32), width, weights))
-    return _interpolate_rows(wide.transpose(0, 2, 1), height, weights)
+@compiled
+def _project(
+    source: np.ndarray,
+    height: int,
+    across: np.ndarray,
+    down: np.ndarray,
+    rounder: np.float32,
+    result: np.ndarray,
+) -> None:
+    """A pixel is a 32-bit word. Fetching has a loop of its own, so that the others vectorise."""
+    width = result.shape[1]
+    centre_x, centre_y = np.float32(width // 2) + rounder, np.float32(height // 2) + rounder
+    last_x, last_y, zero = np.float32(width - 1), np.float32(height - 1), np.float32(0)
+    corner, near = np.empty(width, np.uint32), np.empty((4, width), np.uint32)
+    rightwards, downwards = np.empty(width, np.float32), np.empty(width, np.float32)
+    steps = np.uint64(1), np.uint64(width), np.uint64(width + 1)
+    for row in range(len(result)):
+        row_x, row_y, row_depth = down[0, row], down[1, row], down[2, row]
+        for at in range(width):
+            depth = across[2, at] + row_depth
+            x = min(max((across[0, at] + row_x) / depth + centre_x - rounder, zero), last_x)
+            y = min(max((across[1, at] + row_y) / depth + centre_y - rounder, zero), last_y)
+            left, top = (
+                np.int32(min(x, last_x - np.float32(1))),
+                np.int32(min(y, last_y - np.float32(1))),
+            )
+            rightwards[at], downwards[at] = x - np.float32(left), y - np.float32(top)
+            corner[at] = top * width + left
+        for at in range(width):
+            first = corner[at]
+            near[0, at], near[1, at] = source[first], source[first + steps[0]]
+            near[2, at], near[3, at] = source[first + steps[1]], source[first + steps[2]]
+        for at in range(width):
+            word = 0
+            for shift in range(0, 24, 8):
+                a = np.float32(np.uint8(near[0, at] >> shift))
+                b = np.float32(np.uint8(near[1, at] >> shift))
+                c = np.float32(np.uint8(near[2, at] >> shift))
+                d = np.float32(np.uint8(near[3, at] >> shift))
+                upper, lower = a + (b - a) * rightwards[at], c + (d - c) * rightwards[at]
+                word |= np.int32(np.rint(upper + (lower - upper) * downwards[at])) << shift
+            result[row, at] = word

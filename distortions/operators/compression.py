@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from distortions.errors import SpecError
@@ -24,7 +25,7 @@ class Jpeg(Operator):
         # OpenCV writes what Pillow writes, with less overhead, but it takes blue first.
         bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
         data = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, quality))[1]
-        return cast(Pixels, cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
+        return simplejpeg.decode_jpeg(data, buffer=bgr)
 
 
 def _encoded(image: Pixels, codec: str, largest: int = LARGEST_SIDE, **options: Any) -> io.BytesIO:
@@ -44,6 +45,7 @@ class Jpeg2000(Operator):
     """JPEG 2000 with the integer wavelet, cut down to about `psnr` decibels."""
 
     aliases = Aliases(kadid="JPEG 2000", tid="JPEG 2000 compression")
+    libraries = ("pillow", "jpg_2000")
     psnr = Graded(44.0, 36.5, 31.5, 27, 22, limits=(10, 70))
 
     @staticmethod
@@ -58,6 +60,7 @@ class Jpeg2000(Operator):
 class Webp(Operator):
     """Lossy WebP at `quality`; `effort` is the encoder's method."""
 
+    libraries = ("pillow", "webp")
     quality = Graded(92, 55, 16, 4, 0, limits=(0, 100))
     effort = Uniform(2, 2, limits=(0, 6))
 
@@ -71,6 +74,7 @@ class Webp(Operator):
 class Avif(Operator):
     """AVIF at `quality`, with 4:2:0 chroma; `speed` is the encoder's preset."""
 
+    libraries = ("pillow", "avif", "aom")
     quality = Graded(82, 55, 36, 20, 0, limits=(0, 99))
     speed = Uniform(10, 10, limits=(0, 10))
 

@@ -1,11 +1,13 @@
 """The primitives against SciPy and Pillow, on an image large enough to be taken in bands."""
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage, signal
 
 from distortions import exact
+from distortions.exact import compiling, opencv_resizing
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +126,59 @@ def test_a_box_of_a_spectral_field_is_part_of_the_whole():
     whole = exact.spectral(5, (400, 300), exact.power_law, 1.0, origin=(-10, -20))
     box = exact.spectral(5, (40, 30), exact.power_law, 1.0, origin=(340, 200))
     assert np.array_equal(box, whole[350:390, 220:250])
+
+
+@pytest.mark.parametrize("size", [(120, 77), (450, 700)])
+def test_aliased_cubic_is_opencvs_cubic(image, size):
+    muted = image // 2 + 64
+    expected = cv2.resize(muted, size[::-1], interpolation=cv2.INTER_CUBIC)
+    # At the edges OpenCV repeats the last pixel, where we leave out what lies beyond it.
+    assert error(exact.resize(muted, size, "aliased_cubic"), expected)[4:-4, 4:-4].max() <= 1
+
+
+@pytest.mark.skipif(not opencv_resizing._ON_X86, reason="OpenCV gives other bytes on other CPUs")
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (opencv_resizing.nearest, cv2.INTER_NEAREST_EXACT),
+        (opencv_resizing.portable_linear, cv2.INTER_LINEAR),
+        (opencv_resizing.area, cv2.INTER_AREA),
+    ],
+)
+def test_our_own_resizing_gives_the_bytes_of_opencv_on_x86(ours, theirs):
+    rng = np.random.default_rng(0)
+    for case in range(400):
+        size, other = rng.integers(1, [5, 30, 200][case % 3], (2, 2))
+        if case % 4 == 0:
+            other = size * rng.integers(1, 4, 2)
+        if theirs == cv2.INTER_AREA:
+            size, other = np.minimum(size, other), np.maximum(size, other)
+        pixels = rng.integers(256, size=(*other, 3) if case % 5 else other, dtype=np.uint8)
+        expected = cv2.resize(pixels, size[::-1].tolist(), interpolation=theirs)
+        assert np.array_equal(ours(pixels, *size.tolist()), expected), (pixels.shape, size)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda image: exact.warp_affine(image, 1.3, -0.4, 0.21, 0.8),
+        lambda image: exact.warp_perspective(image, 0.31, -0.17),
+        lambda image: exact.convolve(image, exact.motion_kernel(13, 33)),
+        lambda image: exact.convolve(image, np.array([[1, -2, 0], [3, 5, 1], [0, 2, 0]])),
+        lambda image: exact.resize(image, (97, 410), "lanczos"),
+        lambda image: exact.resize(image, (390, 111), "cubic"),
+    ],
+)
+def test_the_loops_for_large_images_give_the_bytes_of_the_libraries(image, work, monkeypatch):
+    harsh = image * np.uint8(7)
+    expected = work(harsh)
+    monkeypatch.setattr(compiling, "_LARGE_PIXELS", 0)
+    assert np.array_equal(work(harsh), expected)
+
+
+def test_a_loop_runs_where_its_code_cannot_be_kept():
+    sourceless = {}  # numba finds no cache folder for it, as when every folder is read-only.
+    exec("def fill(values): values[:] = 7", sourceless)
+    values = np.zeros(2)
+    compiling.compiled(sourceless["fill"])(values)
+    assert values.tolist() == [7, 7]

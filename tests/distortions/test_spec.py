@@ -116,9 +116,11 @@ def test_a_wrong_spec_is_refused_with_its_place_and_the_fix(spec, message):
         from_spec(spec)
 
 
-def test_importing_and_drawing_load_nothing_heavy():
+def test_importing_and_distorting_patches_load_nothing_heavy():
     code = (
-        "import sys, distortions; distortions.get('traditional').sample(0);"
-        "print(*{'torch', 'scipy', 'skimage', 'generators', 'bapps'} & set(sys.modules))"
+        "import sys, numpy, distortions; preset = distortions.get('traditional');"
+        "distortions.check_known_bytes(preset);"
+        "[preset(numpy.zeros((224, 224, 3), 'uint8'), seed=seed) for seed in range(100)];"
+        "print(*{'torch', 'numba', 'scipy', 'skimage', 'generators', 'bapps'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
