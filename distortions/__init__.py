@@ -11,6 +11,7 @@ Pixels are `uint8` sRGB: H×W×3 in NumPy, 3×H×W in torch. A `Distortion` hold
 from distortions import operators, presets
 from distortions.base import Chain, Distortion, OneOf, SomeOf
 from distortions.errors import OperatorError, SpecError
+from distortions.known_bytes import check_known_bytes
 from distortions.libraries import codec_versions
 from distortions.operator import Operator
 from distortions.parameters import Choice, Graded, Parameter, Seed, Uniform
@@ -36,6 +37,7 @@ __all__ = [
     "Stream",
     "Uniform",
     "apply_many",
+    "check_known_bytes",
     "codec_versions",
     "custom_operators",
     "from_spec",

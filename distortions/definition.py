@@ -22,6 +22,8 @@ class Definition:
     # For an operator that sees the whole image: the side of the square that a build gives it.
     tile_needed: ClassVar[Callable[..., int]] = staticmethod(lambda **_: 0)
 
+    # For a codec: the entries of `codec_versions` whose versions decide its bytes.
+    libraries: ClassVar[tuple[str, ...]] = ()
     # For one that computes in floating point: the mean difference, in levels, between two machines.
     float_tolerance: ClassVar[float] = 0.0
     # For one that changes the image's size. Its `scale` parameter is relative to the image that

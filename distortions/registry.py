@@ -7,7 +7,7 @@ from distortions.definition import Definition
 from distortions.errors import SpecError, not_among
 from distortions.parameters import Graded
 
-_SHIPPED_PACKAGES = ("distortions", "generators")
+SHIPPED_PACKAGES = ("distortions", "generators")
 
 
 class _Operators(dict[str, type[Definition]]):
@@ -84,4 +84,4 @@ def shipped_names() -> list[str]:
 
 def custom_operators() -> list[type]:
     """The user's own classes, which a worker process has to be sent."""
-    return [cls for cls in OPERATORS.values() if package_of(cls) not in _SHIPPED_PACKAGES]
+    return [cls for cls in OPERATORS.values() if package_of(cls) not in SHIPPED_PACKAGES]

@@ -19,7 +19,6 @@ NO_VECTOR_INSTRUCTIONS = {
     "AOM_SIMD_CAPS_MASK": "0",
     "OPENBLAS_CORETYPE": "Nehalem",
 }
-DECIDED_BY = {"jpeg2000": "jpg_2000", "webp": "webp", "avif": "avif"}
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +32,8 @@ def test_every_operator_has_a_golden_hash(found):
 
 @pytest.mark.parametrize("name", GOLDEN["hashes"])
 def test_the_bytes_have_not_changed(name, found):
-    codec = DECIDED_BY.get(name)
-    changed = found[name] != GOLDEN["hashes"][name]
-    if changed and codec and distortions.codec_versions()[codec] != GOLDEN["versions"][codec]:
-        pytest.skip(f"the hash is that of {codec} {GOLDEN['versions'][codec]}")
-    assert not changed
+    versions = f"the hash is from {GOLDEN['versions']}; here: {distortions.codec_versions()}"
+    assert found[name] == GOLDEN["hashes"][name], versions
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the switches are x86's")
