@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bapps._support.errors import BappsError, unknown
 from bapps.metrics.base import Metric, ValueRange
-from bapps.metrics.dists import DISTS
+from bapps.metrics.dists import DISTS, FullSizeDISTS
 from bapps.metrics.fsim import FSIM
 from bapps.metrics.gmsd import GMSD
 from bapps.metrics.l2 import L2, PSNR
@@ -49,6 +49,7 @@ _BUILDERS: dict[str, Callable[[str, ValueRange | None], Metric]] = {
     "fsim": FSIM,
     "gmsd": GMSD,
     "dists": DISTS,
+    "dists-full": FullSizeDISTS,
     **dict.fromkeys(_TRUNK_OF, pretrained_distance),
     "mini": _mini,
 }
@@ -81,6 +82,6 @@ def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) 
 
 def at_hand(name: str) -> bool:
     """Tell whether `metric(name)` is a bundled metric that works without any download."""
-    if trunk := {**_TRUNK_OF, "dists": "vgg"}.get(name):
+    if trunk := {**_TRUNK_OF, "dists": "vgg", "dists-full": "vgg"}.get(name):
         return find_trunk(ARCHITECTURES[trunk].weights) is not None
     return name in _BUILDERS

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from bapps._support.errors import BappsError
+from bapps.metrics.modes import are_concrete, full_precision, is_recording
 
 ValueRange = tuple[float, float]
 Images = Sequence[Tensor]
 
-# A network's output overshoots its range a little; more than this share of it is a wrong range.
+# Outside training, values may pass their range by this share of its width. More is a wrong range.
 OVERSHOOT = 0.5
 GPU_CHUNK_PIXELS = 2**22
 
@@ -23,10 +24,22 @@ def check_range(value_range: ValueRange | None) -> None:
 
 
 class Metric(nn.Module):
-    """A distance between images: lower is closer.
+    """A distance between images: lower is closer. A subclass implements `distances`.
 
-    Images are N×3×H×W or N×1×H×W (grey counts as three equal channels), either `uint8`, or floats
-    within `value_range`. A subclass implements `distances`.
+    A call takes two batches shaped N×3×H×W or N×1×H×W (grey counts as three equal channels), and
+    returns N distances. A C×H×W image is a batch of one, and a batch of one is compared with every
+    image of the other.
+
+    Args:
+        name: What tables and error messages call the metric.
+        value_range: The `(low, high)` of float images. `uint8` images need none.
+
+    Example:
+        >>> class L1(Metric):
+        ...     def distances(self, images):
+        ...         return torch.stack([(x - images[0]).abs().mean((1, 2, 3)) for x in images[1:]])
+        >>> L1("l1", value_range=(-1, 1))(torch.zeros(3, 8, 8), torch.ones(2, 3, 8, 8))
+        tensor([0.5000, 0.5000])
     """
 
     min_size = 1
@@ -47,37 +60,88 @@ class Metric(nn.Module):
         """Like `distances`, but for each pixel: K×N×H×W."""
         raise BappsError(f"{self.name} has no spatial map; use l2, ssim or an LPIPS metric")
 
+    def compare(self, ref: Tensor, *others: Tensor) -> Tensor:
+        """Return the K×N distances of K batches from `ref`, whose features are computed once."""
+        return self.chunked(self.distances, ref, *others)
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the N distances between two batches."""
-        return self.chunked(self.distances, x, y)[0]
+        return self.compare(x, y)[0]
 
     def triplet(self, ref: Tensor, p0: Tensor, p1: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the distances of `p0` and `p1` from `ref`, whose features are computed once."""
-        d0, d1 = self.chunked(self.distances, ref, p0, p1)
+        """Return the N distances of `p0` from `ref`, and those of `p1`."""
+        d0, d1 = self.compare(ref, p0, p1).unbind()
         return d0, d1
 
     def map(self, x: Tensor, y: Tensor) -> Tensor:
         """Return N×H×W local distances, which show where two images differ."""
         return self.chunked(self.maps, x, y)[0]
 
-    def chunked(self, compare: Callable[[Images], Tensor], *batches: Tensor) -> Tensor:
-        """Check the batches, and pass them to `compare` in chunks, as `distances` takes them."""
+    def chunked(self, compute: Callable[[Images], Tensor], *batches: Tensor) -> Tensor:
+        """Check the batches, and pass them to `compute` in chunks, as `distances` takes them."""
+        return self.in_chunks(lambda chunk: compute(self.scaled(chunk)), self.checked(batches))
+
+    def checked(self, batches: Images) -> Images:
+        """Refuse what cannot be compared, and make each single image a batch of one."""
         for batch in batches:
             self._check_form(batch)
-            self._check_values(batch)
-        self._check_sizes(batches)
-        count, _, height, width = batches[0].shape
+        batches = [batch if batch.ndim == 4 else batch[None] for batch in batches]
+        if not torch.jit.is_tracing():  # a trace would warn of every comparison of sizes
+            self._check_sizes(batches)
+        # A network in training may output anything, and so may the one that gives its targets.
+        if are_concrete(*batches) and not any(batch.requires_grad for batch in batches):
+            for batch in batches:
+                self._check_values(batch)
+        return batches
+
+    def in_chunks(self, compute: Callable[[Images], Tensor], batches: Images) -> Tensor:
+        """Join the K×n×… results of `compute` on chunks of checked batches."""
         device = batches[0].device
-        if not count:
-            # The libraries refuse empty batches, so a blank pair shows the result's shape.
-            blank = torch.zeros((1, 1, height, width), dtype=torch.uint8, device=device)
-            return self.chunked(compare, *[blank] * len(batches))[:, :0]
-        budget = self.chunk_pixels if device.type == "cpu" else GPU_CHUNK_PIXELS
-        chunks = -(-count // max(1, budget // (len(batches) * height * width)))
-        # Half precision would swamp the small differences that are being measured.
-        with torch.autocast(device.type, enabled=False):
-            parts = zip(*(batch.tensor_split(chunks) for batch in batches), strict=True)
-            return torch.cat([compare(self._scaled(part)) for part in parts], dim=1)
+        with full_precision(device):
+            if is_recording():  # the graph may be run on batches of any length
+                return compute(batches)
+            count = next((len(batch) for batch in batches if len(batch) != 1), 1)
+            if not count:
+                # The libraries refuse empty batches, so each gets a blank image, whose result is
+                # dropped. That keeps the result's shape, and its place in autograd's graph.
+                blanks = [batch.new_zeros(1, *batch.shape[1:]) for batch in batches]
+                filled = [torch.cat(parts)[:1] for parts in zip(batches, blanks, strict=True)]
+                return compute(filled)[:, :0]
+            budget = self.chunk_pixels if device.type == "cpu" else GPU_CHUNK_PIXELS
+            pixels_a_row = len(batches) * batches[0].shape[2] * batches[0].shape[3]
+            chunks = -(-count // max(1, budget // pixels_a_row))
+            if chunks == 1:
+                return compute(batches)
+            parts = [
+                [batch] * chunks if len(batch) == 1 else batch.tensor_split(chunks)
+                for batch in batches
+            ]
+            return torch.cat([compute(chunk) for chunk in zip(*parts, strict=True)], dim=1)
+
+    def scaled(self, batches: Images) -> Images:
+        """Turn checked batches into equally many N×3×H×W floats on [0, 1]."""
+        weights = next(itertools.chain(self.parameters(), self.buffers()), None)
+        double = any(batch.dtype == torch.float64 for batch in batches)
+        dtype = torch.float64 if double else torch.float32
+        if weights is not None:
+            dtype = weights.dtype
+        unit = []
+        for batch in batches:
+            low, high = self.range_of(batch)
+            floats = batch.to(dtype)
+            unit.append(floats if (low, high) == (0, 1) else (floats - low) / (high - low))
+        return torch.broadcast_tensors(*(batch.expand(-1, 3, -1, -1) for batch in unit))
+
+    def range_of(self, batch: Tensor) -> ValueRange:
+        """Return the values that stand for black and for white in a batch."""
+        if batch.dtype == torch.uint8:
+            return 0, 255
+        if self.value_range is None:
+            raise BappsError(
+                "the range of float images is never guessed: pass uint8, or state it, as in "
+                f"bapps.metric({self.name!r}, value_range=(0, 1))"
+            )
+        return self.value_range[0], self.value_range[1]
 
     def fingerprint(self) -> str:
         """Hash what decides the distances, so that a metric is recognised under another name."""
@@ -89,46 +153,25 @@ class Metric(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.name!r}, value_range={self.value_range}"
 
-    def _scaled(self, batches: Images) -> Images:
-        weights = next(itertools.chain(self.parameters(), self.buffers()), None)
-        double = any(batch.dtype == torch.float64 for batch in batches)
-        dtype = torch.float64 if double else torch.float32
-        if weights is not None:
-            dtype = weights.dtype
-        return [self._unit(batch, dtype).expand(-1, 3, -1, -1) for batch in batches]
-
-    def _unit(self, batch: Tensor, dtype: torch.dtype) -> Tensor:
-        if batch.dtype == torch.uint8:
-            return batch.to(dtype).div_(255)
-        low, high = self.value_range or (0, 1)
-        return batch.to(dtype) if (low, high) == (0, 1) else (batch.to(dtype) - low) / (high - low)
-
     def _check_form(self, batch: Tensor) -> None:
         if not isinstance(batch, Tensor):
             raise BappsError(
                 f"{self.name} takes torch tensors, not {type(batch).__name__}; "
-                "convert an H×W×3 array with torch.from_numpy(image).permute(2, 0, 1)[None]"
+                "convert an H×W×3 array with torch.from_numpy(image).permute(2, 0, 1)"
             )
-        if batch.ndim != 4 or batch.shape[1] not in (1, 3):
+        if batch.ndim not in (3, 4) or not (torch.jit.is_tracing() or batch.shape[-3] in (1, 3)):
             raise BappsError(
-                f"{self.name} takes a batch shaped N×3×H×W or N×1×H×W, not {tuple(batch.shape)}; "
-                "put the channels before the height, and pass a single image as image[None]"
+                f"{self.name} takes a batch shaped N×3×H×W or N×1×H×W, or one such image, "
+                f"not {tuple(batch.shape)}; put the channels before the height"
             )
+        if batch.dtype != torch.uint8 and not batch.is_floating_point():
+            raise BappsError(f"{self.name} takes uint8 or float images, not {batch.dtype}")
 
     def _check_values(self, batch: Tensor) -> None:
-        if batch.dtype == torch.uint8:
+        if batch.dtype == torch.uint8 or not batch.numel():
             return
-        if not batch.is_floating_point():
-            raise BappsError(f"{self.name} takes uint8 or float images, not {batch.dtype}")
-        if self.value_range is None:
-            raise BappsError(
-                "the range of float images is never guessed: pass uint8, or state it, as in "
-                f"bapps.metric({self.name!r}, value_range=(0, 1))"
-            )
-        if not batch.numel():
-            return
-        low, high = self.value_range
-        least, most = (float(value) for value in torch.aminmax(batch.detach()))
+        low, high = self.range_of(batch)
+        least, most = _extremes(batch)
         slack = OVERSHOOT * (high - low)
         if least < low - slack or most > high + slack:
             raise BappsError(
@@ -137,18 +180,29 @@ class Metric(nn.Module):
             )
 
     def _check_sizes(self, batches: Images) -> None:
-        sizes = [f"{batch.shape[3]}×{batch.shape[2]}" for batch in batches]
-        if len(set(sizes)) > 1:
+        if any(batch.shape[2:] != batches[0].shape[2:] for batch in batches):
+            sizes = " and ".join(map(_size, batches))
+            raise BappsError(f"the images differ in size ({sizes}); crop or resize them to match")
+        counts = [batch.shape[0] for batch in batches if batch.shape[0] != 1]
+        if any(count != counts[0] for count in counts):
             raise BappsError(
-                f"the images differ in size ({' and '.join(sizes)}); crop or resize them to match"
+                f"the batches hold {' and '.join(map(str, counts))} images; give one partner for "
+                "each, or one for all"
             )
-        counts = [str(len(batch)) for batch in batches]
-        if len(set(counts)) > 1:
-            raise BappsError(
-                f"the batches hold {' and '.join(counts)} images; give one partner for each"
-            )
-        if min(batches[0].shape[2:]) < self.min_size:
+        if any(side < self.min_size for side in batches[0].shape[2:]):
             raise BappsError(
                 f"{self.name} needs images of at least {self.min_size}×{self.min_size} pixels; "
-                f"these are {sizes[0]}"
+                f"these are {_size(batches[0])}"
             )
+
+
+def _size(batch: Tensor) -> str:
+    return f"{batch.shape[3]}×{batch.shape[2]}"
+
+
+def _extremes(batch: Tensor) -> tuple[float, float]:
+    if batch.is_cpu and batch.dtype == torch.float32:
+        # NumPy, because torch's threads would go on spinning while the compiled loops run.
+        return float(batch.numpy().min()), float(batch.numpy().max())
+    least, most = torch.stack(torch.aminmax(batch)).tolist()
+    return least, most

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bapps.metrics.modes import are_concrete
 from bapps.metrics.tilings import Tiling, fourier, winograd
 
 # With fewer tiles, reading the enlarged weights costs more than the multiplications saved.
@@ -48,12 +49,12 @@ class FastConv2d(nn.Conv2d):
 
     def _tiling(self, maps: Tensor) -> Tiling | None:
         if (
-            maps.device.type != "cpu"
+            not are_concrete(maps, self.weight, self.bias)
+            or maps.device.type != "cpu"
             or maps.dtype != torch.float32
             or self.in_channels < FEWEST_CHANNELS
             or any(value.requires_grad or value.is_inference() for value in self.parameters())
             or not _products_are_exact()
-            or torch.compiler.is_compiling()
         ):
             return None
         count, _, height, width = maps.shape

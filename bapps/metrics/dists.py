@@ -5,8 +5,9 @@ channel through their global statistics. With the authors' weights a and b, whic
 
     1 − Σ a (2 μx μy + c) / (μx² + μy² + c) − Σ b (2 σxy + c) / (σx² + σy² + c).
 
-Images are first shrunk until their shorter side is at most 256 pixels. That is done bilinearly and
-without antialiasing, which reproduces the values of the authors' code.
+`dists` first shrinks images until their shorter side is at most 256 pixels, as the authors' scripts
+do. That is done bilinearly and without antialiasing, which reproduces their published values.
+`dists-full` leaves the size alone, as their PyTorch module does.
 """
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric, ValueRange
+from bapps.metrics.modes import at_least_single
 from bapps.metrics.pretrained import shipped
 from bapps.metrics.trunks import Trunk
 
@@ -23,14 +25,15 @@ LONGEST_SHORT_SIDE = 256
 
 class _L2Pool(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
-        hann = maps.new_tensor([0.25, 0.5, 0.25])
-        window = torch.outer(hann, hann).repeat(maps.shape[1], 1, 1, 1)
-        power = functional.conv2d(maps * maps, window, stride=2, padding=1, groups=len(window))
-        return (power + 1e-12).sqrt()
+        squares, channels = at_least_single(maps).square(), int(maps.shape[1])
+        hann = squares.new_tensor([0.25, 0.5, 0.25])
+        window = torch.outer(hann, hann).repeat(channels, 1, 1, 1)
+        power = functional.conv2d(squares, window, stride=2, padding=1, groups=channels)
+        return (power + 1e-12).sqrt().to(maps.dtype)
 
 
 def _shrunk(images: Tensor) -> Tensor:
-    shorter = min(images.shape[2:])
+    shorter = min(map(int, images.shape[2:]))
     if shorter <= LONGEST_SHORT_SIDE:
         return images
     factor = LONGEST_SHORT_SIDE / shorter
@@ -39,18 +42,19 @@ def _shrunk(images: Tensor) -> Tensor:
 
 def _dissimilarities(features: Images) -> Tensor:
     """Return K×N×2×C: 1 minus the similarity of texture, and of structure."""
+    features = [at_least_single(maps) for maps in features]
     means = [maps.mean(dim=(2, 3), keepdim=True) for maps in features]
     centred = [maps - mean for maps, mean in zip(features, means, strict=True)]
 
     def gaps(parts: Images) -> Tensor:
         first, *others = (part.square().mean(dim=(2, 3)) for part in parts)
-        apart = [(part - parts[0]).square_().mean(dim=(2, 3)) for part in parts[1:]]
+        apart = [(part - parts[0]).square().mean(dim=(2, 3)) for part in parts[1:]]
         return torch.stack(apart) / (first + torch.stack(others) + CONSTANT)
 
     return torch.stack([gaps(means), gaps(centred)], dim=2)
 
 
-class DISTS(Metric):
+class FullSizeDISTS(Metric):
     def __init__(self, name: str, value_range: ValueRange | None = None) -> None:
         super().__init__(name, value_range)
         self.backbone = Trunk.pretrained("vgg")
@@ -62,6 +66,10 @@ class DISTS(Metric):
         self.weights = nn.Parameter(weights / weights.sum(), requires_grad=False)
 
     def distances(self, images: Images) -> Tensor:
-        images = [_shrunk(batch) for batch in images]
         terms = [_dissimilarities(tap) for tap in (images, *self.backbone.tapped(images))]
         return (torch.cat(terms, dim=-1) * self.weights).sum(dim=(2, 3))
+
+
+class DISTS(FullSizeDISTS):
+    def distances(self, images: Images) -> Tensor:
+        return super().distances([_shrunk(batch) for batch in images])

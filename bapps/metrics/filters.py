@@ -1,6 +1,5 @@
 """The steps that FSIM and GMSD share, with the borders of their authors' MATLAB code."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -23,7 +22,7 @@ def shrink(images: Tensor, factor: int) -> Tensor:
 
 def length(a: Tensor, b: Tensor) -> Tensor:
     """Return √(a² + b²), with a finite gradient at 0."""
-    return torch.addcmul(a.new_tensor(1e-20), a, a).addcmul_(b, b).sqrt_()
+    return (a * a + b * b).clamp_min(1e-20).sqrt()
 
 
 def gradient_magnitude(planes: Tensor, side: float, centre: float) -> Tensor:
@@ -34,13 +33,13 @@ def gradient_magnitude(planes: Tensor, side: float, centre: float) -> Tensor:
         steps = padded.narrow(along, 2, planes.shape[along])
         steps = steps - padded.narrow(along, 0, planes.shape[along])
         before, middle, after = (steps.narrow(across, at, planes.shape[across]) for at in range(3))
-        return (before + after).add_(middle, alpha=centre / side)
+        return before + after + centre / side * middle
 
     return side * length(slope(-1, -2), slope(-2, -1))
 
 
 def similarity(a: Tensor, b: Tensor, constant: float) -> Tensor:
     """Return (2ab + c) / (a² + b² + c), in a form that is exactly 1 where a equals b."""
-    shared = torch.addcmul(a.new_tensor(constant), a, b, value=2)
+    shared = 2 * a * b + constant
     gap = a - b
-    return shared / torch.addcmul(shared, gap, gap)
+    return shared / (shared + gap * gap)

@@ -12,11 +12,16 @@ tensor([0.])
 import functools
 import math
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bapps.metrics.base import Images, Metric
 from bapps.metrics.filters import gradient_magnitude, length, shrink, similarity, yiq
+from bapps.metrics.modes import are_concrete
+
+Array = NDArray[np.floating]
 
 WAVELENGTHS = (6, 12, 24, 48)
 ORIENTATIONS = 4
@@ -31,44 +36,44 @@ EPSILON = 1e-4
 LEAST_WEIGHT = 1e-8
 
 
-def _frequencies(size: int) -> Tensor:
+def _frequencies(size: int) -> Array:
     """Kovesi's grid, which reaches ±0.5 for odd sizes too."""
-    return torch.fft.fftfreq(size, dtype=torch.float64) * size / (size - size % 2)
+    return np.fft.fftfreq(size) * size / (size - size % 2)
 
 
-@functools.lru_cache(maxsize=4)
-@torch.inference_mode(False)  # the cached result may serve a loss later
-def _filter_bank(
-    height: int, width: int, device: torch.device, dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
+def _filter_bank(height: int, width: int) -> tuple[Array, Array]:
     """Return the orientations×scales×H×W log-Gabor filters, and each orientation's noise gain."""
     vertical, horizontal = _frequencies(height)[:, None], _frequencies(width)
-    radius = torch.hypot(vertical, horizontal)
-    scaled = radius * torch.tensor(WAVELENGTHS)[:, None, None]
-    radial = torch.exp(-scaled.log().square() / (2 * RADIAL_SPREAD**2))
-    radial /= 1 + (radius / 0.45) ** 30
-    directions = torch.arange(ORIENTATIONS)[:, None, None] * math.pi / ORIENTATIONS
-    turn = (torch.atan2(-horizontal, vertical) - directions + math.pi) % math.tau - math.pi
-    filters = torch.exp(-turn.square() / (2 * ANGULAR_SPREAD**2))[:, None] * radial
+    radius = np.hypot(vertical, horizontal)
+    scaled = np.maximum(radius, 1e-30) * np.array(WAVELENGTHS)[:, None, None]
+    radial = np.exp(-(np.log(scaled) ** 2) / (2 * RADIAL_SPREAD**2)) / (1 + (radius / 0.45) ** 30)
+    directions = np.arange(ORIENTATIONS)[:, None, None] * math.pi / ORIENTATIONS
+    turn = (np.arctan2(-horizontal, vertical) - directions + math.pi) % math.tau - math.pi
+    filters = np.exp(-(turn**2) / (2 * ANGULAR_SPREAD**2))[:, None] * radial
 
     # The median amplitude at the finest scale tells the noise power, and that the summed energy.
-    finest = filters[:, 0].square().sum(dim=(1, 2))
-    summed = torch.fft.ifft2(filters.sum(dim=1), norm="ortho").real.square().sum(dim=(1, 2))
-    gains = NOISE_MARGIN * torch.sqrt(summed / finest / math.log(2))
-    return (filters / (height * width)).to(device, dtype), gains.to(device, dtype.to_real())
+    finest = (filters[:, 0] ** 2).sum(axis=(1, 2))
+    summed = (np.fft.ifft2(filters.sum(axis=1), norm="ortho").real ** 2).sum(axis=(1, 2))
+    return filters / (height * width), NOISE_MARGIN * np.sqrt(summed / finest / math.log(2))
+
+
+_cached_filter_bank = functools.lru_cache(maxsize=4)(_filter_bank)
 
 
 def phase_congruency(luma: Tensor) -> Tensor:
     """Return Kovesi's phase congruency, from 0 to 1, of N×H×W planes on a scale of 255."""
-    spectrum = torch.fft.fft2(luma - luma.mean(dim=(1, 2), keepdim=True))
-    filters, noise_gains = _filter_bank(*luma.shape[1:], spectrum.device, spectrum.dtype)
-    responses = torch.fft.ifft2(spectrum[:, None, None] * filters, norm="forward")
-    even, odd = responses.real.contiguous(), responses.imag.contiguous()
+    # The filters are NumPy's work, so that an exported graph holds them as constants.
+    bank = _filter_bank if torch.compiler.is_compiling() else _cached_filter_bank
+    filters, noise_gains = (torch.as_tensor(a).to(luma) for a in bank(*map(int, luma.shape[1:])))
+    centred = luma - luma.mean(dim=(1, 2), keepdim=True)
+    spectrum = torch.view_as_real(torch.fft.fft2(centred))
+    filtered = torch.view_as_complex(spectrum[:, None, None] * filters[..., None])
+    even, odd = torch.view_as_real(torch.fft.ifft2(filtered, norm="forward")).unbind(dim=-1)
     amplitude = length(even, odd)
     all_even, all_odd = even.sum(dim=2), odd.sum(dim=2)
     total = length(all_even, all_odd)
-    off_phase = (even * all_odd[:, :, None]).addcmul_(odd, all_even[:, :, None], value=-1)
-    energy = (total * total - off_phase.abs_().sum(dim=2)) / (total + EPSILON)
+    off_phase = even * all_odd[:, :, None] - odd * all_even[:, :, None]
+    energy = (total * total - off_phase.abs().sum(dim=2)) / (total + EPSILON)
     noise = _median(amplitude[:, :, 0].flatten(2)) * noise_gains
     return (energy - noise[..., None, None]).relu_().sum(dim=1) / (
         amplitude.sum(dim=(1, 2)) + EPSILON
@@ -77,9 +82,9 @@ def phase_congruency(luma: Tensor) -> Tensor:
 
 def _median(values: Tensor) -> Tensor:
     """The lower median along the last axis."""
-    if values.requires_grad or not values.is_cpu:
-        return values.median(dim=-1).values
-    middle = (values.shape[-1] - 1) // 2
+    middle = (int(values.shape[-1]) - 1) // 2
+    if values.requires_grad or not values.is_cpu or not are_concrete(values):
+        return values.topk(middle + 1, largest=False).values[..., -1]  # ONNX has no median
     ordered = values.numpy().copy()
     ordered.partition(middle)  # ten times faster than torch's selection
     return torch.from_numpy(ordered[..., middle])

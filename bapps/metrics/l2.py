@@ -10,9 +10,9 @@ tensor([-20.])
 import cv2
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric
+from bapps.metrics.modes import are_concrete
 
 # Caps the PSNR of identical images at 120 dB, which keeps values and gradients finite.
 LEAST_ERROR = 1e-12
@@ -20,7 +20,7 @@ LEAST_ERROR = 1e-12
 
 def _mean_square(x: Tensor, y: Tensor) -> Tensor:
     if x.is_floating_point():
-        return functional.mse_loss(x, y, reduction="none").mean(dim=(1, 2, 3))
+        return (x - y).square().mean(dim=(1, 2, 3))
     pairs = zip(x.flatten(1).numpy(), y.flatten(1).numpy(), strict=True)
     sums = [cv2.norm(a, b, cv2.NORM_L2SQR) for a, b in pairs]
     return torch.tensor(sums) / (x[0].numel() * 255**2)
@@ -36,11 +36,11 @@ class L2(Metric):
         ref, *others = (batch / 255 if batch.dtype == torch.uint8 else batch for batch in images)
         return torch.stack([(other - ref).square().mean(dim=1) for other in others])
 
-    def _scaled(self, batches: Images) -> Images:
+    def scaled(self, batches: Images) -> Images:
         # OpenCV compares bytes in less time than it takes to convert them to floats.
-        if all(batch.dtype == torch.uint8 and batch.is_cpu for batch in batches):
-            return [batch.expand(-1, 3, -1, -1) for batch in batches]
-        return super()._scaled(batches)
+        if are_concrete(*batches) and all(b.dtype == torch.uint8 and b.is_cpu for b in batches):
+            return torch.broadcast_tensors(*(batch.expand(-1, 3, -1, -1) for batch in batches))
+        return super().scaled(batches)
 
 
 class PSNR(L2):

@@ -17,12 +17,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric, ValueRange
+from bapps.metrics.modes import at_least_single, is_recording
 from bapps.metrics.pretrained import shipped
 from bapps.metrics.trunks import REACH, STRIDE, Backbone, Trunk
 
 EPSILON = 1e-10
-# Feature values compared at a time on the CPU, so that the intermediate results stay in its cache.
-PIECE = 2**18
 # In pixels. VGG's features take about a kilobyte for each pixel of a pair.
 LARGEST_PART = 2**21
 
@@ -80,7 +79,7 @@ class FeatureDistance(Metric):
         """Return each tap's K×N×h×w distances. Overlapping halves give the same in less memory."""
         height, width = images[0].shape[2:]
         strides = self.backbone.strides
-        if not strides or height * width <= LARGEST_PART:
+        if not strides or is_recording() or height * width <= LARGEST_PART:
             return list(self._local_at_once(images))
         axis = 2 if height > width else 3
         cut = max(height, width) // (2 * STRIDE) * STRIDE
@@ -94,14 +93,8 @@ class FeatureDistance(Metric):
     def _local_at_once(self, images: Images) -> Iterator[Tensor]:
         weights = self.weights.split(list(self.backbone.channels))
         for tap, weight in zip(self.backbone.tapped(images), weights, strict=True):
-            count, channels, height, width = tap[0].shape
-            step = PIECE // channels if tap[0].is_cpu else count * height * width
-            pieces = (maps.permute(0, 2, 3, 1).flatten(0, 2).split(step) for maps in tap)
-            local = [
-                torch.stack([squares @ weight for squares in _squared_differences(piece)])
-                for piece in zip(*pieces, strict=True)
-            ]
-            yield torch.cat(local, dim=1).view(-1, count, height, width)
+            squares = _squared_differences([maps.permute(0, 2, 3, 1) for maps in tap])
+            yield torch.stack([(values * weight).sum(dim=-1) for values in squares])
 
     def _layers(self, images: Images) -> Tensor:
         return torch.stack([tap.mean(dim=(2, 3)) for tap in self._local(images)], dim=-1)
@@ -112,12 +105,11 @@ class FeatureDistance(Metric):
 
 def _squared_differences(features: Sequence[Tensor]) -> list[Tensor]:
     """Compare channels-last features with the first of them, each scaled to unit length."""
-    lengths = [torch.linalg.vector_norm(f, dim=-1, keepdim=True) + EPSILON for f in features]
-    unit = features[0] / lengths[0]
-    return [
-        torch.addcdiv(unit, other, length, value=-1).square_()
-        for other, length in zip(features[1:], lengths[1:], strict=True)
-    ]
+    first, *others = (
+        maps / (torch.linalg.vector_norm(maps, dim=-1, keepdim=True) + EPSILON)
+        for maps in map(at_least_single, features)
+    )
+    return [(other - first).square() for other in others]
 
 
 def pretrained_distance(name: str, value_range: ValueRange | None = None) -> FeatureDistance:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric
+from bapps.metrics.modes import is_recording
 
 WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
@@ -24,8 +25,9 @@ def _local_means(images: Tensor) -> Tensor:
     offsets = torch.arange(WINDOW, dtype=torch.float64) - WINDOW // 2
     window = torch.softmax(-offsets.square() / (2 * SIGMA**2), dim=0).to(images)
     # With all planes as channels of one image, the convolution is vectorised across them.
-    planes = images.flatten(0, -3)[None]
-    count = planes.shape[1]
+    # A recorded graph must take any number of planes, so there each is an image of its own.
+    planes = images.flatten(0, -3).unsqueeze(1 if is_recording() else 0)
+    count = 1 if is_recording() else planes.shape[1]
     for shape in ((1, WINDOW), (WINDOW, 1)):
         planes = functional.conv2d(planes, window.view(shape).repeat(count, 1, 1, 1), groups=count)
     return planes.view(*images.shape[:-2], *planes.shape[-2:])
@@ -39,10 +41,10 @@ def ssim_terms(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     mixed = torch.stack([x + y, x - y])
     # Variances are differences of squares, which round less when the values are centred.
     centre = mixed.detach().mean(dim=(-2, -1), keepdim=True)
-    mixed = mixed.sub_(centre)
+    mixed = mixed - centre
     means = _local_means(mixed)
-    variances = _local_means(mixed * mixed).addcmul_(means, means, value=-1).clamp_min_(0)
-    return _similarity((means + centre).square_(), C1), _similarity(variances, C2)
+    variances = (_local_means(mixed * mixed) - means * means).clamp_min(0)
+    return _similarity((means + centre).square(), C1), _similarity(variances, C2)
 
 
 def _similarity(powers: Tensor, constant: float) -> Tensor:

@@ -1,9 +1,8 @@
 """The small network inside `mini`."""
 
-import torch
 from torch import Tensor, nn
 
-from bapps.metrics.trunks import Backbone
+from bapps.metrics.trunks import Backbone, channels_last
 
 GREY = 0.45
 # Output channels, kernel and stride. Striding from the first layer on is what makes it fast.
@@ -25,7 +24,7 @@ class Student(Backbone):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = images.clone(memory_format=torch.channels_last).sub_(GREY)
+        maps = channels_last(images - GREY)
         taps = []
         for layer in self.layers:
             maps = layer(maps).relu_()

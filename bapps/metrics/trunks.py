@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from bapps._support.errors import BappsError, unknown
 from bapps.metrics.base import Images, Metric
 from bapps.metrics.convolution import FastConv2d
+from bapps.metrics.modes import is_recording
 from bapps.metrics.pretrained import read_trunk, trunk_file
 
 # LPIPS's input scaling, restated for images on [0, 1]. It equals ImageNet's.
@@ -32,10 +33,15 @@ class Backbone(nn.Module):
 
     def tapped(self, images: Images) -> Iterator[Images]:
         """Yield, for each tap, the features of each batch."""
-        if len({batch.requires_grad for batch in images}) > 1:
+        if is_recording() or len({batch.requires_grad for batch in images}) > 1:
             # Apart, so that a loss does not propagate back through its target.
             return zip(*map(self, images), strict=True)
         return (tap.chunk(len(images)) for tap in self(torch.cat(list(images))))
+
+
+def channels_last(maps: Tensor) -> Tensor:
+    """Store each pixel's channels together. `vmap` refuses torch's own `memory_format`."""
+    return maps.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
 
 
 def _conv(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
@@ -161,7 +167,7 @@ class Trunk(Backbone):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         mean, std = images.new_tensor([MEAN, STD])[..., None, None]
-        maps = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+        maps = channels_last((images - mean) / std)
         tapped = []
         for depth, layer in enumerate(self.features, start=1):
             maps = layer(maps)

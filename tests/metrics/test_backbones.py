@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+import skimage.data
 import timm
 import torch
 from PIL import Image
@@ -34,11 +35,12 @@ def test_random_weights_are_gaussian_and_follow_the_seed_alone():
 
 
 @pytest.mark.parametrize("name", ["random-squeeze", "timm:resnet18.a1_in1k", "dinov2"])
-def test_a_named_backbone_is_a_metric(name, make_triplets):
-    assert_grows_with_noise(bapps.metric(name), as_batch(make_triplets(2, size=64)["ref"]))
+def test_a_named_backbone_is_a_metric(name, make_triplets, published):
+    assert_grows_with_noise(published(name), as_batch(make_triplets(2, size=64)["ref"]))
 
 
-def test_dino_equals_the_definition_on_timms_own_tokens(make_triplets):
+def test_dino_equals_the_definition_on_timms_own_tokens(make_triplets, published):
+    dino = published("dino")
     x, y, _ = map(as_batch, make_triplets(2, size=64).values())
     model = timm.create_model("vit_small_patch16_224.dino", pretrained=True, img_size=64).eval()
     mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
@@ -51,7 +53,7 @@ def test_dino_equals_the_definition_on_timms_own_tokens(make_triplets):
         (2 - 2 * functional.cosine_similarity(a, b, dim=-1)).mean(dim=1)
         for a, b in zip(of_x, of_y, strict=True)
     )
-    torch.testing.assert_close(bapps.metric("dino")(x, y), expected, rtol=1e-3, atol=0)
+    torch.testing.assert_close(dino(x, y), expected, rtol=1e-3, atol=0)
 
 
 @pytest.mark.parametrize("model", ["test_resnet", "test_vit", "test_convnext", "test_mambaout"])
@@ -90,10 +92,10 @@ def test_clustering_finds_planted_directions():
     assert ((planted @ kmeans.cluster(points, 8, random).T).amax(dim=1) > 0.99).all()
 
 
-def test_kmeans_learns_smooth_filters_from_a_folder_of_photos(cli, kodak, tmp_path, make_triplets):
+def test_kmeans_learns_smooth_filters_from_a_folder_of_photos(cli, tmp_path, make_triplets):
     photos = tmp_path / "photos"
     photos.mkdir()
-    (photos / "a.png").symlink_to(kodak / "kodim05.png")
+    Image.fromarray(skimage.data.astronaut()).save(photos / "a.png")
     (photos / "broken.jpg").write_bytes(b"not a photo")
     Image.new("RGB", (20, 20)).save(photos / "small.png")
     result = cli("kmeans", photos, "-o", tmp_path / "k.safetensors")

@@ -2,6 +2,7 @@ import numpy as np
 import piq
 import pytest
 import torch
+from scipy import ndimage
 from skimage import metrics as skimage
 
 import bapps
@@ -83,8 +84,32 @@ def test_fsim_tells_flat_colours_apart(built):
         ("dists", "I01", 0.17321),
     ],
 )
-def test_the_values_of_the_authors_code(built, known, name, pair, expected):
-    assert built(name)(*map(known, KNOWN_PAIRS[pair])).item() == pytest.approx(expected, abs=2e-5)
+def test_the_values_of_the_authors_code(published, known, name, pair, expected):
+    distance = published(name)(*map(known, KNOWN_PAIRS[pair]))
+    assert distance.item() == pytest.approx(expected, abs=2e-5)
+
+
+def authors_gmsd(x, y):
+    """The steps of the authors' MATLAB function, on grey images of even size."""
+
+    def slopes(grey):
+        halved = grey.reshape(len(grey) // 2, 2, -1, 2).mean(axis=(1, 3))
+        return np.hypot(*(ndimage.prewitt(halved, axis, mode="constant") / 3 for axis in (0, 1)))
+
+    a, b = slopes(x), slopes(y)
+    return ((2 * a * b + 170) / (a**2 + b**2 + 170)).std(ddof=1)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (384, 512)])
+def test_gmsd_differs_from_the_authors_code_only_in_the_grey_and_the_divisor(built, patches, size):
+    x, y, _ = patches(1, *size)
+    lumas = [torch.tensor([0.299, 0.587, 0.114]) @ side.float().transpose(1, 2) for side in (x, y)]
+    rounded = [luma.round().byte() for luma in lumas]
+    count = size[0] * size[1] / 4
+    for given, greys in (((x, y), lumas), (rounded, rounded)):
+        expected = authors_gmsd(*(grey[0].double().numpy() for grey in greys))
+        actual = built("gmsd")(*given).item() * (count / (count - 1)) ** 0.5
+        assert actual == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("size", [(64, 64), (37, 53), (200, 302)])

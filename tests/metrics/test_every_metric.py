@@ -13,14 +13,6 @@ from torch import nn
 import bapps
 from bapps import BappsError
 
-NAMES = ["l2", "psnr", "ssim", "ms-ssim", "fsim", "gmsd", "dists"]
-NAMES += ["lpips-alex", "lpips-vgg", "lpips-squeeze"]
-
-
-@pytest.fixture(params=NAMES)
-def metric(request, built):
-    return built(request.param)
-
 
 def close(actual, expected):
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-5)
@@ -91,6 +83,7 @@ def test_chunking_leaves_the_values_alone(built, patches, name):
     chunked = copy.copy(built(name))
     chunked.chunk_pixels = 2 * 3 * 32 * 32
     close(chunked.triplet(*sides), built(name).triplet(*sides))
+    close(chunked(sides[0][0], sides[1]), built(name)(sides[0][0], sides[1]))
 
 
 def test_a_stated_range_is_mapped_to_the_same_scale(patches):
@@ -108,8 +101,8 @@ def grey(*shape, value=0.5):
     ("x", "y", "message"),
     [
         (grey(1, 3, 8, 9), grey(1, 3, 8, 8), "9×8 and 8×8"),
-        (grey(2, 3, 8, 8), grey(1, 3, 8, 8), "2 and 1 images"),
-        (grey(3, 8, 8), grey(3, 8, 8), r"image\[None\]"),
+        (grey(2, 3, 8, 8), grey(3, 3, 8, 8), "2 and 3 images"),
+        (grey(8, 8, 3), grey(8, 8, 3), "channels before the height"),
         (grey(1, 8, 8, 3), grey(1, 8, 8, 3), r"N×3×H×W .* not \(1, 8, 8, 3\)"),
         (grey(1, 3, 8, 8), grey(1, 3, 8, 8, value=255.0), r"255, far outside value_range=\(0, 1\)"),
         (grey(1, 3, 8, 8), grey(1, 3, 8, 8, value=-0.9), "far outside"),
@@ -155,7 +148,7 @@ def test_repeated_calls_keep_no_tensors(built, patches):
     assert live_tensors() <= before
 
 
-def test_a_metric_needs_neither_the_generators_nor_torchvision(shared):
-    program = "import sys, bapps; bapps.metric('lpips-alex'); bapps.evaluate; print(*sys.modules)"
+def test_a_metric_needs_neither_the_generators_nor_torchvision():
+    program = "import sys, bapps; bapps.metric('random-alex'); bapps.evaluate; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"distortions", "generators", "torchvision"} & set(loaded)

@@ -1,5 +1,7 @@
 """LPIPS against the authors' package, and DISTS against torchmetrics."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
@@ -28,8 +30,8 @@ def signed(*batches):
         ("vgg", (5.90998, 4.99536)),
     ],
 )
-def test_the_published_example(built, known, name, expected):
-    distances = built(name).triplet(*map(known, ("ex_ref.png", "ex_p0.png", "ex_p1.png")))
+def test_the_published_example(published, known, name, expected):
+    distances = published(name).triplet(*map(known, ("ex_ref.png", "ex_p0.png", "ex_p1.png")))
     assert torch.cat(distances).tolist() == pytest.approx(expected, abs=1e-5)
 
 
@@ -60,7 +62,7 @@ def test_the_map_and_the_gradient_equal_the_authors_package(built, patches, net)
 @pytest.mark.parametrize("net", NETS)
 def test_cutting_up_a_large_image_changes_nothing(built, patches, monkeypatch, net):
     ours = built(f"lpips-{net}")
-    for x, y, _ in (patches(1, 33, 501), patches(1, 403, 34)):
+    for x, y, _ in (patches(1, 33, 501), patches(1, 391, 34)):
         whole = ours.map(x, y)
         with monkeypatch.context() as patched:
             patched.setattr("bapps.metrics.lpips.LARGEST_PART", 33 * 330)
@@ -76,6 +78,16 @@ def test_the_uncalibrated_distance_equals_the_authors_package(built, patches):
 def test_dists_equals_torchmetrics(built, patches):
     x, y, _ = patches(2, 37, 53)
     close(built("dists")(x, y), reference_dists(built("lpips-vgg").backbone)(x / 255, y / 255))
+
+
+def test_only_dists_full_leaves_a_large_image_as_it_is(built, patches):
+    x, y, _ = (side / 255 for side in patches(1, 40, 48))
+    theirs = reference_dists(built("lpips-vgg").backbone)
+    halved = (nn.functional.avg_pool2d(side, 2) for side in (x, y))
+    with mock.patch("bapps.metrics.dists.LONGEST_SHORT_SIDE", 20):
+        close(built("dists-full")(x, y)[0], theirs(x, y))
+        close(built("dists")(x, y)[0], theirs(*halved))
+    assert built("dists").fingerprint() != built("dists-full").fingerprint()
 
 
 def test_weighted_channel_differences_are_the_distances(built, patches):
@@ -101,7 +113,8 @@ def test_a_trainable_trunk_and_its_weights_receive_gradients(patches):
     assert all(parameter.grad.abs().sum() > 0 for parameter in metric.parameters())
 
 
-def test_building_a_metric_leaves_the_random_state_alone(shared):
+def test_building_a_metric_leaves_the_random_state_alone(published):
+    published("lpips-alex")
     before = torch.get_rng_state()
     bapps.metric("lpips-alex")
     assert torch.equal(torch.get_rng_state(), before)

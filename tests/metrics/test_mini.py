@@ -19,7 +19,8 @@ def test_it_is_small_and_says_what_it_is():
     assert read_record(WEIGHTS)["labels"] == {"set": "model:lpips-vgg", "origin": "model-labelled"}
 
 
-def test_it_follows_its_teacher_on_unseen_photos(kodak, tmp_path):
+def test_it_follows_its_teacher_on_unseen_photos(kodak, tmp_path, published):
+    published("lpips-vgg")
     photos = tmp_path / "photos"
     photos.mkdir()
     for photo in sorted(kodak.glob("*.png"))[18:]:
