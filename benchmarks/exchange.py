@@ -28,7 +28,7 @@ from pathlib import Path
 import loky
 
 from bapps.store.folder import Store
-from benchmarks.harness import BAPPS, KODAK, run, table
+from benchmarks.harness import BAPPS, KODAK, SHARED, run, table
 
 SUBSET = "2afc/val/traditional"
 CORES = loky.cpu_count()
@@ -85,7 +85,7 @@ def peer_export(root: str, out: str) -> float:
 
 def bare_encoding(root: str, out: str) -> float:
     from bapps._support.threads import in_threads
-    from bapps.formats.arrow import encode_png, spans
+    from bapps.formats.encoding import encode_png, spans
 
     rows = Store(root).rows()
     stacks = [s for span in spans(len(rows), 100) for s in rows.pixels(span).values()]
@@ -174,9 +174,15 @@ def importing(scratch: Path) -> None:
     table("Import of official triplets", ["source", "rows", "threads", "rows/s", "peak MB"], lines)
 
 
+def table_import(scratch: Path) -> None:
+    """A table whose 25,801 rows share 100 images."""
+    cost = run(*BAPPS, "import", SHARED / "data/materials/materials.csv", "-o", scratch / "out")
+    table("Importing the materials table", ["Seconds", "Peak MB"], [[cost.seconds, cost.peak_mb]])
+
+
 def main() -> None:
     """Run every part, or those named on the command line."""
-    parts = {part.__name__: part for part in (export_speed, importing, export_memory)}
+    parts = {part.__name__: part for part in (export_speed, importing, table_import, export_memory)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["BAPPS_CACHE"] = f"{scratch}/cache"

@@ -94,7 +94,7 @@ class Table:
 
     def __iter__(self) -> Iterator[Line]:
         for line, cells in self._rows(self._separator, strict=True):
-            if line <= self._header_line or not any(cells) or self._names(cells) == self.columns:
+            if line <= self._header_line or not any(cells) or self._is_header(cells):
                 continue
             record = Line(self.path, line, dict(zip(self.columns, cells, strict=False)))
             if any(cells[len(self.columns) :]):
@@ -116,6 +116,12 @@ class Table:
             f"{self.path} has no column {nearest[0]!r}: "
             f"it needs a header row that names {', '.join(required)}"
         )
+
+    def _is_header(self, cells: list[str]) -> bool:
+        """Files that were joined end to end repeat their header."""
+        # One cell settles nearly every row, and quickly.
+        first = "".join(self._names(cells[:1]))
+        return first == self.columns[0] and self._names(cells) == self.columns
 
     def _names(self, cells: list[str]) -> list[str]:
         names = [re.sub(r"[\s-]+", "_", cell.casefold()) for cell in cells]

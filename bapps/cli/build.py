@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+import bapps
 from bapps.cli.options import Photos, Plugins, Videos, Workers, out_option
 
 app = typer.Typer()
@@ -31,7 +32,6 @@ def build(
 ) -> None:
     """Build a dataset from photos. The same command resumes, extends or repairs it."""
     from bapps.building.run import build
-    from bapps.loading.summary import print_summary
 
     store = build(
         manifest,
@@ -46,7 +46,7 @@ def build(
         scheduler=scheduler,
         fork=True,
     )
-    print_summary(store)
+    print(bapps.info(store))
     if validate:
         from bapps.reporting.validation import validate as run_validation
 

@@ -1,24 +1,32 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import bapps
+from bapps.cli.options import Only, Workers, out_option
+
+if TYPE_CHECKING:
+    from bapps.formats.importing import Imported
+
 app = typer.Typer()
 
-Out = Annotated[Path, typer.Option("--out", "-o", help="A new folder, or a dataset to add to.")]
+Out = Annotated[Path, out_option("A new folder, or a dataset to add to.", "DIR")]
 Size = Annotated[
     int | None,
-    typer.Option(help="The side of a patch. 256 keeps the official size.", show_default="64"),
+    typer.Option(
+        help="The side of a patch. 256 keeps the official size.",
+        show_default="64, or the size of NIGHTS and of exports",
+    ),
 ]
 Resample = Annotated[
     str | None,
     typer.Option(
-        metavar="bilinear|nearest",
+        metavar="bilinear|nearest|bicubic",
         help="Bilinear gives the reference loader's pixels; nearest gives the native patches.",
-        show_default="bilinear",
+        show_default="bilinear, or bicubic for NIGHTS",
     ),
 ]
-Workers = Annotated[int | None, typer.Option(min=1, help="Threads.", show_default="all cores")]
 
 
 @app.command("import")
@@ -33,9 +41,7 @@ def import_(
     out: Out,
     size: Size = None,
     resample: Resample = None,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Take only these subsets.")
-    ] = None,
+    only: Only = None,
     name: Annotated[
         str | None, typer.Option(metavar="KIND/SPLIT/NAME", help="Rename the one subset.")
     ] = None,
@@ -49,9 +55,7 @@ def import_(
     workers: Workers = None,
 ) -> None:
     """Import BAPPS, NIGHTS, your own triplets or pairs, or an export."""
-    from bapps.formats.run import import_dataset
-
-    outcomes = import_dataset(
+    imported = bapps.import_dataset(
         sources,
         out,
         size=size,
@@ -62,7 +66,7 @@ def import_(
         min_votes=min_votes,
         workers=workers,
     )
-    _report(out, outcomes)
+    _report(imported)
 
 
 @app.command()
@@ -77,16 +81,11 @@ def download(
     workers: Workers = None,
 ) -> None:
     """Download the original BAPPS and import it."""
-    from bapps.formats.download import OFFICIAL_URL, download
-
-    address = url or OFFICIAL_URL
-    _report(out, download(part, out, url=address, size=size, resample=resample, workers=workers))
+    _report(bapps.download(part, out, url=url, size=size, resample=resample, workers=workers))
 
 
-def _report(out: Path, outcomes: dict[str, str]) -> None:
-    from bapps.loading.summary import print_summary
-    from bapps.store.folder import Store
-
-    print_summary(Store(out))
+def _report(imported: "Imported") -> None:
+    print(bapps.info(imported))
+    outcomes = imported.outcomes
     for outcome in dict.fromkeys(outcomes.values()):
         print(f"{outcome}: {', '.join(name for name in outcomes if outcomes[name] == outcome)}")

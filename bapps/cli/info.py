@@ -1,24 +1,15 @@
-from pathlib import Path
-from typing import Annotated
+import json
 
 import typer
+
+import bapps
+from bapps.cli.options import AsJson, SourceArgument
 
 app = typer.Typer()
 
 
 @app.command()
-def info(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A dataset.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+def info(source: SourceArgument, as_json: AsJson = False) -> None:
     """Show a dataset's subsets, labels, fingerprint and skipped files."""
-    import json
-
-    from bapps.loading.summary import print_summary, summarise
-    from bapps.store.folder import Store
-
-    store = Store(folder)
-    if as_json:
-        print(json.dumps(summarise(store), indent=1))
-    else:
-        print_summary(store)
+    summary = bapps.info(source)
+    print(json.dumps(summary, indent=1) if as_json else summary)

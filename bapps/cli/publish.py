@@ -1,14 +1,16 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+import bapps
+from bapps.cli.options import SourceArgument, Workers
 
 app = typer.Typer()
 
 
 @app.command()
 def publish(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A dataset.")],
+    source: SourceArgument,
     repo: Annotated[str, typer.Argument(metavar="REPO", help="The repository, as user/name.")],
     public: Annotated[bool, typer.Option("--public", help="Let everyone see it.")] = False,
     license: Annotated[
@@ -21,14 +23,10 @@ def publish(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would go, and send nothing.")
     ] = False,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="For encoding. By default, one a core.")
-    ] = None,
+    workers: Workers = None,
 ) -> None:
     """Upload a dataset to the Hugging Face Hub, with its card. Private unless --public."""
-    from bapps.publishing.run import publish
-
-    outcome = publish(
-        folder, repo, public=public, license=license, hdf5=hdf5, dry_run=dry_run, workers=workers
+    upload = bapps.publish(
+        source, repo, public=public, license=license, hdf5=hdf5, dry_run=dry_run, workers=workers
     )
-    print(outcome)
+    print(upload)

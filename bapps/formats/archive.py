@@ -13,7 +13,7 @@ from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps._support.own_folders import EXPORT_FILE, EXPORT_MARK
 from bapps.formats.official import PARTS, OfficialLayout, by_subset, subset_of
-from bapps.formats.source import Incoming, stamp_of
+from bapps.formats.reader import Incoming, stamp_of
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz")
 MOST_MEMBER_BYTES = 256 * 2**20
@@ -72,7 +72,7 @@ class Archive(OfficialLayout):
         if member.isfile():
             self.add(group, part, file, data, origin)
         elif member.islnk() and (content := self._earlier(member.linkname)) is not None:
-            self.job.catalog.add(group, file.rpartition(".")[0], part, content, origin)
+            self.intake.catalog.add(group, file.rpartition(".")[0], part, content, origin)
         else:
             self.skip(group, f"{part}/{file}", "not a plain file")
 
@@ -80,7 +80,7 @@ class Archive(OfficialLayout):
         """What a hard link stands for: tar stores one for a file that it has met before."""
         if place := self._place_of(member):
             group, part, file = place
-            return self.job.catalog.row(group, file.rpartition(".")[0]).get(part, ("", None))[1]
+            return self.intake.catalog.row(group, file.rpartition(".")[0]).get(part, ("", None))[1]
         return None
 
 

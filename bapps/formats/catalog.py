@@ -19,6 +19,10 @@ from bapps.store.labels import Labels
 PROVENANCE = "provenance"
 
 
+def label_part(label_set: str) -> str:
+    return f"label:{label_set}"
+
+
 class Catalog:
     """The parts of rows, in groups. A patch is a file's bytes or its path; a label is a number."""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -9,9 +10,11 @@ from pydantic import BaseModel, Field, field_validator
 
 from bapps._support.documents import read_json, stored_as
 from bapps._support.own_folders import EXPORT_FILE, is_export
+from bapps.formats.catalog import Catalog, label_part
 from bapps.store.folder import Store
-from bapps.store.index import WEIGHTS_FOLDER
-from bapps.store.labels import HUMAN, MODEL_PREFIX, label_sets, origin_of, read_labels
+from bapps.store.index import WEIGHTS_FOLDER, Index
+from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, label_sets, origin_of
+from bapps.store.sharing import shareable_record
 from bapps.store.subsets import check_name, kind_of
 
 MANIFEST_FILE = "manifest.json"
@@ -25,6 +28,8 @@ class ExportedLabels(BaseModel):
     rows: int
     column: str
     votes_column: str | None
+    choice: dict[str, Any] | None = None
+    """How the labelled rows were chosen: see `Labels.choice`."""
 
 
 class ExportedSubset(BaseModel):
@@ -78,10 +83,17 @@ def data_folder(subset: ExportedSubset) -> str:
     return f"data/{subset.config}/{subset.split}"
 
 
-def describe(store: Store, layout: str) -> Export:
+def manifest_of(store: Store) -> Index:
+    """The index that travels with an export. The list of skipped files is private, and stays."""
+    return store.selected_index().model_copy(
+        update={"skipped": [], "record": shareable_record(store)}
+    )
+
+
+def describe(store: Store, manifest: Index, layout: str) -> Export:
     """An export's description, but for its files."""
     subsets = {}
-    for subset, entry in store.index.subsets.items():
+    for subset, entry in manifest.subsets.items():
         kind, split, name = subset.split("/")
         subsets[subset] = ExportedSubset(
             config=f"{kind}-{_hub_name(name, r'[^a-z0-9_-]')}",
@@ -92,10 +104,21 @@ def describe(store: Store, layout: str) -> Export:
                 for label_set in label_sets(store.root, subset)
             },
         )
-    weights = [f"{WEIGHTS_FOLDER}/{p.name}" for p in store.root.glob(f"{WEIGHTS_FOLDER}/[!.]*")]
+    # A weights file is named after its hash, by which a record that needs it names it too.
+    record = manifest.record.model_dump_json() if manifest.record else ""
+    kept = store.root.glob(f"{WEIGHTS_FOLDER}/[!.]*")
+    weights = [f"{WEIGHTS_FOLDER}/{file.name}" for file in kept if file.name[:64] in record]
     return Export(
-        layout=layout, fingerprint=store.index.fingerprint, subsets=subsets, weights=sorted(weights)
+        layout=layout, fingerprint=manifest.fingerprint, subsets=subsets, weights=sorted(weights)
     )
+
+
+def labels_in(catalog: Catalog, group: str, described: ExportedSubset) -> dict[str, Labels]:
+    """An exported subset's label sets, once its rows are in the catalogue."""
+    return {
+        name: replace(catalog.labels(group, label_part(name), labels.source), choice=labels.choice)
+        for name, labels in described.labels.items()
+    }
 
 
 def read_export(path: Path) -> Export | None:
@@ -106,14 +129,15 @@ def read_export(path: Path) -> Export | None:
 
 
 def _describe_labels(store: Store, subset: str, label_set: str) -> ExportedLabels:
-    labels = read_labels(store.root, label_set, subset)
+    labels = store.unlabelled(subset).checked_labels(label_set, subset)
     assert labels is not None
     suffix = "" if label_set == HUMAN else f":{label_set}"
     is_model = label_set.startswith(MODEL_PREFIX)
     return ExportedLabels(
         origin=origin_of(label_set),
         source=labels.source,
-        rows=len(labels.names),
+        rows=store.count(subset, among=labels.names),
+        choice=labels.choice,
         column=(
             f"model-labelled:{label_set.removeprefix(MODEL_PREFIX)}"
             if is_model

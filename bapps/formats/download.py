@@ -7,9 +7,10 @@ from bapps._support.downloading import fetch
 from bapps._support.errors import BappsError, unknown
 from bapps._support.own_folders import INDEX_FILE
 from bapps.formats.archive import SUFFIXES, DamagedArchive
+from bapps.formats.importing import Imported, import_dataset
 from bapps.formats.official import OFFICIAL_SOURCE, VOTES
-from bapps.formats.pixels import Resampling
-from bapps.formats.run import import_dataset
+from bapps.formats.recognising import Location
+from bapps.formats.resampling import Resampling
 from bapps.store import integrity
 from bapps.store.drafts import check_writable
 from bapps.store.index import GENERATED, Index, read_index
@@ -26,25 +27,42 @@ PARTS = {
 
 def download(
     part: str,
-    out: Path,
+    out: Location,
     *,
-    url: str = OFFICIAL_URL,
+    url: str | None = None,
     size: int | None = None,
     resample: str | None = None,
     workers: int | None = None,
-) -> dict[str, str]:
-    """Import `val`, `train`, `jnd` or `all`. `url` names the archives' folder, or one archive."""
+) -> Imported:
+    """Download the original BAPPS, and import it.
+
+    Args:
+        part: `val` (1.1 GB), `train` (5.3 GB), `jnd` (0.2 GB) or `all`.
+        out: A new or empty folder, or a dataset to add to. A part that it has is not fetched.
+        url: A mirror: the address of the folder that holds the archives, or of one archive.
+        size: The side of a patch; by default 64.
+        resample: `bilinear`, the default, gives the pixels that published scores use.
+        workers: How many threads decode. By default one for each core.
+
+    Returns:
+        The dataset. Its `outcomes` say what became of each subset.
+
+    Example:
+        >>> original = bapps.download("val", "original")  # doctest: +SKIP
+    """
+    out, url = Path(out).expanduser(), url or OFFICIAL_URL
     if part not in (*PARTS, "all"):
         raise BappsError(unknown("part", part, [*PARTS, "all"]))
     if not url.startswith(("http://", "https://")):
         raise BappsError(f"{url} is not an http(s) address: for a file, run `bapps import`")
     is_archive = url.partition("?")[0].lower().endswith(SUFFIXES)
-    if is_archive and part == "all":
-        raise BappsError("for all parts, --url must name the folder that holds the archives")
     resampling = Resampling(size, resample)
     check_writable(out)
     outcomes: dict[str, str] = {}
-    for file, prefix in PARTS.values() if part == "all" else [PARTS[part]]:
+    wanted = list(PARTS.values()) if part == "all" else [PARTS[part]]
+    if is_archive and part == "all":
+        wanted = [("bapps.tar.gz", "")]  # Some mirrors keep all parts in one archive.
+    for file, prefix in wanted:
         subsets = [subset for subset in VOTES if subset.startswith(prefix)]
         if _has_already(out, subsets, resampling):
             outcomes |= dict.fromkeys(subsets, "unchanged")
@@ -56,13 +74,18 @@ def download(
                 _fetch(address, archive)
             try:
                 outcomes |= import_dataset(
-                    archive, out, size=size, resample=resample, workers=workers
-                )
+                    archive,
+                    out,
+                    size=size,
+                    resample=resample,
+                    only=f"{prefix}*" if is_archive else "*",
+                    workers=workers,
+                ).outcomes
             except DamagedArchive:
                 archive.unlink()
                 raise BappsError(f"{address} gave a damaged archive, or something else") from None
             archive.unlink()
-    return outcomes
+    return Imported(out, outcomes)
 
 
 def _has_already(out: Path, subsets: list[str], resampling: Resampling) -> bool:

@@ -1,5 +1,6 @@
 """Rows as a `datasets.Dataset`, mapped from an Arrow file in the cache."""
 
+import contextlib
 import hashlib
 
 import datasets
@@ -22,7 +23,8 @@ def to_hf(rows: Rows) -> datasets.Dataset:
         path = folder / f"{hashlib.sha256(contents.encode()).hexdigest()[:24]}.arrow"
         if not path.is_file():
             for stale in [*folder.glob("*.arrow"), *folder.glob(".*")]:
-                stale.unlink()
+                with contextlib.suppress(PermissionError):  # On Windows, while it is mapped.
+                    stale.unlink()
             labels = _label_columns(rows)
             with atomic(path) as partial, pa.ipc.new_stream(partial, schema_of(rows, labels)) as to:
                 for batch in batches_of(rows, labels):

@@ -1,27 +1,33 @@
 """A dataset that `bapps publish` put on the Hugging Face Hub."""
 
+import importlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from huggingface_hub import errors, hf_hub_download
-from huggingface_hub.utils import httpx
+from huggingface_hub import errors, get_session, hf_hub_download
 
 from bapps._support.errors import BappsError
 from bapps._support.own_folders import EXPORT_FILE
 from bapps.formats.description import MANIFEST_FILE, read_export
-from bapps.formats.exported import ParquetExport
-from bapps.formats.source import Job
+from bapps.formats.parquet import ParquetExport
+from bapps.formats.reader import Intake
 
 _ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>.+?))?/?")
 
 
-class Published(ParquetExport):
+def network_error() -> type[Exception]:
+    """What the Hub's client raises when a connection fails. That differs by its version."""
+    library = importlib.import_module(type(get_session()).__module__.partition(".")[0])
+    return getattr(library, "TransportError", None) or library.RequestException
+
+
+class HubExport(ParquetExport):
     """The two small descriptions stay in the Hub's own cache, which serves them when offline."""
 
-    def __init__(self, address: str, job: Job) -> None:
+    def __init__(self, address: str, intake: Intake) -> None:
         if not (match := _ADDRESS.fullmatch(address)):
             raise BappsError(f"{address} is not of the form hf://datasets/USER/NAME[@REVISION]")
         self.address, self.repo = address, match["repo"]
@@ -33,14 +39,14 @@ class Published(ParquetExport):
         if export is None or export.layout != "parquet":
             raise BappsError(f"{address} was not written by `bapps publish`")
         self._download(MANIFEST_FILE)
-        super().__init__(description.parent, export, job)
+        super().__init__(description.parent, export, intake)
 
     def stamp(self, subset: str) -> str:
         return self.export.subsets[subset].model_dump_json()
 
     @contextmanager
     def fetch(self, path: str) -> Iterator[Path]:
-        file = self._download(path, self.job.scratch / "hub")
+        file = self._download(path, self.intake.scratch / "hub")
         yield file
         file.unlink()
 
@@ -64,6 +70,6 @@ class Published(ParquetExport):
             problem = f"it has no {path}, so `bapps publish` did not write it, or did not finish"
         except errors.HfHubHTTPError as error:
             problem = f"the Hub answered {error.response.status_code} for {path}"
-        except httpx.TransportError:
+        except network_error():
             problem = f"the connection broke while fetching {path}"
         raise BappsError(f"cannot load {self.address}: {problem}")

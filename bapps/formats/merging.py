@@ -1,5 +1,6 @@
 """Bringing subsets into a dataset: all of them or none, and never in place of something else."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,8 +13,8 @@ from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
 from bapps._support.staging import scratch_folder
 from bapps.formats.catalog import Catalog
+from bapps.formats.reader import Incoming, Intake
 from bapps.formats.sharding import write_shards
-from bapps.formats.source import Incoming, Job
 from bapps.store import integrity, ownership
 from bapps.store.drafts import Draft, claim
 from bapps.store.index import Index, Shard, Skipped, Subset
@@ -24,15 +25,16 @@ from bapps.store.labels import (
     label_sets,
     read_labels,
 )
+from bapps.store.subsets import kind_of
 
 _MOST_SKIPPED_SHOWN = 10
 
 
 class Merge:
-    """Changes wait in the job's scratch folder until `commit`."""
+    """Changes wait in the scratch folder until `commit`."""
 
-    def __init__(self, draft: Draft, job: Job) -> None:
-        self.draft, self.job = draft, job
+    def __init__(self, draft: Draft, intake: Intake) -> None:
+        self.draft, self.intake = draft, intake
         self.outcomes: dict[str, str] = {}
         """By subset: `imported`, `extended`, `repaired`, `labels added` or `unchanged`."""
         self._shards: list[Shard] = []
@@ -47,7 +49,7 @@ class Merge:
         if subset in index.subsets:
             outcome = self._compare(subset, incoming, index.subsets[subset])
         else:
-            self.remove(subset)
+            self._refuse_orphaned_labels(subset)
             incoming.entry.shards = self._write(subset, incoming, incoming.names)
             index.subsets[subset] = incoming.entry
             self._shards += incoming.entry.shards
@@ -60,26 +62,40 @@ class Merge:
         self.outcomes[subset] = outcome
 
     def remove(self, subset: str) -> None:
+        """Drop a subset and its labels. This is only for copies in the cache."""
         self.draft.index.subsets.pop(subset, None)
         self._list_skipped(subset, [])
         self._cleared.append(subset)
 
     def commit(self) -> None:
-        root = self.draft.root
+        root, store = self.draft.root, self.draft.store
         for shard in self._shards:
-            ownership.place_shard(root, self.job.scratch / shard.path, shard)
+            ownership.place_shard(root, self.intake.scratch / shard.path, shard)
+        integrity.trust(root, self._shards)
+        self.intake.catalog.close()
+        try:
+            bound = [store.unlabelled(subset).bound(labels) for _, subset, labels in self._labels]
+        except BappsError:
+            self.draft.abandon()
+            raise
         for subset in self._cleared:
             for label_set in label_sets(root, subset):
                 label_path(root, label_set, subset).unlink()
-        for label_set, subset, labels in self._labels:
+        for (label_set, subset, _), labels in zip(self._labels, bound, strict=True):
             if self._present(subset, label_set) is None:
                 label_path(root, label_set, subset).unlink(missing_ok=True)
-            self.draft.store.write_labels(label_set, subset, labels)
-        self.job.catalog.close()
+            store.write_labels(label_set, subset, labels)
         self.draft.commit()
 
+    def _refuse_orphaned_labels(self, subset: str) -> None:
+        """Version 1 labels cannot tell whether new rows have the pixels that they were made for."""
+        for label_set in [] if subset in self._cleared else label_sets(self.draft.root, subset):
+            if (labels := self._present(subset, label_set)) and labels.pixels is None:
+                path = label_path(self.draft.root, label_set, subset)
+                raise BappsError(f"{path} labels rows that the dataset no longer has: move it away")
+
     def _compare(self, subset: str, incoming: Incoming, present: Subset) -> str:
-        """Check that the rows at hand are the incoming ones, then repair or extend them."""
+        """Check that the dataset's rows are the incoming ones, then repair or extend them."""
         if incoming.entry.size != present.size or len(incoming.names) < present.rows:
             raise self._different(subset, f"{present.rows:,} rows of {present.size} px")
         known, added = incoming.names, []
@@ -96,7 +112,7 @@ class Merge:
             self._shards += again.shards
             return "repaired"
         for shard in again.shards:
-            (self.job.scratch / shard.path).unlink()
+            (self.intake.scratch / shard.path).unlink()
         if not added:
             return "unchanged"
         shards = self._write(subset, incoming, added)
@@ -121,10 +137,10 @@ class Merge:
             return None
         pairs = (old.names, new.names), (old.values, new.values), (old.votes, new.votes)
         names, values, votes = (np.concatenate([kept, more[is_new]]) for kept, more in pairs)
-        return Labels(names, values, votes, old.source)
+        return Labels(names, values, votes, old.source, new.choice or old.choice)
 
     def _present(self, subset: str, label_set: str) -> Labels | None:
-        """The labels at hand. A damaged file counts as none, so that it gets repaired."""
+        """The dataset's labels. A damaged file counts as none, so that it gets repaired."""
         try:
             return read_labels(self.draft.root, label_set, subset)
         except BappsError as error:
@@ -133,8 +149,15 @@ class Merge:
             raise
 
     def _write(self, subset: str, incoming: Incoming, names: list[str]) -> list[Shard]:
+        needed = len(names) * len(kind_of(subset).columns) * 3 * incoming.entry.size**2
+        if needed > (free := shutil.disk_usage(self.draft.root).free):
+            raise BappsError(
+                f"{subset} needs {needed / 1e9:,.1f} GB at {incoming.entry.size} px, and "
+                f"{self.draft.root} has {free / 1e9:,.1f} GB free: take fewer subsets with --only, "
+                "or a smaller --size"
+            )
         with progress(subset, len(names)) as advance:
-            return write_shards(self.job, subset, incoming, names, advance)
+            return write_shards(self.intake, subset, incoming, names, advance)
 
     def _list_skipped(self, subset: str, skipped: list[Skipped]) -> None:
         index = self.draft.index
@@ -150,7 +173,7 @@ class Merge:
 
 @contextmanager
 def merging(out: Path, **options: Any) -> Iterator[Merge]:
-    """Become the writer of a dataset. `options` are those of `Job`."""
+    """Become the writer of a dataset. `options` are those of `Intake`."""
     with claim(out) as draft:
         if draft.plan_file.exists():
             raise BappsError(f"{out} holds an unfinished build: run that command again first")
@@ -159,7 +182,7 @@ def merging(out: Path, **options: Any) -> Iterator[Merge]:
                 scratch_folder(draft.work / "import") as scratch,
                 closing(Catalog(scratch / "catalog.sqlite")) as catalog,
             ):
-                yield Merge(draft, Job(catalog, scratch, **options))
+                yield Merge(draft, Intake(catalog, scratch, **options))
         except sqlite3.OperationalError as error:
             raise OSError(f"cannot write to {out}: {error}") from error
 

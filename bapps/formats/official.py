@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from bapps._support.errors import BappsError
-from bapps.formats.pixels import SUFFIXES, open_patch
-from bapps.formats.source import Incoming, Job, Source
+from bapps.formats.reader import Incoming, Intake, Reader
+from bapps.formats.resampling import SUFFIXES, open_patch
 from bapps.store.index import Skipped, Subset
 from bapps.store.labels import HUMAN, Labels
 from bapps.store.subsets import Kind, kind_of
@@ -32,11 +32,11 @@ _SPLITS = {"train", "val", "test"}
 _MOST_LABEL_BYTES = 4096
 
 
-class OfficialLayout(Source):
+class OfficialLayout(Reader):
     """Pairs files by name. A group is a subset's folder."""
 
-    def __init__(self, path: Path, job: Job) -> None:
-        self.path, self.job = path, job
+    def __init__(self, path: Path, intake: Intake) -> None:
+        self.path, self.intake = path, intake
         self._strays: dict[str, list[Skipped]] = defaultdict(list)
 
     def add(self, group: str, part: str, file: str, content: bytes | str, origin: str) -> None:
@@ -45,10 +45,10 @@ class OfficialLayout(Source):
         if not name or f".{suffix.lower()}" not in (SUFFIXES if part in PATCH_PARTS else {".npy"}):
             self.skip(group, f"{part}/{file}", "not a file of the official layout")
         elif part in PATCH_PARTS:
-            self.job.catalog.add(group, self.row_name(group, name), part, content, origin)
+            self.intake.catalog.add(group, self.row_name(group, name), part, content, origin)
         else:
             value = _read_label(content, origin)
-            self.job.catalog.add(group, self.row_name(group, name), part, value, origin)
+            self.intake.catalog.add(group, self.row_name(group, name), part, value, origin)
 
     def skip(self, group: str, path: str, reason: str) -> None:
         self._strays[group].append(Skipped(path=path, reason=reason))
@@ -60,7 +60,7 @@ class OfficialLayout(Source):
         """The group's whole rows. Every gap is listed."""
         columns, label = kind_of(subset).columns, kind_of(subset).label
         names, gaps, unlabelled = [], {}, []
-        for name, parts in self.job.catalog.contents(group):
+        for name, parts in self.intake.catalog.contents(group):
             if missing := [column for column in columns if column not in parts]:
                 gaps[name] = missing
                 continue
@@ -72,15 +72,15 @@ class OfficialLayout(Source):
             raise BappsError(f"{group} has no whole row: each needs a file of one name in {needs}")
         skipped = sorted(self._strays[group], key=lambda stray: stray.path)
         for name, missing in gaps.items():
-            self.job.catalog.drop(group, name)
+            self.intake.catalog.drop(group, name)
             reason = f"missing, so row {name} is left out"
             skipped += [Skipped(path=f"{column}/{name}.png", reason=reason) for column in missing]
         if expects_labels and len(unlabelled) < len(names):
             for name in unlabelled:
                 reason = f"missing, so row {name} has no label"
                 skipped.append(Skipped(path=f"{label}/{name}.npy", reason=reason))
-        labels = _credited(self.job.catalog.labels(group, label, OWN_FILES), subset)
-        resampling = self.job.resampling
+        labels = _credited(self.intake.catalog.labels(group, label, OWN_FILES), subset)
+        resampling = self.intake.resampling
         source = OFFICIAL_SOURCE if labels.source == CREDIT else "official-layout files"
         return Incoming(
             group,

@@ -1,5 +1,6 @@
 """Decoding a subset's rows on all cores, into shards."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,51 +10,58 @@ import numpy as np
 from bapps._support.errors import BappsError
 from bapps._support.threads import in_threads
 from bapps.formats.catalog import PROVENANCE
-from bapps.formats.source import Incoming, Job
+from bapps.formats.reader import Incoming, Intake
 from bapps.photos.reading import read_bytes
 from bapps.store.index import Shard
 from bapps.store.shards import write_shard
 from bapps.store.subsets import kind_of
 
 SHARD_PIXELS = 2048 * 64**2
-"""Of each column: 75 MB of triplets in all."""
+"""Pixels of one column in a shard. A shard of triplets has three, so about 75 MB."""
 _TASK_PIXELS = 16 * 64**2
+_REMEMBERED_PIXELS = 2**24
+"""50 MB of decoded files."""
 
 _Row = dict[str, tuple[str, Any]]
 
 
 def write_shards(
-    job: Job, subset: str, incoming: Incoming, names: Sequence[str], advance: Callable[[int], None]
+    intake: Intake,
+    subset: str,
+    incoming: Incoming,
+    names: Sequence[str],
+    advance: Callable[[int], None],
 ) -> list[Shard]:
-    """Write the named rows under the job's scratch folder."""
+    """Write the named rows under the import's scratch folder."""
     size, columns = incoming.entry.size, kind_of(subset).columns
 
+    # The rows of a table often share their images.
+    @functools.lru_cache(maxsize=max(1, _REMEMBERED_PIXELS // size**2))
+    def from_file(path: str) -> np.ndarray:
+        return incoming.decode(read_bytes(Path(path)), Path(path).suffix)
+
+    def patch(origin: str, content: bytes | str) -> np.ndarray:
+        try:
+            return from_file(content) if isinstance(content, str) else incoming.decode(content, "")
+        except BappsError as error:
+            raise BappsError(f"cannot read {origin}: {error}") from error
+
     def decode(rows: list[_Row]) -> tuple[dict[str, np.ndarray], list[str]]:
-        patches = {c: np.stack([_patch(incoming, *row[c]) for row in rows]) for c in columns}
+        patches = {c: np.stack([patch(*row[c]) for row in rows]) for c in columns}
         return patches, [row[PROVENANCE][1] if PROVENANCE in row else "{}" for row in rows]
 
     shards = []
     for held in _in_parts(sorted(names, key=_row_order), SHARD_PIXELS // size**2):
         tasks = (
-            [job.catalog.row(incoming.group, name) for name in part]
+            [intake.catalog.row(incoming.group, name) for name in part]
             for part in _in_parts(held, _TASK_PIXELS // size**2)
         )
-        with write_shard(job.scratch, subset, "next", held, size) as writer:
-            for patches, provenance in in_threads(decode, tasks, job.workers):
+        with write_shard(intake.scratch, subset, "next", held, size) as writer:
+            for patches, provenance in in_threads(decode, tasks, intake.workers):
                 writer.append(patches, provenance)
                 advance(len(provenance))
-        shards.append(_named_by_content(job.scratch, writer.shard))
+        shards.append(_named_by_content(intake.scratch, writer.shard))
     return shards
-
-
-def _patch(incoming: Incoming, origin: str, content: bytes | str) -> np.ndarray:
-    try:
-        if isinstance(content, bytes):
-            return incoming.decode(content, "")
-        path = Path(content)
-        return incoming.decode(read_bytes(path), path.suffix)
-    except BappsError as error:
-        raise BappsError(f"cannot read {origin}: {error}") from error
 
 
 def _named_by_content(root: Path, shard: Shard) -> Shard:

@@ -12,6 +12,7 @@ from bapps._support.errors import BappsError
 from bapps.loading.choosing import Choice, is_single, positions_of
 from bapps.loading.examples import examples
 from bapps.loading.layout import channels_first
+from bapps.loading.loader import Batch, BatchLoader
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.loading.sheet import as_html, sheet_of_rows
 from bapps.store.labels import origin_of
@@ -21,8 +22,6 @@ from bapps.store.subsets import Patterns
 if TYPE_CHECKING:
     import datasets
     import pandas
-
-Batch = dict[str, Any]
 
 MOST_ROWS_SHOWN = 1000
 
@@ -151,7 +150,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         Args:
             batch_size: Rows in a batch.
             shuffle: Whether each epoch has a new random order.
-            options: Any other options of `DataLoader`.
+            options: Any other options of `DataLoader`. With `num_workers`, a thread reads ahead.
 
         Returns:
             The `DataLoader`. Its batches are dicts, as those of `ds[10:20]` are.
@@ -160,9 +159,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             >>> next(iter(bapps.load("data", "2afc/val/*").loader(batch_size=8)))["p1"].shape
             torch.Size([8, 3, 64, 64])
         """
-        return torch.utils.data.DataLoader(
-            _Batches(self), batch_size, shuffle, collate_fn=_as_it_is, **options
-        )
+        return BatchLoader(self.batch, len(self), batch_size, shuffle, **options)
 
     def provenance(self, index: int | str) -> dict[str, Any]:
         """Tell where a row came from.
@@ -225,23 +222,3 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         from bapps.formats.hf import to_hf
 
         return to_hf(self.rows)
-
-
-class _Batches(torch.utils.data.Dataset[Batch]):
-    """Hands the loader stacked batches, which saves taking them apart and stacking them again."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, index: int) -> Batch:
-        return self.dataset[index]
-
-    def __getitems__(self, indices: Sequence[int]) -> Batch:
-        return self.dataset.batch(indices)
-
-
-def _as_it_is(batch: Any) -> Any:
-    return batch

@@ -36,7 +36,7 @@ def open_store(source: DatasetLike, only: Patterns = "*") -> Store:
     path = Path(source).expanduser()
     if is_store(path) or not (path.exists() or str(source).startswith("hf://")):
         return Store(source)
-    from bapps.formats.cached import cached_import
+    from bapps.formats.importing import cached_import
 
     return Store(cached_import(source, only))
 

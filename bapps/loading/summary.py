@@ -1,10 +1,8 @@
-"""What `bapps info` says of a dataset."""
+"""`bapps info`: what a dataset holds."""
 
 from typing import Any
 
-from rich.table import Column, Table
-
-from bapps._support.console import results
+from bapps._support.console import aligned
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets, origin_of, read_labels
@@ -12,44 +10,54 @@ from bapps.store.labels import label_sets, origin_of, read_labels
 _MOST_SKIPPED_SHOWN = 20
 
 
-def info(source: DatasetLike) -> dict[str, Any]:
-    return summarise(open_store(source))
+class Summary(dict[str, Any]):
+    """The dict that `bapps info --json` prints. It shows itself as that command's table."""
+
+    def __repr__(self) -> str:
+        lines = [["subset", "rows", "pixels", "labels"]]
+        for name, rows in self["subsets"].items():
+            sets = [_describe(entry) for entry in self["labels"] if entry["subset"] == name]
+            pixels = f"{self['sizes'][name]} px, {self['views'][name]}"
+            lines.append([name, f"{rows:,}", pixels, "; ".join(sets) or "none"])
+        parts = [
+            aligned(lines),
+            f"{sum(self['subsets'].values()):,} rows, {self['bytes'] / 1e6:,.1f} MB",
+            f"fingerprint {self['fingerprint']}",
+            *(f"skipped {s['path']}: {s['reason']}" for s in self["skipped"][:_MOST_SKIPPED_SHOWN]),
+        ]
+        if (more := len(self["skipped"]) - _MOST_SKIPPED_SHOWN) > 0:
+            parts.append(f"skipped {more:,} more: `bapps info --json` lists them all")
+        return "\n".join(parts)
 
 
-def summarise(store: Store) -> dict[str, Any]:
-    index = store.index
-    return {
-        "fingerprint": index.fingerprint,
-        "format_version": index.format_version,
-        "subsets": {name: subset.rows for name, subset in index.subsets.items()},
-        "views": {name: subset.view for name, subset in index.subsets.items()},
-        "labels": [entry for name in index.subsets for entry in _labels_of(store, name)],
-        "bytes": sum(shard.bytes for subset in index.subsets.values() for shard in subset.shards),
-        "libraries": index.libraries,
-        "skipped": [skipped.model_dump() for skipped in index.skipped],
-    }
+def info(source: DatasetLike) -> Summary:
+    """Tell what a dataset holds.
 
+    Args:
+        source: A dataset, in any form that `load` takes.
 
-def print_summary(store: Store) -> None:
-    summary = summarise(store)
-    table = Table(
-        Column("subset", overflow="fold"),
-        Column("rows", justify="right"),
-        "pixels",
-        Column("labels", overflow="fold"),
-        box=None,
+    Returns:
+        A dict that prints as a table. `subsets` has each subset's rows, `sizes` and `views` its
+        pixels, and `labels` its label sets. `fingerprint` identifies all row ids and pixels, and
+        `skipped` lists the files that were left out, with the reason.
+
+    Example:
+        >>> bapps.info("data")["subsets"]
+        {'2afc/train/mix': 24, '2afc/val/mix': 24, 'jnd/val/mix': 24}
+    """
+    store = open_store(source)
+    index = store.selected_index()
+    return Summary(
+        fingerprint=index.fingerprint,
+        format_version=index.format_version,
+        subsets={name: subset.rows for name, subset in index.subsets.items()},
+        sizes={name: subset.size for name, subset in index.subsets.items()},
+        views={name: subset.view for name, subset in index.subsets.items()},
+        labels=[entry for name in index.subsets for entry in _labels_of(store, name)],
+        bytes=sum(shard.bytes for subset in index.subsets.values() for shard in subset.shards),
+        libraries=index.libraries,
+        skipped=[skipped.model_dump() for skipped in index.skipped],
     )
-    for name, subset in store.index.subsets.items():
-        labels = [_describe(entry) for entry in summary["labels"] if entry["subset"] == name]
-        pixels = f"{subset.size} px, {subset.view}"
-        table.add_row(name, f"{subset.rows:,}", pixels, "\n".join(labels) or "none")
-    results.print(table)
-    print(f"{sum(summary['subsets'].values()):,} rows, {summary['bytes'] / 1e6:,.1f} MB")
-    print(f"fingerprint {summary['fingerprint']}")
-    for skipped in store.index.skipped[:_MOST_SKIPPED_SHOWN]:
-        print(f"skipped {skipped.path}: {skipped.reason}")
-    if (more := len(store.index.skipped) - _MOST_SKIPPED_SHOWN) > 0:
-        print(f"skipped {more:,} more: `bapps info --json` lists them all")
 
 
 def _labels_of(store: Store, subset: str) -> list[dict[str, Any]]:
@@ -59,7 +67,7 @@ def _labels_of(store: Store, subset: str) -> list[dict[str, Any]]:
             "name": name,
             "origin": origin_of(name),
             "source": labels.source,
-            "rows": len(labels.names),
+            "rows": store.count(subset, among=labels.names),
         }
         for name in label_sets(store.root, subset)
         if (labels := read_labels(store.root, name, subset))

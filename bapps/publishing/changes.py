@@ -65,10 +65,10 @@ class Changes:
         if CARD_FILE in foreign:
             files = {SPARE_CARD_FILE if path == CARD_FILE else path: f for path, f in files.items()}
         send = {path: file for path, file in files.items() if not remote.holds(path, file.content)}
-        for path in sorted(send.keys() & set(foreign)):
+        if in_the_way := send.keys() & set(foreign):
             raise BappsError(
-                f"the repository's {path} was not written by bapps, or was changed since: "
-                "remove it there, or publish under another name"
+                f"the repository's {min(in_the_way)} was not written by bapps, or was changed "
+                "since: remove it there, or publish under another name"
             )
         stale = remote.files.keys() & remote.ledger.files.keys() - files.keys() - set(foreign)
         return cls(send, sorted(stale), sorted(files.keys() - send.keys()), foreign)
@@ -77,7 +77,8 @@ class Changes:
         """Each with the ledger as it stands afterwards.
 
         New data goes first. What replaces, describes or deletes comes last, and in one commit
-        where it fits, so that readers meanwhile see the earlier dataset whole.
+        where it fits, so that readers meanwhile see the earlier dataset whole. The client's
+        `upload_folder` cannot do this: it forms its own batches, which could not carry the ledger.
         """
         order = sorted(self.send, key=lambda path: ("/" not in path, path in remote.files, path))
         paths = order + self.delete

@@ -1,5 +1,7 @@
 """Talking to one dataset repository, and outlasting the Hub's passing failures."""
 
+import json
+import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -8,17 +10,19 @@ from typing import TypeVar
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
-from huggingface_hub.utils import httpx, parse_ratelimit_headers, validate_repo_id
+from huggingface_hub.utils import validate_repo_id
 
 from bapps._support.console import note
 from bapps._support.errors import BappsError
+from bapps.formats.hub import network_error
 from bapps.publishing.changes import Commit, Remote
 from bapps.publishing.ledger import LEDGER_FILE, Ledger
 
 T = TypeVar("T")
 
-FAILURES = (httpx.HTTPError, OSError, RuntimeError)
-"""What the client raises. It wraps the failure of a file's upload in a `RuntimeError`."""
+FAILURES = (network_error(), OSError, RuntimeError, json.JSONDecodeError)
+"""What the client raises. It wraps the failure of a file's upload in a `RuntimeError`, and when it
+has the Hub check a card, it parses even a gateway's error page as JSON."""
 _PAUSES = (1, 2, 4, 8)
 _LONGEST_WAIT = 3600
 _TIMEOUT_SECONDS = 20
@@ -30,7 +34,10 @@ class Repository:
     def __init__(self, name: str) -> None:
         if name.count("/") != 1:
             raise BappsError(f"a repository is named user/name, not {name!r}")
-        validate_repo_id(name)
+        try:
+            validate_repo_id(name)
+        except ValueError as error:
+            raise BappsError(str(error)) from error
         self.name = name
         self._api = HfApi(library_name="bapps")
         self.url = f"{self._api.endpoint}/datasets/{name}"
@@ -61,9 +68,18 @@ class Repository:
             *(CommitOperationDelete(path, is_folder=False) for path in commit.delete),
             CommitOperationAdd(LEDGER_FILE, commit.ledger.model_dump_json(indent=1).encode()),
         ]
-        made = self._api.create_commit(
-            self.name, operations, repo_type="dataset", commit_message=message, parent_commit=parent
-        )
+        try:
+            made = self._api.create_commit(
+                self.name,
+                operations,
+                repo_type="dataset",
+                commit_message=message,
+                parent_commit=parent,
+            )
+        except ValueError as error:
+            if isinstance(error, FAILURES):
+                raise
+            raise BappsError(f"the Hub refused the upload: {error}") from error
         self._failures = 0
         return made.oid
 
@@ -102,6 +118,8 @@ def explain(error: BaseException) -> str:
     if isinstance(cause, HfHubHTTPError):
         reason = (cause.server_message or cause.response.reason_phrase).partition("\n")[0]
         return f"the Hub answered {_status(cause)} ({reason})"
+    if isinstance(cause, json.JSONDecodeError):
+        return "the Hub answered with an error page"
     reason = str(cause).partition("\n")[0] or type(cause).__name__
     return f"the Hub could not be reached ({reason})" if _is_network(cause) else reason
 
@@ -109,7 +127,7 @@ def explain(error: BaseException) -> str:
 def _root(error: BaseException) -> BaseException:
     """The answer or the network failure that lies beneath the client's wrappers."""
     cause: BaseException | None = error
-    while cause and not isinstance(cause, httpx.HTTPError):
+    while cause and not isinstance(cause, HfHubHTTPError | network_error()):
         cause = cause.__cause__
     return cause or error
 
@@ -119,7 +137,8 @@ def _status(cause: BaseException) -> int | None:
 
 
 def _is_network(cause: BaseException) -> bool:
-    return isinstance(cause, httpx.TransportError) or type(cause) is ConnectionError
+    is_broken = isinstance(cause, network_error() | json.JSONDecodeError)
+    return (is_broken and _status(cause) is None) or type(cause) is ConnectionError
 
 
 def _wait(cause: BaseException, failures: int) -> int | None:
@@ -128,9 +147,10 @@ def _wait(cause: BaseException, failures: int) -> int | None:
         return None
     wait = _PAUSES[failures]
     if isinstance(cause, HfHubHTTPError):
-        limit = parse_ratelimit_headers(cause.response.headers)
+        # As in `"api";r=0;t=55`: no request remains, until 55 seconds have passed.
+        limit = re.search(r"r=0;\s*t=(\d+)", cause.response.headers.get("RateLimit", ""))
         if (asked := cause.response.headers.get("Retry-After", "")).isdigit():
             wait = max(wait, int(asked))
-        elif limit and not limit.remaining:
-            wait = max(wait, limit.reset_in_seconds)
+        elif limit:
+            wait = max(wait, int(limit[1]))
     return wait if wait <= _LONGEST_WAIT else None

@@ -1,6 +1,5 @@
 """Publishing a dataset: look at the repository, export, and commit what differs."""
 
-import os
 from dataclasses import dataclass
 
 from rich.filesize import decimal
@@ -9,7 +8,7 @@ from bapps._support.cache import cache_entry
 from bapps._support.console import note
 from bapps._support.errors import BappsError
 from bapps._support.staging import scratch_folder
-from bapps.loading.opening import open_store
+from bapps.loading.opening import DatasetLike, open_store
 from bapps.publishing.card import CARD_FILE
 from bapps.publishing.changes import SPARE_CARD_FILE, Changes, LocalFile, Remote
 from bapps.publishing.hub import FAILURES, Repository, explain
@@ -17,14 +16,16 @@ from bapps.publishing.ledger import Ledger
 from bapps.publishing.staging import stage
 
 
-@dataclass(frozen=True)
-class Outcome:
+@dataclass(frozen=True, repr=False)
+class Upload:
+    """What `publish` sent, or would send."""
+
     url: str
     public: bool
     dry_run: bool
     changes: Changes
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         send, delete = self.changes.send, self.changes.delete
         where = f"{self.url} ({'public' if self.public else 'private'})"
         if not send and not delete:
@@ -39,7 +40,7 @@ class Outcome:
 
 
 def publish(
-    source: str | os.PathLike[str],
+    source: DatasetLike,
     repo: str,
     *,
     public: bool = False,
@@ -47,14 +48,23 @@ def publish(
     hdf5: bool | None = None,
     dry_run: bool = False,
     workers: int | None = None,
-) -> Outcome:
-    """Make the dataset repository `repo` hold this dataset.
+) -> Upload:
+    """Upload a dataset to the Hugging Face Hub. Only what changed since last time is sent.
 
     Args:
+        source: A dataset, in any form that `load` takes.
+        repo: The dataset repository, as `user/name`. It is created if need be.
         public: Create the repository as public, make it so, or agree that it already is.
         license: One of the Hub's licence identifiers. By default, the one stated last time.
         hdf5: Whether the HDF5 shards go too. By default, as last time.
         dry_run: Only work out what would be sent and deleted.
+        workers: How many threads encode. By default one for each core.
+
+    Returns:
+        The repository's `url`, and the `changes`: the files sent, deleted and left alone.
+
+    Example:
+        >>> bapps.publish("data", "user/name", dry_run=True).changes.send  # doctest: +SKIP
     """
     repository = Repository(repo)
     store = open_store(source)
@@ -80,9 +90,9 @@ def publish(
                 f"{SPARE_CARD_FILE}, whose licence and configs count once copied to {CARD_FILE}"
             )
         if not dry_run:
-            message = f"Publish dataset {store.index.fingerprint[:12]}"
+            message = f"Publish dataset {store.selected_index().fingerprint[:12]}"
             repository.patiently(lambda: _send(repository, files, public, settings, message))
-    return Outcome(repository.url, public, dry_run, changes)
+    return Upload(repository.url, public, dry_run, changes)
 
 
 def _glance(repository: Repository) -> Remote:

@@ -9,11 +9,11 @@ from pathlib import Path, PurePosixPath
 from bapps._support.errors import BappsError
 from bapps._support.own_folders import INDEX_FILE
 from bapps.formats.description import MANIFEST_FILE
-from bapps.publishing.card import write_card
 from bapps.publishing.changes import LocalFile
-from bapps.publishing.exporting import export
+from bapps.publishing.exporting import write_export
 from bapps.publishing.ledger import Content, Ledger
 from bapps.store.folder import Store
+from bapps.store.labels import label_path, label_sets
 
 MOST_FILES = 100_000
 MOST_FILES_A_FOLDER = 10_000
@@ -27,11 +27,10 @@ def stage(
     hdf5 = _hdf5_files(store) if settings.hdf5 else []
     paths = {f"hdf5/{name}": store.root / name for name in hdf5}
     _check_limits(list(paths))
-    exported = export(store, folder, "parquet", workers=workers)
-    card = write_card(
-        store, exported, folder, repo=repo, license=settings.license, hdf5=settings.hdf5
+    exported = write_export(
+        store, folder, "parquet", workers, repo=repo, license=settings.license, hdf5=settings.hdf5
     )
-    paths |= {name: folder / name for name in (*exported.paths(), *card)}
+    paths |= {name: folder / name for name in exported.paths()}
     if settings.hdf5:
         paths[f"hdf5/{INDEX_FILE}"] = folder / MANIFEST_FILE
         paths |= {f"hdf5/{name}": folder / name for name in exported.weights}
@@ -41,9 +40,14 @@ def stage(
 
 
 def _hdf5_files(store: Store) -> list[str]:
-    shards = [shard.path for subset in store.index.subsets.values() for shard in subset.shards]
-    labels = store.root.glob("labels/**/*.h5")
-    return shards + [path.relative_to(store.root).as_posix() for path in labels]
+    if store.selection:
+        raise BappsError("shards hold rows that the selection does not: publish it with hdf5=False")
+    labels = (
+        label_path(store.root, label_set, subset).relative_to(store.root).as_posix()
+        for subset in store.index.subsets
+        for label_set in label_sets(store.root, subset)
+    )
+    return [*store.index.shard_paths(), *labels]
 
 
 def _check_limits(paths: list[str]) -> None:

@@ -14,7 +14,7 @@ from bapps._support.errors import BappsError
 from bapps._support.files import write_text
 from bapps.evaluation import candidate
 from bapps.loading.opening import open_store
-from bapps.loading.summary import summarise
+from bapps.loading.summary import info
 from bapps.reporting import charts, findings, reference
 from bapps.reporting.findings import Samples
 from bapps.reporting.sampling import Sample, measure, usual_metrics
@@ -80,7 +80,7 @@ def render_page(store: Store, samples: Samples, title: str) -> str:
         mark=_MARK,
         title=title,
         subsets=store.index.subsets,
-        summary=summarise(store),
+        summary=info(store),
         samples=samples,
         names=names,
         measured={n: sum(len(s.distances.get(n, ())) for s in samples) for n in names},

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from bapps._support.errors import BappsError
 from bapps._support.own_folders import INDEX_FILE, is_store
-from bapps.store.index import Index, read_index
+from bapps.store.index import Index, Shard, read_index
 from bapps.store.subsets import Patterns, select
 
 if TYPE_CHECKING:
@@ -61,10 +61,33 @@ class Store:
     def subsets(self, patterns: Patterns = "*") -> list[str]:
         return select(self.index.subsets, patterns)
 
-    def count(self, subset: str) -> int:
-        """How many rows `rows` gives for a subset."""
-        names = self.selection.get(subset)
-        return self.index.subsets[subset].rows if names is None else len(names)
+    def only(self, patterns: Patterns) -> Self:
+        """The store that stands for the matching subsets."""
+        part = copy.copy(self)
+        subsets = {name: self.index.subsets[name] for name in self.subsets(patterns)}
+        part.index = self.index.model_copy(update={"subsets": subsets})
+        return part
+
+    def count(self, subset: str, among: "np.ndarray | None" = None) -> int:
+        """How many rows `rows` gives for a subset, or how many of the names `among` it gives."""
+        if (names := self.selection.get(subset)) is None:
+            return self.index.subsets[subset].rows if among is None else len(among)
+        return len(names if among is None else set(names.tolist()) & set(among.tolist()))
+
+    def selected_index(self) -> Index:
+        """The index that a dataset of just the selected rows would have.
+
+        One entry that names no real file stands for the shards of a subset that is not whole.
+        """
+        subsets = dict(self.index.subsets)
+        for name in self.selection.keys() & subsets.keys():
+            rows, whole = self.unlabelled(name), subsets[name]
+            size = sum(shard.bytes for shard in whole.shards) * len(rows) // whole.rows
+            entry = Shard(
+                path="shards/selection", rows=len(rows), bytes=size, xxh128="", digest=rows.digest()
+            )
+            subsets[name] = whole.model_copy(update={"shards": [entry]})
+        return self.index.model_copy(update={"subsets": subsets})
 
     def rows(self, patterns: Patterns = "*", labels: str | None = None) -> "Rows":
         """The rows of the matching subsets, with the named labels or else people's."""

@@ -12,9 +12,9 @@ import xxhash
 
 from bapps._support.errors import BappsError, unknown
 from bapps.store import integrity
-from bapps.store.index import Index
+from bapps.store.index import DIGEST_MODULUS, Index
 from bapps.store.labels import HUMAN, Labels, label_path, label_sets, read_labels
-from bapps.store.shards import Layout, mapped, read_layout, read_provenance
+from bapps.store.shards import Layout, digest_of, mapped, read_layout, read_provenance
 from bapps.store.subsets import kind_of
 
 Positions = Sequence[int] | np.ndarray
@@ -85,7 +85,7 @@ class Rows:
 
     def pixels(self, positions: Positions) -> dict[str, np.ndarray]:
         """A new N×H×W×3 array for each patch column. Nothing read stays with the process."""
-        patches = self._empty(positions)
+        patches = np.empty((len(self.columns), len(positions), self.size, self.size, 3), np.uint8)
         for layout, rows, places in self._by_shard(positions):
             with layout.path.open("rb", buffering=0) as file:
                 for column, offset in zip(patches, layout.offsets, strict=True):
@@ -97,12 +97,17 @@ class Rows:
 
     def stacked(self, positions: Positions) -> np.ndarray:
         """A new columns×N×H×W×3 array, through memory maps: the quickest for epoch after epoch."""
-        patches, places = self._empty(positions), self.table[["shard", "position"]][positions]
-        self._watch.check(set(places["shard"].tolist()))
-        for row, (shard, place) in enumerate(places.tolist()):
-            for column, stored in enumerate(mapped(self._layouts[shard])):
-                patches[column, row] = stored[place]
-        return patches
+        places, length = self.table[["shard", "position"]][positions].tolist(), 3 * self.size**2
+        shards = {shard: self._layouts[shard] for shard, _ in places}
+        self._watch.check(shards)
+        files = {shard: mapped(layout) for shard, layout in shards.items()}
+        patches = [
+            files[shard][(start := shards[shard].offsets[column] + place * length) : start + length]
+            for column in range(len(self.columns))
+            for shard, place in places
+        ]
+        shape = len(self.columns), len(places), self.size, self.size, 3
+        return np.frombuffer(bytearray().join(patches), np.uint8).reshape(shape)
 
     def hashes(self, columns: Sequence[str] | None = None) -> np.ndarray:
         """Identify each row by its pixels, or by those of some columns, in 16 hex digits.
@@ -116,6 +121,13 @@ class Rows:
             joined = np.concatenate([pixels[name] for name in columns or self.columns], axis=1)
             found[in_file_order[span]] = [xxhash.xxh3_64_hexdigest(row) for row in joined]
         return found
+
+    def digest(self) -> str:
+        """What a shard of these rows of one subset would add to the dataset's fingerprint."""
+        (subset,) = self.subsets
+        parts = ((self.table["name"][span], self.pixels(span).values()) for span in self.spans())
+        total = sum(digest_of(subset, names, list(columns)) for names, columns in parts)
+        return f"{total % DIGEST_MODULUS:032x}"
 
     def provenance(self, positions: Positions) -> list[dict[str, Any]]:
         return [json.loads(text) for text in self.provenance_json(positions)]
@@ -149,28 +161,39 @@ class Rows:
     def checked_labels(self, label_set: str, subset: str) -> Labels | None:
         """Read a subset's label file. It is refused if it was made for other pixels than these."""
         labels = read_labels(self.root, label_set, subset)
-        if not labels or labels.pixels is None or labels.are_known_for(self.index.subsets[subset]):
-            return labels
-        ours, theirs = self._matching(subset, labels)
-        differs = self.take(ours).hashes() != labels.pixels[theirs]
-        if differs.any():
-            raise BappsError(
-                f"the labels {label_set!r} were made for other pixels than {differs.sum():,} rows "
-                f"now have, such as {self.ids(ours[differs])[0]}: restore the dataset that they "
-                f"belong to, or move {label_path(self.root, label_set, subset)} away"
-            )
+        if labels and labels.pixels is not None:
+            path = label_path(self.root, label_set, subset)
+            advice = f"restore the dataset that they belong to, or move {path} away"
+            if not labels.are_known_for(self.index.subsets[subset]):
+                self._hashes_for(labels, subset, f"the labels {label_set!r}", advice)
         return labels
 
     def bound(self, labels: Labels) -> Labels:
-        """Labels for these rows of one subset, with the hash of each row's pixels."""
+        """Labels for these rows of one subset, with the hash of each row's pixels.
+
+        Labels that carry hashes already, as those of an export do, must carry the right ones.
+        """
         (subset,) = self.subsets
-        ours, theirs = self._matching(subset, labels)
         if len(missing := np.setdiff1d(labels.names, self.table["name"])):
             raise BappsError(f"there is no row {subset}/{missing[0].decode()} to label")
-        pixels = np.empty(len(labels.names), "U16")
-        pixels[theirs] = self.take(ours).hashes()
+        if labels.are_known_for(self.index.subsets[subset]):
+            return labels
+        advice = "restore those patches, or remove their labels"
+        pixels = self._hashes_for(labels, subset, f"the labels from {labels.source}", advice)
         shards = frozenset(shard.digest for shard in self.index.subsets[subset].shards)
         return dataclasses.replace(labels, pixels=pixels, shards=shards)
+
+    def _hashes_for(self, labels: Labels, subset: str, named: str, advice: str) -> np.ndarray:
+        """The hashes of the labelled rows, in the labels' order. Any they carry must agree."""
+        ours, theirs = self._matching(subset, labels)
+        hashes = np.empty(len(labels.names), "U16")
+        hashes[theirs] = self.take(ours).hashes()
+        if labels.pixels is not None and (differs := (hashes != labels.pixels)[theirs]).any():
+            raise BappsError(
+                f"{named} were made for other pixels than {differs.sum():,} rows now have, "
+                f"such as {self.ids(ours[differs])[0]}: {advice}"
+            )
+        return hashes
 
     def _mask_of(self, subset: str) -> np.ndarray:
         return self.table["subset"] == self.subsets.index(subset)
@@ -180,9 +203,6 @@ class Rows:
         ours = np.flatnonzero(self._mask_of(subset) & np.isin(self.table["name"], labels.names))
         order = np.argsort(labels.names)
         return ours, order[np.searchsorted(labels.names, self.table["name"][ours], sorter=order)]
-
-    def _empty(self, positions: Positions) -> np.ndarray:
-        return np.empty((len(self.columns), len(positions), self.size, self.size, 3), np.uint8)
 
     def _by_shard(self, positions: Positions) -> Iterator[tuple[Layout, np.ndarray, np.ndarray]]:
         """Each shard, with its rows' places among `positions` and in the file."""

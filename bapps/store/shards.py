@@ -60,23 +60,22 @@ class Layout:
     """Where a shard's pixels lie in its file."""
 
     path: Path
-    shape: tuple[int, ...]
     offsets: list[int]
+    """Of each patch column's first byte."""
 
 
 def read_layout(path: Path, subset: str) -> tuple[Layout, np.ndarray]:
     """The layout of a shard, and the names of its rows as UTF-8 bytes."""
     with open_hdf5(path) as file:
         offsets = [file[column].id.get_offset() for column in kind_of(subset).columns]
-        return Layout(path, file["p0"].shape, offsets), file["name"][()].astype(bytes)
+        return Layout(path, offsets), file["name"][()].astype(bytes)
 
 
 @functools.lru_cache(maxsize=_MOST_OPEN_MAPS)
-def mapped(layout: Layout) -> list[np.ndarray]:
-    """Each patch column as a read-only array over the file."""
+def mapped(layout: Layout) -> memoryview:
+    """The shard's whole file, read-only."""
     with layout.path.open("rb") as file:
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return [np.ndarray(layout.shape, np.uint8, memory, offset) for offset in layout.offsets]
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def read_provenance(path: Path, positions: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bapps import BappsError
-from bapps._support.tables import Record, Table, write_table
+from bapps._support.tables import Line, Table, write_table
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_other_encodings_are_refused_with_the_fix(read, encoding):
 
 def test_numbers_are_never_guessed(tmp_path):
     def cell(text):
-        return Record(tmp_path, 1, {"x": text})
+        return Line(tmp_path, 1, {"x": text})
 
     assert (cell("5,0").count("x"), cell("1,000").share("x")) == (5, 1)
     assert (cell("0,125").number("x"), cell("1.125").number("x")) == (0.125, 1.125)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from bapps import BappsError
 from bapps.formats import archive
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import import_dataset
 from bapps.store.folder import Store
 from tests.formats.layouts import contents, snapshot, write_archive, write_subset
 
@@ -28,14 +28,17 @@ def test_shuffled_archives_give_the_same_dataset_as_their_folders(tmp_path, pack
     packed.rename(tmp_path / "downloads" / packed.name)
     write_archive(tmp_path / "downloads/jnd.tar.gz", tmp_path / "more")
     import_dataset([tmp_path / "tree", tmp_path / "more"], tmp_path / "unpacked")
-    assert list(import_dataset(tmp_path / "downloads", tmp_path / "out")) == [CNN, "jnd/val/cnn"]
+    assert list(import_dataset(tmp_path / "downloads", tmp_path / "out").outcomes) == [
+        CNN,
+        "jnd/val/cnn",
+    ]
     assert snapshot(tmp_path / "out") == snapshot(tmp_path / "unpacked")
 
 
 def test_an_archive_of_one_subsets_parts_lends_its_name(tmp_path):
     write_subset(tmp_path / "tree", 1)
     packed = write_archive(tmp_path / "mine.tar.gz", tmp_path / "tree")
-    assert list(import_dataset(packed, tmp_path / "out")) == ["2afc/val/mine"]
+    assert list(import_dataset(packed, tmp_path / "out").outcomes) == ["2afc/val/mine"]
 
 
 def test_hard_links_are_read(tmp_path):
@@ -56,7 +59,7 @@ def test_no_member_is_written_or_followed(tmp_path):
     names = ("../escaped", "../../../escaped", "val/../../p0/escaped.png", f"{tmp_path}/escaped")
     extra = [(link, b""), *((tarfile.TarInfo(name), b"x") for name in names)]
     packed = write_archive(tmp_path / "a.tar.gz", tmp_path / "tree", extra)
-    assert list(import_dataset(packed, tmp_path / "deep/down/out")) == [CNN]
+    assert list(import_dataset(packed, tmp_path / "deep/down/out").outcomes) == [CNN]
     assert not list(tmp_path.rglob("escaped*"))
     index = Store(tmp_path / "deep/down/out").index
     assert [entry.path for entry in index.skipped] == [f"{CNN}/p0/000001.png"]

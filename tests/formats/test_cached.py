@@ -9,7 +9,7 @@ import pytest
 
 from bapps import BappsError
 from bapps.formats import archive, merging
-from bapps.formats.cached import cached_import
+from bapps.formats.importing import cached_import
 from bapps.store.folder import Store
 from tests.formats.layouts import contents, snapshot, write_archive, write_subset
 

@@ -6,7 +6,7 @@ import pytest
 
 from bapps import BappsError
 from bapps.formats.download import download
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import import_dataset
 from bapps.store.folder import Store
 from tests.formats.layouts import snapshot, write_archive, write_subset
 
@@ -67,12 +67,12 @@ def test_all_parts_arrive_and_no_archive_stays(mirror, archives, tmp_path, cache
 def test_a_part_at_hand_is_fetched_again_only_to_repair_it(mirror, tmp_path):
     url = f"{mirror.url}/jnd.tar.gz"
     download("jnd", tmp_path, url=url)
-    assert set(download("jnd", tmp_path, url=url).values()) == {"unchanged"}
+    assert set(download("jnd", tmp_path, url=url).outcomes.values()) == {"unchanged"}
     with pytest.raises(BappsError, match="already has a different jnd/val"):
         download("jnd", tmp_path, url=url, resample="nearest")
     assert len(mirror.starts) == 1
     next((tmp_path / "shards").rglob("*.h5")).unlink()
-    assert "repaired" in download("jnd", tmp_path, url=url).values()
+    assert "repaired" in download("jnd", tmp_path, url=url).outcomes.values()
 
 
 @pytest.mark.parametrize("is_replaced", [False, True])
@@ -84,7 +84,7 @@ def test_a_broken_download_goes_on_unless_the_file_changed(mirror, tmp_path, is_
     mirror.drops = False
     if is_replaced:
         mirror.files["twoafc_val.tar.gz"] = mirror.files["twoafc_train.tar.gz"]
-    subsets = list(download("val", tmp_path / "out", url=mirror.url))
+    subsets = list(download("val", tmp_path / "out", url=mirror.url).outcomes)
     assert subsets == ["2afc/train/mix" if is_replaced else "2afc/val/cnn"]
     assert (mirror.starts[1] == 0) == is_replaced
 
@@ -97,7 +97,7 @@ def test_a_wrong_answer_is_named_and_not_kept(mirror, tmp_path):
         download("jnd", tmp_path / "out", url=mirror.url)
     assert not (tmp_path / "out").exists()
     mirror.files["jnd.tar.gz"] = good
-    assert len(download("jnd", tmp_path / "out", url=mirror.url)) == 2
+    assert len(download("jnd", tmp_path / "out", url=mirror.url).outcomes) == 2
 
 
 def test_bad_input_is_refused_before_any_request(mirror, tmp_path):
@@ -107,3 +107,12 @@ def test_bad_input_is_refused_before_any_request(mirror, tmp_path):
     with pytest.raises(BappsError, match="did you mean 'val'"):
         download("vall", tmp_path / "out", url=mirror.url)
     assert mirror.starts == []
+
+
+def test_a_mirror_may_keep_every_part_in_one_tgz(mirror, tmp_path):
+    write_subset(tmp_path / "tree/2afc/val/cnn")
+    write_subset(tmp_path / "tree/jnd/val/cnn", jnd=True, votes=3)
+    mirror.files["bapps.tgz"] = write_archive(tmp_path / "a.tar.gz", tmp_path / "tree").read_bytes()
+    url = f"{mirror.url}/bapps.tgz"
+    assert download("val", tmp_path / "val", url=url).subsets() == ["2afc/val/cnn"]
+    assert download("all", tmp_path / "all", url=url).subsets() == ["2afc/val/cnn", "jnd/val/cnn"]

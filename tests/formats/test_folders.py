@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bapps.formats.pixels import shrink
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import import_dataset
+from bapps.formats.resampling import shrink
 from bapps.publishing.exporting import export
 from bapps.store.labels import read_labels
 from bapps.store.views import enlarge
@@ -30,7 +30,9 @@ def test_scripts_that_pair_by_position_read_the_right_rows(store, folders, subse
     np.testing.assert_array_equal(values, stored["label"][rows, None], strict=True)
 
 
-def test_a_models_labels_are_never_a_judge(folders):
+def test_a_models_labels_are_never_a_judge_and_the_export_says_so(store, tmp_path, capsys):
+    folders = export(store, tmp_path / "export", "folders").root
+    assert f"{TRAIN} gets no judge/ folder" in capsys.readouterr().err
     assert {path.name for path in (folders / TRAIN).iterdir()} == {"ref", "p0", "p1", "rows.jsonl"}
 
 

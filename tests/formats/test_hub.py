@@ -2,8 +2,7 @@ import pytest
 from huggingface_hub import constants
 
 from bapps import BappsError
-from bapps.formats.cached import cached_import
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import cached_import, import_dataset
 from bapps.publishing.run import publish
 from bapps.store.folder import Store
 from tests.publishing.conftest import REPO, VAL, hub, store  # noqa: F401

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bapps import BappsError
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import import_dataset
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets
 from tests.formats.layouts import contents, snapshot, write_subset
@@ -24,10 +24,10 @@ def out(tmp_path, source):
 
 def test_subsets_are_added_and_a_repeat_changes_nothing(source, out):
     before = snapshot(out)
-    assert import_dataset(source, out) == {CNN: "unchanged"}
+    assert import_dataset(source, out).outcomes == {CNN: "unchanged"}
     assert snapshot(out) == before
     write_subset(source / "color", seed=1)
-    assert import_dataset(source, out) == {CNN: "unchanged", "2afc/val/color": "imported"}
+    assert import_dataset(source, out).outcomes == {CNN: "unchanged", "2afc/val/color": "imported"}
     del before["index.json"]
     assert before.items() < snapshot(out).items()
 
@@ -57,7 +57,7 @@ def test_other_labels_need_another_name(source, out):
     np.save(source / "cnn/judge/000000.npy", [0.25])
     with pytest.raises(BappsError, match="other labels named 'human'"):
         import_dataset(source, out)
-    assert import_dataset(source, out, labels="second") == {CNN: "labels added"}
+    assert import_dataset(source, out, labels="second").outcomes == {CNN: "labels added"}
     assert label_sets(out, CNN) == ["human", "second"]
     np.testing.assert_array_equal(contents(out, CNN)["label"], before)
     assert contents(out, CNN, "second")["label"][0] == 0.25
@@ -68,7 +68,7 @@ def test_other_labels_need_another_name(source, out):
 def test_a_repeat_repairs(source, out, folder, spoil):
     before = snapshot(out)
     spoil(next((out / folder).rglob("*.h5")))
-    assert import_dataset(source, out)[CNN] != "unchanged"
+    assert import_dataset(source, out).outcomes[CNN] != "unchanged"
     assert snapshot(out) == before
 
 
@@ -77,7 +77,7 @@ def test_restored_files_fill_their_gap(source, out, tmp_path):
     missing.rename(tmp_path / "aside")
     import_dataset(source, tmp_path / "gap")
     (tmp_path / "aside").rename(missing)
-    assert import_dataset(source, tmp_path / "gap") == {CNN: "extended"}
+    assert import_dataset(source, tmp_path / "gap").outcomes == {CNN: "extended"}
     assert Store(tmp_path / "gap").index.skipped == []
     np.testing.assert_equal(contents(tmp_path / "gap", CNN), contents(out, CNN))
 

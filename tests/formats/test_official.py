@@ -11,7 +11,7 @@ from torchvision import transforms
 import bapps
 from bapps import BappsError
 from bapps.formats import sharding
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import import_dataset
 from bapps.store.folder import Store
 from bapps.store.labels import read_labels
 from tests.formats.layouts import contents, write_subset
@@ -99,7 +99,7 @@ def tree(tmp_path_factory):
     ],
 )
 def test_any_level_gives_the_official_names_votes_and_credit(tree, tmp_path, level, votes):
-    assert import_dataset(tree / level, tmp_path) == dict.fromkeys(votes, "imported")
+    assert import_dataset(tree / level, tmp_path).outcomes == dict.fromkeys(votes, "imported")
     for subset, count in votes.items():
         labels = read_labels(tmp_path, "human", subset)
         assert labels.votes.tolist() == [count, count]
@@ -110,7 +110,7 @@ def test_dot_and_linked_folders_are_named_by_their_place(tree, tmp_path, monkeyp
     (tmp_path / "train").mkdir()
     (tmp_path / "train/linked").symlink_to(tree / "dataset" / CNN)
     monkeypatch.chdir(tmp_path / "train")
-    assert list(import_dataset(".", tmp_path / "out")) == ["2afc/train/linked"]
+    assert list(import_dataset(".", tmp_path / "out").outcomes) == ["2afc/train/linked"]
 
 
 @pytest.mark.parametrize(("name", "votes"), [("mine", 5), ("cnn", 7)])

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from bapps import BappsError
-from bapps.formats import arrow as batches
-from bapps.formats import parquet
-from bapps.formats.run import import_dataset
+from bapps.formats import encoding, parquet
+from bapps.formats.description import read_export
+from bapps.formats.importing import import_dataset
 from bapps.publishing.exporting import export
 from tests.formats.conftest import JND, ODD, TRAIN, VAL
 from tests.formats.layouts import contents, snapshot
@@ -51,7 +51,9 @@ def test_added_rows_change_only_the_last_file(make_store, tmp_path, monkeypatch)
         columns = {"p0": patches[:rows], "p1": patches[:rows], "same": np.arange(rows) / 650}
         name = f"{rows}-{workers}"
         store = make_store(tmp_path / name, {JND: columns}, shard_rows)
-        description = export(store, tmp_path / f"export-{name}", "parquet", workers)
+        description = read_export(
+            export(store, tmp_path / f"export-{name}", "parquet", workers).root / "export.json"
+        )
         assert sorted(description.paths()) == sorted(snapshot(tmp_path / f"export-{name}"))
         return description.subsets[JND].files
 
@@ -61,7 +63,7 @@ def test_added_rows_change_only_the_last_file(make_store, tmp_path, monkeypatch)
     import_dataset(tmp_path / "export-650-3", tmp_path / "back")
     np.testing.assert_equal(contents(tmp_path / "back", JND), contents(tmp_path / "650-3", JND))
     group = pq.read_metadata(tmp_path / "export-650-3" / changed[0]).row_group(0)
-    assert group.num_rows == batches.batch_rows(64) == 100
+    assert group.num_rows == encoding.batch_rows(64) == 100
     assert group.column(1).has_offset_index
 
 

@@ -1,22 +1,24 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import bapps
+import generators
 from bapps import BappsError
 from bapps.formats import folders
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import import_dataset
 from bapps.loading.opening import open_store
-from bapps.publishing import exporting
 from bapps.publishing.exporting import export
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets, read_labels
+from bapps.store.sharing import shareable_record
 from bapps.store.views import published
 from tests.formats.conftest import JND, VAL
 from tests.formats.layouts import contents, snapshot
 
-both = pytest.mark.parametrize("layout", exporting.FORMATS)
+both = pytest.mark.parametrize("layout", ["parquet", "folders"])
 
 
 def everything(root):
@@ -25,10 +27,13 @@ def everything(root):
         subset: {
             "entry": entry.model_dump(exclude={"shards"}),
             "rows": contents(root, subset),
-            "labels": {n: vars(read_labels(root, n, subset)) for n in label_sets(root, subset)},
+            "labels": {
+                n: vars(read_labels(root, n, subset)) | {"shards": None}
+                for n in label_sets(root, subset)
+            },
         }
         for subset, entry in index.subsets.items()
-    } | {"fingerprint": index.fingerprint, "record": index.record}
+    } | {"fingerprint": index.fingerprint, "record": shareable_record(Store(root))}
 
 
 @both
@@ -53,18 +58,20 @@ def test_a_generated_dataset_comes_back_able_to_grow(tmp_path, kodak):
 
     built = build("built", 1)
     (built.root / "weights").mkdir()
-    (built.root / "weights/mine.safetensors").write_text("weights")
+    (built.root / "weights/unused.safetensors").write_text("weights")
     first = export(built, tmp_path / "first", "parquet").subsets[VAL].files
     import_dataset(tmp_path / "first", tmp_path / "back")
     import_dataset(tmp_path / "first", tmp_path / "follower")
     np.testing.assert_equal(everything(tmp_path / "back"), everything(tmp_path / "built"))
 
-    assert snapshot(tmp_path / "back/weights") == snapshot(built.root / "weights")
+    assert not (tmp_path / "first/weights").exists()
     grown = build("built", 2)
     assert first.items() < export(grown, tmp_path / "grown", "parquet").subsets[VAL].files.items()
     assert build("back", 2).index.fingerprint == grown.index.fingerprint
     export(grown, tmp_path / "second", "folders")
-    assert set(import_dataset(tmp_path / "second", tmp_path / "follower").values()) == {"extended"}
+    assert set(import_dataset(tmp_path / "second", tmp_path / "follower").outcomes.values()) == {
+        "extended"
+    }
     np.testing.assert_equal(everything(tmp_path / "follower"), everything(grown.root))
 
 
@@ -82,7 +89,7 @@ def test_bilinear_gives_the_published_view(store, tmp_path, layout):
 def test_a_newer_export_is_refused(store, tmp_path, layout):
     export(store, tmp_path / "export", layout)
     path = tmp_path / "export/export.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(BappsError, match="upgrade bapps"):
         import_dataset(tmp_path / "export", tmp_path / "back")
 
@@ -112,3 +119,36 @@ def test_a_failed_export_leaves_nothing_and_a_killed_one_is_cleared(store, tmp_p
     export(store, tmp_path / "export", "folders")
     names = {path.name for path in (tmp_path / "export").iterdir()}
     assert names == {"2afc", "jnd", "export.json", "manifest.json"}
+
+
+@pytest.mark.parametrize("only", ["*", "2afc/val/*"])
+def test_the_record_travels_from_export_to_export(tmp_path, only):
+    manifest = tmp_path / "two.toml"
+    tables = (f'[subsets."{name}"]\nrows = 3\ndistortion = "jpeg"\n' for name in (VAL, JND))
+    manifest.write_text("".join(tables))
+    built = bapps.build(manifest, tmp_path / "built", workers=1)
+    first = export(built, tmp_path / "first")
+    export(first, tmp_path / "second", "folders", only=only)
+    again = bapps.build(tmp_path / "second/manifest.json", tmp_path / "again", workers=1)
+    assert again.index.fingerprint == built.only(only).index.fingerprint
+
+
+def test_a_deeply_nested_index_is_refused(tmp_path):
+    (tmp_path / "index.json").write_text("[" * 200_000)
+    with pytest.raises(BappsError, match="nested too deeply"):
+        bapps.info(tmp_path)
+
+
+def test_the_weights_that_the_rows_need_travel_too(tmp_path):
+    own = tmp_path / "zoo/mine.safetensors"
+    own.parent.mkdir()
+    # A space at the end of the header gives a shipped generator another hash.
+    data = min(Path(generators.__file__).with_name("zoo").glob("*.safetensors")).read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    own.write_bytes(end.to_bytes(8, "little") + data[8:end] + b" " * 8 + data[end:])
+    manifest = tmp_path / "own.toml"
+    chain = '{ chain = [{ name = "cnn", zoo = "zoo" }, "gaussian_noise"] }'
+    manifest.write_text(f'[subsets."{VAL}"]\nrows = 2\ndistortion = {chain}')
+    built = bapps.build(manifest, tmp_path / "built", workers=1)
+    back = import_dataset(export(built, tmp_path / "export"), tmp_path / "back")
+    assert [file.read_bytes() for file in back.root.glob("weights/*")] == [own.read_bytes()]

@@ -159,7 +159,7 @@ def test_bad_arguments_are_explained(root, arguments, message):
 
 def test_a_newer_format_is_refused(root):
     index = json.loads((root / "index.json").read_text())
-    (root / "index.json").write_text(json.dumps(index | {"format_version": 2}))
+    (root / "index.json").write_text(json.dumps(index | {"format_version": 99}))
     with pytest.raises(bapps.BappsError, match="upgrade bapps"):
         bapps.load(root, CNN)
 
@@ -188,3 +188,18 @@ def test_floats_of_any_patch_size_and_range(tmp_path, make_store, size):
     make_store(tmp_path, {JND: {"p0": pixels, "p1": pixels}})
     floats = bapps.load(tmp_path, value_range=(0, 1))[:]["p1"]
     assert torch.equal(floats, torch.from_numpy(pixels).movedim(-1, -3) / 255)
+
+
+def test_a_shard_may_be_open_in_plain_h5py(root):
+    with h5py.File(next(root.glob(f"shards/{CNN}/*.h5"))) as file:
+        assert bapps.load(root, CNN).provenance(0) == {}
+        assert len(file["p0"])
+
+
+def test_reading_ahead_gives_the_same_batches(root):
+    def epochs(**options):
+        torch.manual_seed(0)
+        loader = bapps.load(root, CNN).loader(7, shuffle=True, drop_last=True, **options)
+        return [(batch["id"], batch["p0"].tolist()) for _ in range(2) for batch in loader]
+
+    assert epochs(num_workers=2, persistent_workers=True) == epochs()

@@ -96,3 +96,12 @@ def test_a_dry_run_works_without_the_hub(hub, store, waits, capsys):
     assert "README.md" in publish(store.root, REPO, dry_run=True).changes.send
     assert "could not be reached" in capsys.readouterr().err
     assert not waits
+
+
+def test_a_gateways_error_page_for_the_card_is_outlasted(hub, store, waits):
+    page = Refusal(502)
+    page.reply = 502, b"<html>Bad Gateway</html>", {}
+    hub.fail("POST */validate-yaml", page)
+    publish(store.root, REPO)
+    assert waits == [1]
+    assert_whole(hub, store)

@@ -1,10 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from bapps import BappsError
-from bapps.formats.cached import cached_import
-from bapps.formats.run import import_dataset
+from bapps.formats.importing import cached_import, import_dataset
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets, read_labels
 from tests.formats.layouts import contents
@@ -37,18 +38,39 @@ def levels(stored):
     return np.transpose(columns).tolist()
 
 
-def test_nights(table, tmp_path):
-    folder, test = table(NIGHTS, "data.csv").parent, "2afc/test/nights"
-    assert list(import_dataset(folder, tmp_path / "out", size=32)) == [test, "2afc/train/nights"]
-    stored = contents(tmp_path / "out", test)
-    assert stored["id"] == [f"{test}/9", f"{test}/10"]
+def test_nights_has_the_authors_test_splits(table, tmp_path):
+    folder, out = table(NIGHTS, "data.csv").parent, tmp_path / "out"
+    seen, unseen = "2afc/test/nights_imagenet", "2afc/test/nights_no_imagenet"
+    assert list(import_dataset(folder, out).outcomes) == [seen, unseen, "2afc/train/nights"]
+    stored = contents(out, "2afc/test/*")
+    assert stored["id"] == [f"{seen}/9", f"{unseen}/10"]
     assert levels(stored) == [[4, 5, 6], [1, 2, 3]]
     assert (stored["label"].tolist(), stored["votes"].tolist()) == ([0, 1], [6, 7])
     assert [row["is_imagenet"] for row in stored["provenance"]] == [True, False]
-    assert "NIGHTS" in read_labels(tmp_path / "out", "human", test).source
-    assert Store(tmp_path / "out").index.subsets[test].view == "bilinear"
-    import_dataset(folder, tmp_path / "all", min_votes=0)
-    assert len(Store(tmp_path / "all").rows(test)) == 3
+    assert "NIGHTS" in read_labels(out, "human", seen).source
+    assert import_dataset(folder, tmp_path / "all", min_votes=0).count(unseen) == 2
+
+
+@pytest.mark.parametrize(("size", "view"), [(None, "native"), (28, "bicubic")])
+def test_nights_keeps_its_size_or_is_resized_as_by_its_authors(table, tmp_path, size, view):
+    from torchvision import transforms
+
+    folder, subset = table(NIGHTS, "data.csv").parent, "2afc/train/nights"
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8))
+    for number in range(1, 7):
+        image.save(tmp_path / f"img/{number}.png")
+    store = import_dataset(folder, tmp_path / "out", size=size)
+    resize = transforms.Resize((size or 96,) * 2, transforms.InterpolationMode.BICUBIC)
+    assert np.array_equal(contents(store.root, subset)["ref"][0], resize(image))
+    assert store.index.subsets[subset].view == view
+
+
+def test_an_import_too_large_for_the_disk_is_refused_at_once(table, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(BappsError, match=r"needs .* GB .* --only"):
+        import_dataset(table(NIGHTS, "data.csv"), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_triplets_from_a_spreadsheet(table, tmp_path):

@@ -1,4 +1,4 @@
-"""What every kind of source gives to an import."""
+"""What the reader of every format gives to an import."""
 
 import hashlib
 import os
@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from bapps.formats.catalog import Catalog
-from bapps.formats.pixels import Resampling
+from bapps.formats.resampling import Resampling
 from bapps.store.index import Index, Skipped, Subset
 from bapps.store.labels import Labels
 
 
 @dataclass(frozen=True)
-class Job:
-    """What the sources of one import share."""
+class Intake:
+    """The catalogue and the options that the readers of one import share."""
 
     catalog: Catalog
     scratch: Path
@@ -41,19 +41,20 @@ class Incoming:
     """With paths that start inside the subset's folder."""
 
 
-class Source(ABC):
+class Reader(ABC):
     manifest: Index | None = None
     """The index of the dataset that this source was exported from."""
 
     @abstractmethod
-    def subsets(self) -> list[str]: ...
-
-    @abstractmethod
     def read(self, subset: str) -> Incoming: ...
 
-    @abstractmethod
+    def subsets(self) -> list[str]:
+        """The subsets that the source holds."""
+        return []
+
     def stamp(self, subset: str) -> str:
-        """Text that changes whenever the subset does, and is quick to get."""
+        """Text that changes whenever the subset does, and is quick to get. The cache goes by it."""
+        return ""
 
     def listing_stamp(self) -> str | None:
         """Likewise for `subsets`, where asking for them is slow."""

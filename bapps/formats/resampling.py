@@ -1,19 +1,25 @@
 """From an image file's bytes to a patch."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from bapps._support.errors import BappsError, unknown
-from bapps.store.views import NATIVE, OFFICIAL_SIZE, PUBLISHED
+from bapps.store.index import Subset
+from bapps.store.views import NATIVE, OFFICIAL_SIZE, PUBLISHED, enlarge
 
 PATCH_SIZE = 64
 MOST_SIZE = 2048
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".ppm"}
 """Those that the reference loader reads."""
-_METHODS = {"bilinear": Image.Resampling.BILINEAR, "nearest": Image.Resampling.NEAREST}
+_METHODS = {
+    "bilinear": Image.Resampling.BILINEAR,
+    "nearest": Image.Resampling.NEAREST,
+    "bicubic": Image.Resampling.BICUBIC,
+}
 _MOST_STORED_SIZE = 8192
 
 
@@ -42,7 +48,7 @@ class Resampling:
     def official_view(self) -> str:
         """What official files become."""
         if self.side == PATCH_SIZE:
-            return PUBLISHED if self.filter == "bilinear" else NATIVE
+            return {"bilinear": PUBLISHED, "nearest": NATIVE}.get(self.filter, self.filter)
         return "enlarged" if self.side == OFFICIAL_SIZE else self.filter
 
     def apply(self, image: Image.Image) -> np.ndarray:
@@ -65,3 +71,36 @@ def shrink(stored: np.ndarray, size: int) -> np.ndarray:
     """Undo `views.enlarge`, for any pair of sizes."""
     places = np.rint(np.linspace(0, len(stored) - 1, size)).astype(np.intp)
     return stored.take(places, axis=0).take(places, axis=1)
+
+
+def stored_size(size: int) -> int:
+    """The side of a patch in exported folders."""
+    return max(size, OFFICIAL_SIZE)
+
+
+def restoring(
+    exported: Subset, asked: Resampling
+) -> tuple[Subset, Callable[[bytes, str], np.ndarray]]:
+    """An exported subset's new entry, and how to decode its patches.
+
+    By default they come back as they were. Another size or filter treats them as official files.
+    """
+    size, resampling = exported.size, Resampling(asked.size or exported.size, asked.method)
+    is_unchanged = resampling.side == size and asked.method in (None, "nearest")
+
+    def decode(data: bytes, _: str) -> np.ndarray:
+        patch = np.asarray(open_patch(data))
+        if patch.shape[:2] not in {(side, side) for side in (size, stored_size(size))}:
+            raise BappsError("it does not have the size that it was exported in")
+        if is_unchanged:
+            return patch if len(patch) == size else shrink(patch, size)
+        stored = enlarge(patch, stored_size(size)) if len(patch) == size else patch
+        return resampling.apply(Image.fromarray(stored))
+
+    if is_unchanged:
+        view = exported.view
+    elif exported.view == NATIVE:
+        view = resampling.official_view
+    else:
+        view = f"{exported.view}, then {resampling.filter}"
+    return Subset(size=resampling.side, view=view, source=exported.source), decode

@@ -1,0 +1,117 @@
+"""`bapps.write`: rows that a program holds as arrays."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bapps._support.errors import BappsError, unknown
+from bapps.formats.catalog import PROVENANCE
+from bapps.formats.importing import Imported, import_subsets
+from bapps.formats.merging import merging
+from bapps.formats.reader import Incoming, Intake, Reader
+from bapps.formats.recognising import Location
+from bapps.formats.resampling import MOST_SIZE
+from bapps.store.index import Subset
+from bapps.store.labels import HUMAN
+from bapps.store.subsets import check_name, kind_of
+from bapps.store.views import NATIVE
+
+_WRITTEN = "arrays given to bapps.write"
+
+
+def write(
+    out: Location, subset: str, rows: Iterable[Mapping[str, Any]], *, labels: str = HUMAN
+) -> Imported:
+    """Store rows of your own as a subset of a new or existing dataset.
+
+    Args:
+        out: A new or empty folder, or a dataset to add to.
+        subset: A name such as `2afc/val/mine`. It starts with the kind of row, `2afc` or `jnd`.
+        rows: Any iterable of dicts; it is read once, a row at a time. Each has the patches `ref`,
+            `p0` and `p1` (JND has no `ref`): square `uint8` H×W×3 arrays, 3×H×W tensors or Pillow
+            images, all of one size. A row may also have its label `judge` or `same`, the `votes`
+            behind that, an `id`, and a `provenance` dict.
+        labels: The label set for those labels. If a model made them, say `model:NAME`.
+
+    Returns:
+        The dataset. Writing the same rows again changes nothing, and writing them with more rows
+        adds those. Other pixels under the same ids are refused.
+
+    Example:
+        >>> noise = np.random.default_rng(0).integers(0, 256, (5, 3, 64, 64, 3), np.uint8)
+        >>> rows = ({"ref": ref, "p0": p0, "p1": p1} for ref, p0, p1 in noise)
+        >>> len(bapps.load(bapps.write("mine", "2afc/val/noise", rows)))
+        5
+    """
+    check_name(subset)
+    with merging(Path(out).expanduser()) as merge:
+        import_subsets(merge, {subset: _Arrays(rows, merge.intake)}, labels=labels)
+        return Imported(merge.draft.root, merge.outcomes)
+
+
+class _Arrays(Reader):
+    def __init__(self, rows: Iterable[Mapping[str, Any]], intake: Intake) -> None:
+        self._rows, self._catalog = rows, intake.catalog
+        self._size = 0
+
+    def read(self, subset: str) -> Incoming:
+        names = []
+        for number, row in enumerate(self._rows):
+            try:
+                names.append(self._take(subset, number, row))
+            except BappsError as error:
+                raise BappsError(f"row {number}: {error}") from None
+        if not names:
+            raise BappsError("there are no rows to write")
+        return Incoming(
+            subset,
+            names,
+            Subset(size=self._size, view=NATIVE, source=_WRITTEN),
+            lambda data, _: np.frombuffer(data, np.uint8).reshape(self._size, self._size, 3),
+            {HUMAN: self._catalog.labels(subset, kind_of(subset).label, _WRITTEN)},
+        )
+
+    def _take(self, subset: str, number: int, row: Mapping[str, Any]) -> str:
+        """Put a row in the catalogue, and return its name."""
+        kind, origin = kind_of(subset), f"row {number}"
+        if not isinstance(row, Mapping) or not row.keys() >= set(kind.columns):
+            raise BappsError(f"a row of {subset} is a dict with {', '.join(kind.columns)}")
+        keys = {*kind.columns, kind.label, "votes", "id", PROVENANCE}
+        if surplus := row.keys() - keys:
+            raise BappsError(unknown(f"key of a {kind} row", min(map(str, surplus)), keys))
+        # The id of a loaded row starts with its old subset.
+        name = str(row.get("id", f"{number:06d}")).split("/", 3)[-1]
+        if not name:
+            raise BappsError("the id is empty")
+        for column in kind.columns:
+            self._catalog.add(subset, name, column, self._bytes_of(column, row[column]), origin)
+        try:
+            provenance = json.dumps(dict(row.get(PROVENANCE) or {}))
+            label = math.nan if row.get(kind.label) is None else np.asarray(row[kind.label]).item()
+            label, votes = float(label), int(row.get("votes") or 0)
+        except (TypeError, ValueError) as error:
+            raise BappsError(
+                f"{kind.label} and votes must be numbers, and provenance fit for JSON ({error})"
+            ) from None
+        self._catalog.add(subset, name, PROVENANCE, provenance)
+        if not math.isnan(label):
+            self._catalog.add(subset, name, kind.label, label, votes=votes)
+        return name
+
+    def _bytes_of(self, column: str, image: Any) -> bytes:
+        patch = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
+        if patch.ndim == 3 and len(patch) == 3 and patch.shape[2] != 3:
+            patch = patch.transpose(1, 2, 0)
+        if patch.dtype != np.uint8:
+            raise BappsError(f"{column} is {patch.dtype}: round it to uint8, from 0 to 255")
+        self._size = self._size or len(np.atleast_1d(patch))
+        if patch.shape != (self._size, self._size, 3) or not 1 <= self._size <= MOST_SIZE:
+            raise BappsError(
+                f"{column} has the shape {patch.shape}: patches are RGB squares of one size, "
+                f"up to {MOST_SIZE} px, such as {self._size}×{self._size}×3"
+            )
+        return patch.tobytes()

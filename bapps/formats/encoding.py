@@ -1,0 +1,41 @@
+"""What every export does with rows: reading them in chunks, and encoding patches as PNG."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from bapps.store.rows import Rows
+
+Chunk = tuple[np.ndarray, list[str]]
+"""The positions of some rows, and their provenance as JSON."""
+_BATCHES_PER_LOOK = 50
+# A third of the time of Pillow's default, for files 2% larger.
+_PNG_SETTINGS = [
+    *(cv2.IMWRITE_PNG_COMPRESSION, 1),
+    *(cv2.IMWRITE_PNG_STRATEGY, cv2.IMWRITE_PNG_STRATEGY_RLE),
+    *(cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_PAETH),
+]
+
+
+def encode_png(patch: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(patch, cv2.COLOR_RGB2BGR), _PNG_SETTINGS)[1].tobytes()
+
+
+def batch_rows(size: int) -> int:
+    """100 rows of 64 px, the Hub's advice for a row group of images, or as many pixels."""
+    return max(1, 100 * 64**2 // size**2)
+
+
+def spans(count: int, step: int) -> list[np.ndarray]:
+    return [np.arange(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def chunks_of(rows: Rows) -> Iterator[Chunk]:
+    """Each batch's positions, with its provenance as JSON."""
+    step = batch_rows(rows.size)
+    # Neighbouring rows lie in different shards, so one look into each serves many batches.
+    for window in spans(len(rows), _BATCHES_PER_LOOK * step):
+        texts = rows.provenance_json(window)
+        for start in range(0, len(window), step):
+            yield window[start : start + step], texts[start : start + step]
