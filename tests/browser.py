@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+CHROMIUM = ("chromium", "chromium-browser", "google-chrome")
 # Keeps Chromium from calling its makers' servers.
-_QUIET = [
+QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-gpu",
@@ -16,12 +17,16 @@ _QUIET = [
 ]
 
 
+def program(*names):
+    """The path of the first of these programs that the machine has."""
+    if (path := next(filter(None, map(shutil.which, names)), None)) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on PATH")
+    return path
+
+
 def launch(browser_type, *switches):
     """Start the machine's own Chromium, headless, through Playwright's `chromium`."""
-    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    if (executable := next(found, None)) is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    return browser_type.launch(executable_path=executable, args=[*_QUIET, *switches])
+    return browser_type.launch(executable_path=program(*CHROMIUM), args=[*QUIET, *switches])
 
 
 @pytest.fixture(scope="module")

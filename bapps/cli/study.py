@@ -1,41 +1,74 @@
+import dataclasses
+import json
+import signal
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import bapps
+from bapps.cli.options import AsJson, Device, Only
+
 app = typer.Typer()
 study = typer.Typer(help="Collect people's judgments in a browser.", no_args_is_help=True)
 app.add_typer(study, name="study")
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A dataset.")]
-Only = Annotated[
-    list[str] | None, typer.Option(metavar="GLOB", help="These subsets only. May be repeated.")
-]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A dataset's folder.")]
 
 
 @study.command()
 def serve(
     folder: Folder,
     only: Only = None,
-    settings: Annotated[
+    rows: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="TOML: consent, instructions, completion and more."),
+        typer.Option(metavar="FILE", help="Only these rows: an id a line, or a CSV column `id`."),
     ] = None,
+    compare: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="METRIC METRIC", help="Only rows on which these two disagree."),
+    ] = None,
+    budget: Annotated[
+        int | None, typer.Option(metavar="VOTES", help="Stop at this many votes that count.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Of the sample for --compare or --budget.")] = 0,
     votes: Annotated[
         int | None, typer.Option(help="People for each row. By default 2 (train), 5, or 3 (JND).")
     ] = None,
     trials: Annotated[
         int | None, typer.Option(help="Rows for each session. By default 100, or 160 (JND).")
     ] = None,
+    settings: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="TOML: consent, instructions, completion and more."),
+    ] = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    device: Device = None,
 ) -> None:
     """Serve the 2AFC and JND studies of a dataset, and print a link to each."""
-    from bapps.study import serving
-    from bapps.study.settings import read_settings
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` stops it as Ctrl+C does.
+    bapps.study.serve(
+        folder,
+        only=only or (),
+        rows=rows,
+        compare=compare,
+        budget=budget,
+        seed=seed,
+        votes=votes,
+        trials=trials,
+        settings=settings,
+        host=host,
+        port=port,
+        device=device,
+    )
 
-    chosen = read_settings(settings, votes=votes, trials=trials)
-    serving.serve(folder, only or (), chosen, host, port)
+
+@study.command()
+def status(folder: Folder, as_json: AsJson = False) -> None:
+    """Show the votes in and to go, the people, and the sessions still needed. Writes nothing."""
+    now = bapps.study.status(folder)
+    print(json.dumps(dataclasses.asdict(now), indent=1) if as_json else now)
 
 
 @study.command()
@@ -45,13 +78,15 @@ def collect(
     labels: Annotated[str, typer.Option(metavar="NAME", help="The label set to write.")] = "human",
     min_pass: Annotated[
         float | None,
-        typer.Option(
-            min=0, max=1, help="Drop people below this sentinel pass rate. By default the server's."
-        ),
+        typer.Option(help="Drop people below this sentinel pass rate. By default the server's."),
     ] = None,
-    min_votes: Annotated[int, typer.Option(min=1, help="Label rows with this many votes.")] = 1,
+    min_votes: Annotated[int, typer.Option(help="Label rows with this many votes.")] = 1,
     exclude: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Drop this person. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Drop this person, for good. May be repeated."),
+    ] = None,
+    readmit: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Take back an exclusion.")
     ] = None,
     imports: Annotated[
         list[Path] | None,
@@ -67,26 +102,20 @@ def collect(
         Path | None,
         typer.Option(metavar="FILE", help="Write a private CSV of ids, pass rates and codes."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Screen the participants, write the labels, and show progress. Safe during a study."""
-    import json
-
-    from bapps.study import collecting, summary
-
-    collection = collecting.collect(
+    """Screen the participants and write the labels. Safe during a study."""
+    collection = bapps.study.collect(
         folder,
         only=only or (),
         labels=labels,
         min_pass=min_pass,
         min_votes=min_votes,
         exclude=exclude or (),
+        readmit=readmit or (),
         imports=imports or (),
         forget=forget or (),
         export=export,
         participants=participants,
     )
-    if as_json:
-        print(json.dumps(summary.summarise(collection), indent=1))
-    else:
-        summary.print_summary(collection)
+    print(json.dumps(collection.without_identities(), indent=1) if as_json else collection)

@@ -1,23 +1,33 @@
-"""Screening the participants, writing the labels, and saying how the study stands."""
+"""Screening the participants and writing the labels."""
 
+import os
 import sqlite3
+import time
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
+from typing import Any
 
-from bapps._support.console import note
+from bapps._support.console import aligned, note
 from bapps._support.errors import BappsError
-from bapps.store.folder import Store
+from bapps.loading.opening import DatasetLike
 from bapps.store.labels import HUMAN, Labels
+from bapps.store.subsets import Patterns
 from bapps.study import spreadsheets
-from bapps.study.database import open_database, path_of, transaction
-from bapps.study.labelling import agreement, tally, write_all
-from bapps.study.screening import PASSING, screen
+from bapps.study.binding import RowsById, check_pixels, folder_of_study
+from bapps.study.database import open_database, path_of, snapshot, transaction
+from bapps.study.labelling import agreement, label_sets_for, some_of, tally, write_all
+from bapps.study.plan import Plan
+from bapps.study.progress import Status, status_of
+from bapps.study.screening import IN_TIME, standing_of
 from bapps.study.settings import target_of
+
+_File = str | os.PathLike[str]
+_MOST_PEOPLE_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Progress:
+class LabelledSubset:
     subset: str
     rows: int
     target: int
@@ -41,85 +51,154 @@ class Participant:
     pass_rate: float | None
     counted: bool
     completion_codes: str
+    too_fast: int
+    """How many of their votes came too soon to count."""
+
+
+_PARTICIPANT_COLUMNS = [field.name for field in fields(Participant)]
 
 
 @dataclass(frozen=True)
 class Collection:
+    """What `collect` found. Printing it names people by their pseudonyms only."""
+
     labels: str
     min_pass: float
-    subsets: list[Progress]
+    subsets: list[LabelledSubset]
     participants: list[Participant]
+    comparisons: list[str]
+    """Further label sets, each with the sample for one comparison of two metrics."""
+    status: Status
 
+    def without_identities(self) -> dict[str, Any]:
+        figures = asdict(self)
+        for person in figures["participants"]:
+            del person["participant"], person["completion_codes"]
+        return figures
 
-PARTICIPANT_COLUMNS = [field.name for field in fields(Participant)]
+    def __str__(self) -> str:
+        parts = [str(self.status)]
+        if tested := [person for person in self.participants if person.pass_rate is not None]:
+            table = [["observer", "study", "votes", "too fast", "sentinels", "pass rate", "kept"]]
+            for p in sorted(tested, key=lambda p: p.pass_rate or 0)[:_MOST_PEOPLE_SHOWN]:
+                counts = (f"{count:,}" for count in (p.votes, p.too_fast, p.sentinels))
+                rate, kept = _percent(p.pass_rate), "yes" if p.counted else "no"
+                table.append([p.observer, p.study.upper(), *counts, rate, kept])
+            threshold = _percent(self.min_pass)
+            parts.append(f"The lowest pass rates (threshold {threshold}):\n{aligned(table)}")
+        table = [["subset", "labelled", "of", "agreement"]]
+        for s in (s for s in self.subsets if s.labelled):
+            table.append([s.subset, f"{s.labelled:,}", f"{s.rows:,}", _percent(s.agreement)])
+        if labelled := sum(subset.labelled for subset in self.subsets):
+            parts.append(f"The label set {self.labels!r} has {labelled:,} rows:\n{aligned(table)}")
+        else:
+            parts.append("No row has a label yet. --min-pass and --min-votes decide what counts.")
+        parts += [f"For the comparison, evaluate with --labels {name}" for name in self.comparisons]
+        return "\n\n".join(parts)
 
 
 def collect(
-    root: Path,
+    source: DatasetLike,
     *,
-    only: Sequence[str] = (),
+    only: Patterns = (),
     labels: str = HUMAN,
     min_pass: float | None = None,
     min_votes: int = 1,
-    exclude: Sequence[str] = (),
-    imports: Sequence[Path] = (),
-    forget: Sequence[str] = (),
-    export: Path | None = None,
-    participants: Path | None = None,
+    exclude: str | Sequence[str] = (),
+    readmit: str | Sequence[str] = (),
+    imports: _File | Sequence[_File] = (),
+    forget: _File | Sequence[_File] = (),
+    export: _File | None = None,
+    participants: _File | None = None,
 ) -> Collection:
-    """Write the labels afresh from the raw votes. `min_pass` is the server's unless given."""
-    store = Store(root)
-    subsets = store.subsets(only or "*")
+    """Write a dataset's labels afresh from its raw votes. It is safe while the server runs.
+
+    Args:
+        source: The dataset's folder, or what `bapps.build` or `bapps.load` returned.
+        only: The subsets to label. By default all.
+        labels: The label set to write. Labels from another source are never replaced.
+        min_pass: The sentinel pass rate that a person needs. By default the server's.
+        min_votes: How many votes a row needs for a label.
+        exclude: People to drop, now and in every later run, by platform id or pseudonym.
+        readmit: People whose exclusion is to end.
+        imports: CSV files of votes to add.
+        forget: CSV files whose votes are to be taken out again.
+        export: A CSV file for the votes that count, under pseudonyms.
+        participants: A private CSV file for the people's ids, pass rates and completion codes.
+
+    Returns:
+        Figures for each subset and each person, and the study's status.
+
+    Example:
+        >>> with open("votes.csv", "w") as file:
+        ...     print("observer,scene,choice", file=file)
+        ...     print("script,2afc/val/mix/000003,p1", file=file)
+        >>> done = bapps.study.collect("data", imports="votes.csv", labels="model:scripted")
+        >>> [(each.subset, each.labelled) for each in done.subsets if each.votes]
+        [('2afc/val/mix', 1)]
+    """
+    dataset = RowsById(folder_of_study(source))
+    store, subsets = dataset.store, dataset.store.subsets(only or "*")
+    if min_votes < 1 or not 0 <= (min_pass or 0) <= 1:
+        raise BappsError("min_votes must be at least 1, and min_pass a share from 0 to 1")
     if not imports and not path_of(store.root).exists():
-        raise BappsError(f"{root} has no votes: run `bapps study serve`, or give --import FILE")
-    for path, header in ((export, spreadsheets.VOTE_COLUMNS), (participants, PARTICIPANT_COLUMNS)):
-        if path:
-            spreadsheets.check_replaceable(path, header)
-    if export and participants and export.resolve() == participants.resolve():
+        raise BappsError(
+            f"{store.root} has no votes: run `bapps study serve`, or give --import FILE"
+        )
+    votes_file = spreadsheets.replaceable(export, spreadsheets.VOTE_COLUMNS)
+    people_file = spreadsheets.replaceable(participants, _PARTICIPANT_COLUMNS)
+    if votes_file and votes_file == people_file:
         raise BappsError("--export and --participants need a file each")
-    with open_database(store.root) as db:
-        if imports or forget:
-            _change_imports(db, store, imports, forget)
-        # One snapshot, so that labels, files and figures agree while votes keep coming.
-        with transaction(db, write=False):
-            served = db.execute("SELECT min_pass, votes FROM study").fetchone()
-            min_pass = served["min_pass"] if min_pass is None else min_pass
-            people = _screen(db, min_pass, exclude)
-            tallies = {subset: tally(db, subset) for subset in subsets}
-            write_all(store.root, labels, tallies, min_votes)
-            if export:
-                votes = spreadsheets.vote_rows(db, subsets)
-                spreadsheets.save(export, spreadsheets.VOTE_COLUMNS, votes)
-    if participants:
-        spreadsheets.save(participants, PARTICIPANT_COLUMNS, map(astuple, people))
-    progress = [_progress(store, s, tallies[s], served["votes"], min_votes) for s in subsets]
-    return Collection(labels, min_pass, progress, people)
+
+    with open_database(store.root) as db, transaction(db):
+        check_pixels(db, dataset)
+        notes = [spreadsheets.forget_import(db, Path(path).name) for path in _several(forget)]
+        notes += [spreadsheets.import_votes(db, dataset, Path(path)) for path in _several(imports)]
+        _set_excluded(db, _several(exclude), True)
+        _set_excluded(db, _several(readmit), False)
+    for line in notes:
+        note(line)
+
+    # One snapshot, so that labels, files and figures agree while votes keep coming.
+    with snapshot(store.root) as db:
+        dataset = RowsById(store.root)  # It may have grown, and the new rows may have votes.
+        plan = Plan.stored(db)
+        plan = plan if min_pass is None else plan.model_copy(update={"min_pass": min_pass})
+        status, people = status_of(db, dataset, plan, time.time()), _participants(db)
+        files, figures = {}, []
+        for subset in subsets:
+            counted = tally(db, subset)
+            kept = some_of(counted, counted.votes >= min_votes)
+            sets = label_sets_for(db, dataset.store, subset, labels, kept)
+            files |= {(name, subset): held for name, held in sets.items()}
+            figures.append(_figures(subset, store.count(subset), counted, kept, plan))
+        write_all(dataset.store, files)
+        if votes_file:
+            votes = spreadsheets.vote_rows(db, subsets)
+            spreadsheets.save(votes_file, spreadsheets.VOTE_COLUMNS, votes)
+    if people_file:
+        spreadsheets.save(people_file, _PARTICIPANT_COLUMNS, map(astuple, people))
+    comparisons = sorted({name for name, _ in files} - {labels})
+    return Collection(labels, plan.min_pass, figures, people, comparisons, status)
 
 
-def _change_imports(
-    db: sqlite3.Connection, store: Store, imports: Sequence[Path], forget: Sequence[str]
-) -> None:
-    """All of it happens, or none."""
-    notes = []
-    with transaction(db):
-        for name in forget:
-            notes.append(f"{name}: {spreadsheets.forget_import(db, Path(name).name):,} removed")
-        for path in imports:
-            added, repeated = spreadsheets.import_votes(db, store, path)
-            notes.append(f"{path}: {added:,} votes imported, {repeated:,} present already")
-    note("\n".join(notes))
+def _several(given: _File | Sequence[_File]) -> list[str]:
+    return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
 
 
-def _screen(db: sqlite3.Connection, min_pass: float, exclude: Sequence[str]) -> list[Participant]:
-    standings = screen(db, min_pass)
-    for name in exclude:
-        theirs = "FROM people JOIN sessions ON person = people.id WHERE ? IN (name, pseudonym)"
-        if not db.execute(f"REPLACE INTO failing SELECT person, kind {theirs}", [name]).rowcount:
+def _set_excluded(db: sqlite3.Connection, names: Sequence[str], excluded: bool) -> None:
+    for name in names:
+        change = "UPDATE people SET excluded = ? WHERE ? IN (name, pseudonym)"
+        if not db.execute(change, [excluded, name]).rowcount:
             raise BappsError(f"nobody is called {name!r}: --participants FILE lists everyone")
+
+
+def _participants(db: sqlite3.Connection) -> list[Participant]:
+    votes = "SELECT count(choice) FROM trials t WHERE session = s.id AND role = 'row'"
     people = db.execute(
-        f"""SELECT person, pseudonym, name, kind, {PASSING} AS counted,
+        f"""SELECT person, pseudonym, name, kind, (person, kind) NOT IN failing AS counted,
         group_concat(iif(state = 'done', code, NULL), ' ') AS codes,
-        sum((SELECT count(choice) FROM trials WHERE session = s.id AND role = 'row')) AS votes
+        sum(({votes})) AS votes, sum(({votes} AND NOT {IN_TIME})) AS too_fast
         FROM sessions s JOIN people p ON p.id = s.person GROUP BY person, kind"""
     )
     return [
@@ -128,25 +207,28 @@ def _screen(db: sqlite3.Connection, min_pass: float, exclude: Sequence[str]) -> 
             participant=person["name"],
             study=person["kind"],
             votes=person["votes"],
-            sentinels=(standing := standings[person["person"], person["kind"]]).answered,
+            sentinels=(standing := standing_of(db, person["person"], person["kind"])).answered,
             pass_rate=standing.rate,
             counted=bool(person["counted"]),
             completion_codes=person["codes"] or "",
+            too_fast=person["too_fast"],
         )
-        for person in people
+        for person in people.fetchall()
     ]
 
 
-def _progress(
-    store: Store, subset: str, labels: Labels, votes: int | None, min_votes: int
-) -> Progress:
-    target = target_of(subset, votes)
-    return Progress(
+def _figures(subset: str, rows: int, counted: Labels, kept: Labels, plan: Plan) -> LabelledSubset:
+    target = target_of(subset, plan.votes)
+    return LabelledSubset(
         subset=subset,
-        rows=store.index.subsets[subset].rows,
+        rows=rows,
         target=target,
-        labelled=int((labels.votes >= min_votes).sum()),
-        complete=int((labels.votes >= target).sum()),
-        votes=int(labels.votes.sum()),
-        agreement=agreement(labels),
+        labelled=len(kept.names),
+        complete=int((counted.votes >= target).sum()),
+        votes=int(counted.votes.sum()),
+        agreement=agreement(counted),
     )
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"

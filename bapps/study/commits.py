@@ -7,17 +7,26 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from bapps._support.console import note
+from bapps._support.errors import BappsError
 from bapps.study.database import transaction
 from bapps.study.sessions import Refusal
 
 Result = TypeVar("Result")
 
+_UNSAVED = HTTPStatus.SERVICE_UNAVAILABLE, "Your answer could not be saved yet."
+_STOPPED = (
+    HTTPStatus.GONE,
+    "The study has stopped, because its pictures were changed or removed. "
+    "Reload this page later, or tell the researcher.",
+)
+
 
 class GroupCommit:
     """Requests that arrive together share one transaction, so a slow disk is waited for once."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, check: Callable[[], None]) -> None:
+        """`check` runs before and after each transaction. If it raises, all are refused."""
+        self._db, self._check, self._last_error = db, check, ""
         self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
 
     async def __call__(self, change: Callable[[], Result]) -> Result:
@@ -33,12 +42,16 @@ class GroupCommit:
     def _commit(self) -> None:
         batch, self._waiting = self._waiting, []
         try:
+            self._check()
             with transaction(self._db):
                 outcomes = [self._attempt(change) for change, _ in batch]
-        except sqlite3.Error as error:
-            note(f"error: cannot save votes: {error}")
-            message = "Your answer could not be saved yet."
-            outcomes = [Refusal(HTTPStatus.SERVICE_UNAVAILABLE, message) for _ in batch]
+            self._check()
+        except (sqlite3.Error, BappsError, OSError) as error:
+            if str(error) != self._last_error:
+                note(f"error: votes are being refused: {error}")
+            self._last_error = str(error)
+            reason = _UNSAVED if isinstance(error, sqlite3.Error) else _STOPPED
+            outcomes = [Refusal(*reason) for _ in batch]
         for (_, reply), outcome in zip(batch, outcomes, strict=True):
             if not reply.cancelled():
                 reply.set_result(outcome)
@@ -48,8 +61,8 @@ class GroupCommit:
         self._db.execute("SAVEPOINT request")
         try:
             outcome = change()
-        except sqlite3.Error:
-            raise  # SQLite may have rolled back the whole transaction.
+        except (sqlite3.Error, BappsError, OSError):
+            raise  # The fault is not this request's, and SQLite may have rolled back them all.
         except Exception as error:
             self._db.execute("ROLLBACK TO request")
             outcome = error

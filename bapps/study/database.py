@@ -10,15 +10,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from bapps._support.errors import BappsError, check_version
-from bapps.study.settings import MIN_PASS
 
-FORMAT_VERSION = 1
 FOLDER = "study"
-_SCHEMA = """
+_VERSION_1 = """
 CREATE TABLE study (
     id TEXT NOT NULL,
-    min_pass REAL NOT NULL,         -- as last served
-    votes INTEGER                   -- likewise, or NULL for the paper's targets
+    min_pass REAL NOT NULL,
+    votes INTEGER
 );
 CREATE TABLE people (
     id INTEGER PRIMARY KEY,
@@ -56,8 +54,38 @@ CREATE TABLE trials (
     second_ms REAL,
     PRIMARY KEY (session, number)
 ) WITHOUT ROWID;
-CREATE INDEX trials_of_rows ON trials (row) WHERE role = 'row'
+CREATE INDEX trials_of_rows ON trials (row) WHERE role = 'row';
+INSERT INTO study VALUES (lower(hex(randomblob(4))), 0.8, NULL)
 """
+_VERSION_2 = """
+ALTER TABLE study ADD COLUMN plan TEXT;  -- what was last served, as a `Plan` in JSON
+UPDATE study SET plan = json_object('min_pass', min_pass, 'votes', votes);
+ALTER TABLE study DROP COLUMN min_pass;
+ALTER TABLE study DROP COLUMN votes;
+ALTER TABLE people ADD COLUMN excluded INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE trials ADD COLUMN repeats INTEGER;  -- how often a JND pair had to be begun again
+CREATE TABLE pixels (               -- what each row looked like when it was dealt or imported
+    row TEXT PRIMARY KEY,
+    hash TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE shards (digest TEXT PRIMARY KEY) WITHOUT ROWID;  -- where those pixels were found
+CREATE TABLE choices (              -- each way in which rows of a subset were picked for judging
+    id INTEGER PRIMARY KEY,
+    subset TEXT NOT NULL,
+    description TEXT NOT NULL,      -- JSON, as a label file keeps it
+    seed INTEGER NOT NULL,
+    reach INTEGER,                  -- the highest lot that was begun, or NULL before the first
+    UNIQUE (subset, description, seed)
+);
+CREATE TABLE chosen (
+    choice INTEGER NOT NULL REFERENCES choices,
+    row TEXT NOT NULL,
+    PRIMARY KEY (choice, row)
+) WITHOUT ROWID
+"""
+# A new file goes through every step, and an older one through those that it lacks.
+_STEPS = (_VERSION_1, _VERSION_2)
+FORMAT_VERSION = len(_STEPS)
 
 
 def path_of(root: Path) -> Path:
@@ -69,23 +97,35 @@ def open_database(root: Path) -> Iterator[sqlite3.Connection]:
     """Open a dataset's votes, or start them. A commit returns once it is on disk."""
     path = path_of(root)
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as db:
-            db.row_factory = sqlite3.Row
-            # In WAL mode, `collect` reads while the server writes.
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON"):
-                db.execute(f"PRAGMA {pragma}")
-            if not _version(db):
-                _create(db)
-            check_version(path, _version(db), FORMAT_VERSION)
-            yield db
-    except sqlite3.Error as error:
-        raise BappsError(f"cannot use {path}: {error}") from error
+    with _connected(path, path.as_uri()) as db:
+        # In WAL mode, `collect` reads while the server writes.
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON"):
+            db.execute(f"PRAGMA {pragma}")
+        _upgrade(db, path)
+        yield db
 
 
 @contextmanager
-def transaction(db: sqlite3.Connection, *, write: bool = True) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+def snapshot(root: Path) -> Iterator[sqlite3.Connection]:
+    """A copy of the votes in memory, as they stand now. Nothing on disk is touched."""
+    path = path_of(root)
+    # A plain read-only connection would still make or rewrite the log's two files. Where there is
+    # no log, nobody has the votes open.
+    has_log = path.with_name(f"{path.name}-shm").exists()
+    options = "mode=ro&readonly_shm=1" if has_log else "immutable=1"
+    if not has_log and path.with_name(f"{path.name}-wal").exists():
+        options = "mode=ro"  # The folder was copied without the log's index, which must be remade.
+    with _connected(path, ":memory:") as copy:
+        if path.exists():
+            with _connected(path, f"{path.as_uri()}?{options}") as stored:
+                stored.backup(copy)
+        _upgrade(copy, path)
+        yield copy
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
     with db:
         yield
 
@@ -103,15 +143,27 @@ def label_source(db: sqlite3.Connection) -> str:
     return f"the votes of study {db.execute('SELECT id FROM study').fetchone()[0]}"
 
 
+@contextmanager
+def _connected(path: Path, uri: str) -> Iterator[sqlite3.Connection]:
+    try:
+        # The server's thread takes over the connection that was prepared for it.
+        db = sqlite3.connect(uri, 30, isolation_level=None, check_same_thread=False, uri=True)
+        with closing(db):
+            db.row_factory = sqlite3.Row
+            yield db
+    except sqlite3.Error as error:
+        raise BappsError(f"cannot use {path}: {error}") from error
+
+
 def _version(db: sqlite3.Connection) -> int:
     return db.execute("PRAGMA user_version").fetchone()[0]
 
 
-def _create(db: sqlite3.Connection) -> None:
-    with transaction(db):
-        if _version(db):  # Another command got here first.
-            return
-        for statement in _SCHEMA.split(";"):  # `executescript` would end the transaction.
-            db.execute(statement)
-        db.execute("INSERT INTO study VALUES (?, ?, NULL)", [secrets.token_hex(4), MIN_PASS])
-        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+def _upgrade(db: sqlite3.Connection, path: Path) -> None:
+    if _version(db) < FORMAT_VERSION:
+        with transaction(db):
+            for step in _STEPS[_version(db) :]:  # Another command may have got here first.
+                for statement in step.split(";"):  # `executescript` would end the transaction.
+                    db.execute(statement)
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    check_version(path, _version(db), FORMAT_VERSION)

@@ -1,29 +1,28 @@
 """From raw votes to labels."""
 
 import sqlite3
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from bapps._support.errors import BappsError
-from bapps.store.labels import Labels, read_labels, write_labels
+from bapps.store.folder import Store
+from bapps.store.labels import Labels
+from bapps.study.choosing import LISTED, samples_of
 from bapps.study.database import label_source
-from bapps.study.screening import PASSING
-
-COUNTED = f"""trials t JOIN sessions s ON s.id = t.session JOIN people p ON p.id = s.person
-WHERE t.role = 'row' AND t.choice IS NOT NULL AND {PASSING}"""
-"""What follows FROM in a query over the votes that count. It needs `screening.screen` first."""
+from bapps.study.plan import other_source
+from bapps.study.screening import COUNTED_VOTES
 
 
 def tally(db: sqlite3.Connection, subset: str) -> Labels:
     # "0" is the character after "/", so this range is the subset's part of the index.
     counts = db.execute(
-        f"""SELECT t.row, avg(t.choice), count(*) FROM {COUNTED}
+        f"""SELECT t.row, avg(t.choice), count(*) FROM {COUNTED_VOTES}
         AND t.row > ?1 || '/' AND t.row < ?1 || '0' GROUP BY t.row""",
         [subset],
     ).fetchall()
-    names = np.array([row[len(subset) + 1 :].encode() for row, _, _ in counts], bytes)
+    names = _names(subset, [row for row, _, _ in counts])
     values = np.array([share for _, share, _ in counts], float)
     return Labels(names, values, np.array([votes for *_, votes in counts], int), label_source(db))
 
@@ -36,24 +35,45 @@ def agreement(labels: Labels) -> float | None:
     return float(1 - disagreement.mean()) if several.any() else None
 
 
-def other_source(root: Path, label_set: str, subset: str, source: str) -> str | None:
-    """Where a subset's present labels come from, if not from `source`."""
-    present = read_labels(root, label_set, subset)
-    return present.source if present and present.source != source else None
+def label_sets_for(
+    db: sqlite3.Connection, store: Store, subset: str, label_set: str, labels: Labels
+) -> dict[str, Labels]:
+    """A subset's labels under the name `label_set`, marked with how their rows were picked.
+
+    Rows that were picked in several ways are together a fair sample for no comparison of metrics.
+    Each comparison then gets a further label set, of its own sample.
+    """
+    samples = samples_of(db, subset)
+    choice = None
+    if samples and len(labels.names) < store.count(subset):
+        choice = samples[0].choice if len(samples) == 1 else LISTED
+    sets = {label_set: replace(labels, choice=choice)}
+    for ids, choice in samples:
+        if len(samples) > 1 and choice != LISTED:
+            sample = some_of(labels, np.isin(labels.names, _names(subset, ids)))
+            sets[f"{label_set}:{'-vs-'.join(choice['metrics'])}"] = replace(sample, choice=choice)
+    return sets
 
 
-def write_all(root: Path, label_set: str, tallies: Mapping[str, Labels], min_votes: int) -> None:
-    """Write every subset's labels, or none if one would replace labels from elsewhere."""
+def some_of(labels: Labels, kept: np.ndarray) -> Labels:
+    names, values, votes = labels.names[kept], labels.values[kept], labels.votes[kept]
+    return replace(labels, names=names, values=values, votes=votes)
+
+
+def write_all(store: Store, files: dict[tuple[str, str], Labels]) -> None:
+    """Write labels by label set and subset: all, or none if one would replace another source's."""
     ours = {}
-    for subset, labels in tallies.items():
-        if not (other := other_source(root, label_set, subset, labels.source)):
-            kept = labels.votes >= min_votes
-            columns = (labels.names[kept], labels.values[kept], labels.votes[kept])
-            ours[subset] = Labels(*columns, labels.source)
+    for (label_set, subset), labels in files.items():
+        if not (other := other_source(store, label_set, subset, labels.source)):
+            ours[label_set, subset] = labels
         elif len(labels.names):
             raise BappsError(
                 f"{subset} already has the labels {label_set!r} from {other}, which stay: "
                 "name another set, as in --labels my-study, or choose subsets with --only"
             )
-    for subset, labels in ours.items():
-        write_labels(root, label_set, subset, labels)
+    for (label_set, subset), labels in ours.items():
+        store.write_labels(label_set, subset, labels)
+
+
+def _names(subset: str, ids: Sequence[str]) -> np.ndarray:
+    return np.array([row[len(subset) + 1 :].encode() for row in ids], bytes)

@@ -1,59 +1,111 @@
-"""Which rows still want votes.
+"""Which rows still want votes, and which of them are dealt next.
 
 The pool is a temporary table, worked out from the trials whenever the server starts. So it cannot
 drift from the votes in a crash, and it follows a changed target, threshold or dataset.
 """
 
+import heapq
+import itertools
+import math
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping, Sequence
 
 from bapps.store.subsets import kind_of
-from bapps.study.screening import PASSING
+from bapps.study.plan import Plan, lot_of
+from bapps.study.screening import COUNTS, IN_TIME
+from bapps.study.settings import target_of
 
-# A row is spoken for by a vote that counts, and by any trial of a session under way.
-_RECOUNT = f"""
-UPDATE pool SET lot = random(), wanted = target - (
+# A row is spoken for by a vote that counts, and by one that a session under way may yet give.
+_SPOKEN = f"""spoken = (
     SELECT count(*) FROM trials t JOIN sessions s ON s.id = t.session
-    WHERE t.row = pool.row AND t.role = 'row'
-    AND (s.state = 'open' OR (t.choice IS NOT NULL AND {PASSING}))
+    WHERE t.row = pool.row AND t.role = 'row' AND ((s.state = 'open' AND {IN_TIME}) OR {COUNTS})
 )"""
 
 
 class Pool:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, plan: Plan, rows: Mapping[str, Sequence[str]]):
+        """Take in the rows to judge, by subset. Call `screen` first."""
+        self._db, self._plan = db, plan
+        db.execute("DROP TABLE IF EXISTS temp.pool")
         db.execute(
             """CREATE TEMP TABLE pool (
-                row TEXT PRIMARY KEY, kind TEXT, target INTEGER, wanted INTEGER, lot INTEGER
+                row TEXT PRIMARY KEY, subset TEXT, kind TEXT, target INT, lot INT, spoken INT
             ) WITHOUT ROWID"""
         )
-        db.execute("CREATE INDEX temp.queue ON pool (kind, wanted DESC, lot)")
+        for subset, ids in rows.items():
+            alike = subset, kind_of(subset), target_of(subset, plan.votes)
+            entries = ((row, *alike, lot_of(row, plan.seed)) for row in ids)
+            db.executemany("INSERT INTO pool VALUES (?, ?, ?, ?, ?, 0)", entries)
+        self._recount("SELECT row FROM trials WHERE role = 'row'")
+        # Without a budget, the rows furthest from their target go first: left to the end, they
+        # would each need several more people, with few rows to give them.
+        self._order = "spoken DESC, lot" if plan.is_in_order else "kind, target - spoken DESC, lot"
+        db.execute(f"CREATE INDEX temp.queue ON pool ({self._order}) WHERE spoken < target")
+        db.execute("CREATE INDEX temp.begun ON pool (spoken) WHERE spoken > 0")
 
-    def add(self, subset: str, rows: Iterable[str], target: int) -> None:
-        """Take in the rows that are new. Call `recount_all` afterwards."""
+    def draw(self, kind: str, person: int | None, count: int) -> list[str]:
+        """The next rows of a kind, up to `count`, that are new to a person."""
+        met = self._db.execute(
+            """SELECT t.row FROM sessions s JOIN trials t ON t.session = s.id
+            WHERE s.person = ? AND s.kind = ? AND t.role = 'row'""",
+            [person, kind],
+        )
+        seen = {row for (row,) in met}
+        fresh = (row for row, its, _ in self._queue(kind) if its == kind and row not in seen)
+        return list(itertools.islice(fresh, count))
+
+    def hold(self, session: int) -> None:
+        """Set aside the rows that a session was just dealt."""
+        dealt = "SELECT row FROM trials WHERE session = ? AND role = 'row'"
+        begun = f"SELECT ifnull(max(lot), 0) FROM pool WHERE spoken = 0 AND row IN ({dealt})"
         self._db.executemany(
-            "INSERT OR IGNORE INTO pool VALUES (?1, ?2, ?3, ?3, random())",
-            ((row, kind_of(subset), target) for row in rows),
+            f"UPDATE choices SET reach = max(ifnull(reach, 0), ({begun})) WHERE id = ?",
+            [(session, choice) for choice in self._plan.choices],
         )
-
-    def draw(self, kind: str, person: int, count: int) -> list[str]:
-        """Up to `count` rows that are new to a person.
-
-        Those furthest from their target go first: left to the end, they would each need several
-        more people, with few rows to give them.
-        """
-        drawn = self._db.execute(
-            """SELECT row FROM pool WHERE kind = ?1 AND wanted > 0 AND row NOT IN (
-                SELECT t.row FROM sessions s JOIN trials t ON t.session = s.id
-                WHERE s.person = ?2 AND s.kind = ?1 AND t.role = 'row' AND t.row IS NOT NULL
-            ) ORDER BY wanted DESC, lot LIMIT ?3""",
-            [kind, person, count],
-        )
-        return [row for (row,) in drawn]
+        self.recount(session)
 
     def recount(self, session: int) -> None:
-        rows = "SELECT row FROM trials WHERE session = ? AND role = 'row'"
-        self._db.execute(f"{_RECOUNT} WHERE row IN ({rows})", [session])
+        self._recount("SELECT row FROM trials WHERE session = ? AND role = 'row'", session)
 
-    def recount_all(self) -> None:
-        self._db.execute(f"{_RECOUNT} WHERE row IN (SELECT row FROM trials WHERE role = 'row')")
+    def sessions_needed(self) -> dict[str, int]:
+        """By kind: how many more people must finish a session, beside those now at work."""
+        wanted: dict[str, list[int]] = {}
+        for _, kind, votes in self._queue():
+            wanted.setdefault(kind, []).append(votes)
+        return {kind: self._sessions_for(wanted[kind], self._plan.trials[kind]) for kind in wanted}
+
+    def _sessions_for(self, wanted: list[int], trials: int) -> int:
+        if not self._plan.is_in_order:
+            return max(math.ceil(sum(wanted) / trials), *wanted)
+        # Each place in a session goes to one row until that is finished, and then to the next.
+        places = [0] * trials
+        for votes in wanted:
+            heapq.heapreplace(places, places[0] + votes)
+        return max(places)
+
+    def _queue(self, kind: str | None = None) -> Iterator[tuple[str, str, int]]:
+        """Rows in the order of dealing, each with its kind and the votes that it may still get.
+
+        With a `kind`, rows of the other kind come only where they have a claim on the budget.
+        """
+        room: float = math.inf
+        if self._plan.budget is not None:
+            spent = self._db.execute("SELECT total(spoken) FROM pool WHERE spoken > 0").fetchone()
+            room = self._plan.budget - spent[0]
+        ours = "(kind = ? OR spoken > 0)" if self._plan.is_in_order else "kind = ?"
+        for row, its, wanted in self._db.execute(
+            f"""SELECT row, kind, target - spoken FROM pool
+            WHERE spoken < target AND {ours if kind else "? ISNULL"} ORDER BY {self._order}""",
+            [kind],
+        ):
+            if room <= 0:
+                return
+            yield row, its, int(min(wanted, room))
+            room -= wanted
+
+    def _recount(self, rows: str, *parameters: int) -> None:
+        # New lots keep the same rows from always meeting the same people.
+        lot = "lot" if self._plan.is_in_order else "random() & 0x7FFFFFFFFFFFFFFF"
+        self._db.execute(
+            f"UPDATE pool SET {_SPOKEN}, lot = {lot} WHERE row IN ({rows})", parameters
+        )

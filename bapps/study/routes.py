@@ -1,8 +1,10 @@
 """The HTTP interface: the page's files, and three calls."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,14 +13,13 @@ from pydantic import BaseModel, Field
 
 from bapps.study.commits import GroupCommit
 from bapps.study.limits import TOO_MANY, LimitRequests, RateLimit, address_of, token_of
-from bapps.study.sessions import Refusal, Sessions
+from bapps.study.screening import LEAST_RESPONSE_MS
+from bapps.study.sessions import NO_ROWS, Refusal, Sessions
 
 MOST_BODY_BYTES = 4096
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Cache-Control": "no-store",
-    # Any site may frame the page, as MTurk does.
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
@@ -44,18 +45,27 @@ class Vote(BaseModel):
     first_ms: _Measurement = None
     gap_ms: _Measurement = None
     second_ms: _Measurement = None
+    repeats: _Measurement = None
 
 
-def make_app(sessions: Sessions) -> FastAPI:
-    """Every route is a coroutine, so that one thread owns the database."""
+def make_app(sessions: Sessions, on_finish: Callable[[], None]) -> FastAPI:
+    """Every route is a coroutine, so that one thread owns the database.
+
+    `on_finish` is called when a session's last vote has been saved.
+    """
     settings = sessions.settings
-    saved = GroupCommit(sessions.db)
+    saved = GroupCommit(sessions.db, sessions.follow_disk)
     joins = RateLimit(settings.joins_per_minute)
     page = {
         file.name: (file.read_bytes(), media_type)
         for suffix, media_type in _MEDIA_TYPES.items()
         for file in Path(__file__).with_name("page").glob(f"*{suffix}")
     }
+    # The page asks whether the return address is up before it leaves for it.
+    back = urlsplit(settings.completion_url or "")
+    policy = "default-src 'self'; img-src data:; base-uri 'none'; connect-src 'self' "
+    policy += f"{back.scheme}:" if back.scheme else ""
+    page_headers = _HEADERS | {"Content-Security-Policy": policy.strip()}
     app = FastAPI(debug=False, openapi_url=None, max_body_size=MOST_BODY_BYTES)
     app.add_middleware(
         LimitRequests, per_minute=settings.requests_per_minute, is_known=sessions.with_token
@@ -73,25 +83,22 @@ def make_app(sessions: Sessions) -> FastAPI:
     @app.post("/api/vote")
     async def vote(body: Vote, request: Request) -> Response:
         token, measured = token_of(request), body.model_dump()
-        return _json(await saved(lambda: sessions.vote(token, body.trial, body.answer, measured)))
+        state = await saved(lambda: sessions.vote(token, body.trial, body.answer, measured))
+        if state["completion"]:
+            on_finish()
+        return _json(state)
 
     @app.post("/api/join")
     async def join(body: Join, request: Request) -> Response:
         if body.consent and not joins.allows(address_of(request)):
             raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, TOO_MANY)
-        await saved(sessions.follow_dataset)
         enter = sessions.join if body.consent else sessions.resume
-        kind = sessions.served(body.study)
-        return _json(await saved(lambda: enter(kind, body.participant, body.assignment)))
+        who = body.participant, body.assignment
+        return _json(await saved(lambda: enter(sessions.served(body.study), *who)))
 
     @app.get("/api/study")
-    async def describe(study: str | None = None) -> Response:
-        kind = sessions.served(study)
-        public = settings.model_dump(include={"title", "consent", "display_size", "mturk_origins"})
-        public |= settings.protocol(kind).model_dump(
-            include={"instructions", "exposure_ms", "gap_ms"}
-        )
-        return _json(public | {"kind": kind, "practice": sessions.practice[kind]})
+    async def describe(study: str | None = None, participant: _Id = "") -> Response:
+        return _json(await saved(lambda: _describe(sessions, sessions.served(study), participant)))
 
     @app.get("/{name:path}")
     async def page_file(name: str) -> Response:
@@ -99,9 +106,25 @@ def make_app(sessions: Sessions) -> FastAPI:
         if name not in page:
             raise Refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
         content, media_type = page[name]
-        return Response(content, headers=_HEADERS, media_type=media_type)
+        return Response(content, headers=page_headers, media_type=media_type)
 
     return app
+
+
+def _describe(sessions: Sessions, kind: str, participant: str) -> dict[str, object]:
+    """All that the page needs to tell someone before they consent."""
+    protocol, trials = sessions.settings.protocol(kind), sessions.length_for(kind, participant)
+    return {
+        **sessions.settings.model_dump(include={"title", "consent", "display_size"}),
+        **protocol.model_dump(include={"instructions", "exposure_ms", "gap_ms"}),
+        "kind": kind,
+        "size": sessions.sizes[kind],
+        "trials": trials,
+        "minutes": protocol.minutes_for(trials),
+        "no_rows": NO_ROWS,
+        "least_response_ms": LEAST_RESPONSE_MS,
+        "practice": sessions.practice[kind],
+    }
 
 
 def _json(content: object, status: int = HTTPStatus.OK) -> Response:

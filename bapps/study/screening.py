@@ -1,24 +1,52 @@
-"""Whose votes count. The server and `collect` judge by the same rule."""
+"""Which votes count. The server, `status` and `collect` judge by the same rules.
 
+A sentinel is a trial with an obvious answer, mixed in among the rows to catch the inattentive.
+"""
+
+import math
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from bapps.study.stimuli import RIGHT_CHOICE
+from bapps.study.stimuli import RIGHT_CHOICE, ROW, answer_of
+
+LEAST_RESPONSE_MS = 300
+"""Nobody compares three pictures in less. A JND pair is seen before the question comes."""
+IN_TIME = f"(s.kind = 'jnd' OR t.response_ms ISNULL OR t.response_ms >= {LEAST_RESPONSE_MS})"
+"""An SQL condition on the trial `t` of the session `s`."""
+COUNTS = f"""(t.choice NOTNULL AND {IN_TIME}
+AND NOT EXISTS (SELECT 1 FROM failing f WHERE f.person = s.person AND f.kind = s.kind))"""
+"""Likewise: the trial has an answer that counts. Call `screen` first."""
+COUNTED_VOTES = f"""trials t JOIN sessions s ON s.id = t.session JOIN people p ON p.id = s.person
+WHERE t.role = 'row' AND {COUNTS}"""
+"""What follows FROM in a query over the votes that count."""
+
+_MOST_LUCK = 0.02
+# From this many trials on, nobody who looks gives the same answer to all.
+_TRIALS_ON_ONE_KEY = 10
 
 
 @dataclass
 class Standing:
-    """How one person did on the sentinels of one kind of study."""
+    """How one person did in one kind of study."""
 
-    dealt: int = 0
+    due: int = 0
+    """The sentinels in the shortest session that they were dealt."""
     results: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     """Right or wrong, by type of sentinel."""
+    sentinel_answers: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the right answer and the given one."""
+    answers: Counter[str] = field(default_factory=Counter)
+    """To all trials, sentinels or not."""
+
+    def add(self, role: str, right: str, given: str, times: int = 1) -> None:
+        self.results[role] += [given == right] * times
+        self.sentinel_answers[right, given] += times
 
     @property
     def answered(self) -> int:
-        return sum(map(len, self.results.values()))
+        return self.sentinel_answers.total()
 
     @property
     def rate(self) -> float | None:
@@ -26,43 +54,65 @@ class Standing:
         return round(fmean(map(fmean, self.results.values())), 9) if self.results else None
 
     def passes(self, min_pass: float) -> bool:
-        """Someone who has sentinels to come and has answered none is not trusted yet."""
-        return not self.dealt or (self.rate or 0) >= min_pass
+        if not self.due or not min_pass:
+            return True
+        on_one_key = len(self.answers) == 1 and self.answers.total() >= _TRIALS_ON_ONE_KEY
+        if on_one_key or (self.rate or 0) < min_pass:
+            return False
+        return self.answered >= self.due or self._luck() <= _MOST_LUCK
+
+    def _luck(self) -> float:
+        """The chance of doing this well without looking, whichever key a person favours.
+
+        This is Fisher's exact test. It decides on people who have not yet met all their sentinels.
+        """
+        table = self.sentinel_answers
+        key = min(right for right, _ in table)
+        was_right = sum(count for (right, _), count in table.items() if right == key)
+        pressed = sum(count for (_, given), count in table.items() if given == key)
+        as_good = (
+            math.comb(was_right, hits) * math.comb(self.answered - was_right, pressed - hits)
+            for hits in range(table[key, key], pressed + 1)
+        )
+        return sum(as_good) / math.comb(self.answered, pressed)
 
 
 def standing_of(db: sqlite3.Connection, person: int, kind: str) -> Standing:
-    standing = Standing()
-    sentinels = db.execute(
-        """SELECT role, choice FROM sessions JOIN trials ON session = sessions.id
-        WHERE person = ? AND kind = ? AND role != 'row'""",
+    standing, dealt = Standing(), Counter[int]()
+    alike = db.execute(
+        f"""SELECT s.id, role, swapped, choice, {IN_TIME} AS in_time, count(*)
+        FROM sessions s JOIN trials t ON t.session = s.id
+        WHERE person = ? AND kind = ? AND token NOTNULL
+        GROUP BY s.id, role, swapped, choice, in_time""",
         [person, kind],
     )
-    for role, choice in sentinels:
-        standing.dealt += 1
-        if choice is not None:
-            standing.results[role].append(choice == RIGHT_CHOICE[role])
+    for session, role, swapped, choice, in_time, times in alike:
+        if role != ROW:
+            dealt[session] += times
+        if choice is None or not in_time:
+            continue
+        given = answer_of(kind, choice, swapped)
+        standing.answers[given] += times
+        if role != ROW:
+            standing.add(role, answer_of(kind, RIGHT_CHOICE[role], swapped), given, times)
+    standing.due = min(dealt.values(), default=0)
     return standing
 
 
-def screen(db: sqlite3.Connection, min_pass: float) -> dict[tuple[int, str], Standing]:
+def screen(db: sqlite3.Connection, min_pass: float) -> None:
     """Fill the temporary table `failing` with everyone whose votes do not count."""
-    everyone = db.execute("SELECT DISTINCT person, kind FROM sessions").fetchall()
-    standings = {(person, kind): standing_of(db, person, kind) for person, kind in everyone}
-    db.execute("DROP TABLE IF EXISTS temp.failing")
-    db.execute("CREATE TEMP TABLE failing (person INTEGER, kind TEXT, PRIMARY KEY (person, kind))")
-    failing = (key for key, standing in standings.items() if not standing.passes(min_pass))
-    db.executemany("INSERT INTO failing VALUES (?, ?)", failing)
-    return standings
+    db.execute(
+        "CREATE TEMP TABLE IF NOT EXISTS failing (person INT, kind TEXT, UNIQUE (person, kind))"
+    )
+    for person, kind in db.execute("SELECT DISTINCT person, kind FROM sessions").fetchall():
+        rescreen(db, person, kind, min_pass)
 
 
 def rescreen(db: sqlite3.Connection, person: int, kind: str, min_pass: float) -> bool:
     """Bring one person's entry in `failing` up to date, and say whether it changed."""
-    if standing_of(db, person, kind).passes(min_pass):
+    (is_excluded,) = db.execute("SELECT excluded FROM people WHERE id = ?", [person]).fetchone()
+    if not is_excluded and standing_of(db, person, kind).passes(min_pass):
         change = "DELETE FROM failing WHERE person = ? AND kind = ?"
     else:
         change = "INSERT OR IGNORE INTO failing VALUES (?, ?)"
     return db.execute(change, [person, kind]).rowcount > 0
-
-
-PASSING = "NOT EXISTS (SELECT 1 FROM failing f WHERE f.person = s.person AND f.kind = s.kind)"
-"""An SQL condition on the session `s`."""

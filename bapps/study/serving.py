@@ -1,61 +1,193 @@
 """Running the study server."""
 
-import functools
+import os
 import socket
-from collections.abc import Sequence
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bapps._support.console import note
+from bapps._support.documents import validated
 from bapps._support.errors import BappsError, require
 from bapps._support.staging import locked_folder
-from bapps.store.folder import Store
-from bapps.store.labels import HUMAN
-from bapps.study.database import FOLDER, label_source, open_database, transaction
-from bapps.study.labelling import other_source
+from bapps.loading.opening import DatasetLike, open_store
+from bapps.store.subsets import Patterns
+from bapps.study import choosing
+from bapps.study.binding import RowsById, check_pixels, folder_of_study
+from bapps.study.choosing import Picked
+from bapps.study.database import FOLDER, open_database, transaction
+from bapps.study.plan import Plan
+from bapps.study.progress import status
 from bapps.study.sessions import Sessions
-from bapps.study.settings import Settings, target_of
+from bapps.study.settings import FEWEST_SENTINELS, StudySettings, read_settings
+
+if TYPE_CHECKING:
+    from bapps.evaluation.candidates import MetricLike
+
+# Prolific fills in these placeholders, and adds none of its own accord.
+_PROLIFIC = "&".join(f"{n}={{{{%{n}%}}}}" for n in ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID"))
+_SECONDS_BETWEEN_REPORTS = 30
 
 
-def serve(root: Path, only: Sequence[str], settings: Settings, host: str, port: int) -> None:
-    """Print a link to each kind of study, and serve until interrupted."""
+class Server(NamedTuple):
+    """A server that runs in a thread of its own."""
+
+    url: str
+    kinds: list[str]
+    someone_finished: threading.Event
+    ended: Future[None]
+
+
+def serve(
+    source: DatasetLike,
+    *,
+    only: Patterns = (),
+    rows: str | os.PathLike[str] | Iterable[str] | None = None,
+    compare: Sequence["MetricLike"] | None = None,
+    budget: int | None = None,
+    seed: int = 0,
+    votes: int | None = None,
+    trials: int | None = None,
+    settings: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    device: str | None = None,
+) -> None:
+    """Serve a dataset's rows to people in a browser, until interrupted.
+
+    It prints a link to each kind of study, and now and then how far the study is.
+
+    Args:
+        source: The dataset's folder, or what `bapps.build` or `bapps.load` returned. Of a
+            selection, only the selected rows are served.
+        only: The subsets to serve. By default those without people's labels, or else all.
+        rows: The ids of the rows to serve, or a file of them.
+        compare: Two metrics. Only triplets on which they disagree are served, in a seeded order.
+        budget: Stop at this many votes that count, those of earlier runs included.
+        seed: Decides which rows come first under `compare` or `budget`.
+        votes: People for each row. By default 2 (train), 5, or 3 (JND).
+        trials: Rows for each session. By default 100, or 160 (JND).
+        settings: A TOML file, or a dict like one, with the consent text and more.
+        host: `0.0.0.0` lets other machines in.
+        port: 0 takes a free one.
+        device: Where the metrics of `compare` run, such as `cuda:1`.
+
+    Returns:
+        Nothing. Every vote is saved as it comes, and `collect` turns the votes into labels.
+
+    Example:
+        >>> bapps.study.serve("data", compare=["l2", "ssim"], budget=500)  # doctest: +SKIP
+        2AFC study: http://127.0.0.1:8000/?study=2afc
+    """
     require("fastapi", "study", "serving a study")
+    if compare is not None and (isinstance(compare, str) or len(compare) != 2):
+        raise BappsError("compare takes two metrics, as in compare=['lpips-alex', 'ssim']")
+    root, chosen = folder_of_study(source), read_settings(settings, votes=votes, trials=trials)
+    dataset, selection = RowsById(root), open_store(source)
+    subsets = selection.subsets(only or "*")
+    is_narrowed = only or len(subsets) < len(dataset.store.index.subsets)
+    asked = {"only": subsets if is_narrowed else (), "budget": budget, "seed": seed}
+    plan = validated(Plan, asked, "serve")
+    if selection.selection:
+        if rows is not None:
+            raise BappsError("give a selection or rows, not both")
+        rows = [row for subset in subsets for row in selection.unlabelled(subset).ids()]
+    picked = {} if rows is None else _within(choosing.listed(dataset, rows), subsets)
+    if picked and compare:
+        raise BappsError("compare takes whole subsets, so it cannot be joined with a list of rows")
+
+    # Two servers would each hand out the same rows.
+    alone = locked_folder(root / FOLDER, f"{root} is being served already: stop that server first")
+    with listen(host, port) as listener, open_database(root) as db, alone:
+        with transaction(db):
+            check_pixels(db, dataset)
+        if compare:
+            triplets = choosing.triplet_subsets(db, dataset.store, plan.only)
+            picked = choosing.disputed(dataset.store, triplets, compare, device)
+        sessions = Sessions(db, root, with_choices(db, plan, picked), chosen)
+        with running(sessions, listener) as server, suppress(KeyboardInterrupt):
+            _print_links(server, chosen)
+            _report_progress(server, root)
+
+
+def with_choices(db: sqlite3.Connection, plan: Plan, picked: Mapping[str, Picked]) -> Plan:
+    """The plan that serves only these rows, if any are given."""
+    with transaction(db):
+        choices = choosing.remember(db, picked, plan.seed)
+    is_sample = any(each.choice != choosing.LISTED for each in picked.values())
+    return plan.model_copy(update={"choices": choices, "is_sample": is_sample})
+
+
+@contextmanager
+def running(sessions: Sessions, listener: socket.socket) -> Iterator[Server]:
+    """Answer requests for as long as the block lasts."""
     uvicorn = require("uvicorn", "study", "serving a study")
     from bapps.study.routes import make_app
 
-    store = Store(root)
-    # Two servers would each hand out the same rows.
-    alone = locked_folder(
-        store.root / FOLDER, f"{root} is being served already: stop that server first"
+    someone_finished = threading.Event()
+    config = uvicorn.Config(
+        make_app(sessions, someone_finished.set),
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        timeout_keep_alive=30,  # A connection outlasts a slow answer.
+        timeout_graceful_shutdown=5,
     )
-    with _listen(host, port) as listener, open_database(store.root) as db, alone:
-        choose = functools.partial(_subsets_to_judge, only=only, source=label_source(db))
-        with transaction(db):
-            sessions = Sessions(db, store.root, choose, settings)
-        config = uvicorn.Config(
-            make_app(sessions),
-            lifespan="off",
-            ws="none",
-            log_level="warning",
-            timeout_keep_alive=30,  # A connection outlasts a slow answer.
-            timeout_graceful_shutdown=5,
-        )
-        for subset in sessions.subsets:
-            rows, target = store.index.subsets[subset].rows, target_of(subset, settings.votes)
-            note(f"{subset}: {rows:,} rows, each to be judged {target}×")
-        for kind in sessions.practice:
-            print(f"{kind.upper()} study: {_address(listener)}/?study={kind}", flush=True)
-        note("Ctrl+C stops the server. Every vote is saved as it comes.")
-        uvicorn.Server(config).run([listener])
+    server, url = uvicorn.Server(config), _address(listener)
+    with ThreadPoolExecutor(1) as thread:
+        ended = thread.submit(server.run, [listener])
+        ended.add_done_callback(lambda _: someone_finished.set())
+        try:
+            yield Server(url, sorted(sessions.practice), someone_finished, ended)
+        finally:
+            server.should_exit = True
+    ended.result()
 
 
-def _subsets_to_judge(store: Store, only: Sequence[str], source: str) -> list[str]:
-    """Unless told otherwise, spend no votes on subsets that came with labels while others lack."""
-    subsets = store.subsets(only or "*")
-    unjudged = [s for s in subsets if not other_source(store.root, HUMAN, s, source)]
-    return subsets if only else unjudged or subsets
+def _within(picked: dict[str, Picked], subsets: Sequence[str]) -> dict[str, Picked]:
+    if not (kept := {subset: picked[subset] for subset in subsets if subset in picked}):
+        raise BappsError(f"none of the listed rows is in {', '.join(subsets)}")
+    return kept
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _print_links(server: Server, settings: StudySettings) -> None:
+    site = (settings.public_url or server.url).rstrip("/")
+    for kind in server.kinds:
+        print(f"{kind.upper()} study: {server.url}/?study={kind}", flush=True)
+    for kind in server.kinds:
+        print(f"{kind.upper()} link for Prolific: {site}/?study={kind}&{_PROLIFIC}", flush=True)
+        if (count := settings.protocol(kind).sentinels) is not None and count < FEWEST_SENTINELS:
+            note(f"warning: with under {FEWEST_SENTINELS} sentinels, people are misjudged often")
+    needed = {"public_url": settings.public_url, "completion_url": settings.fixed_code}
+    if unset := [key for key, value in needed.items() if not value]:
+        note(f"Before you recruit on Prolific, set {' and '.join(unset)} in --settings FILE.")
+    note("Ctrl+C stops the server. Every vote is saved as it comes.")
+
+
+def _report_progress(server: Server, root: Path) -> None:
+    """Print the status when it has changed: now and then, and at once if the study is complete."""
+    told, due = "", 0.0
+    while not server.ended.done():
+        began = time.monotonic()
+        try:
+            now = status(root)
+            text, is_urgent = str(now), now.complete
+        except (BappsError, OSError) as error:
+            text, is_urgent = f"error: {error}", True
+        if text != told and (is_urgent or began >= due):
+            note(f"\n{text}")
+            told, due = text, began + _SECONDS_BETWEEN_REPORTS
+        time.sleep(5 * (time.monotonic() - began))  # Leaves most of the time to the votes.
+        server.someone_finished.wait(_SECONDS_BETWEEN_REPORTS)
+        server.someone_finished.clear()
+
+
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)

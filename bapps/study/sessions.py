@@ -1,9 +1,10 @@
 """A participant's way through a study: joining, voting, leaving and coming back.
 
 A session is dealt all its rows as it begins. Its length is then known, and cannot betray which
-trials are sentinels. Every method must run inside a transaction.
+trials are sentinels. Every method but `follow_disk` must run inside a transaction.
 """
 
+import os
 import random
 import secrets
 import sqlite3
@@ -12,22 +13,22 @@ from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
+from bapps._support.errors import BappsError
 from bapps._support.own_folders import INDEX_FILE
-from bapps.store.folder import Store
 from bapps.store.subsets import kind_of
-from bapps.study.database import person_named
+from bapps.study import stimuli
+from bapps.study.binding import RowsById, bind, check_pixels
+from bapps.study.database import path_of, person_named, transaction
+from bapps.study.plan import Plan
 from bapps.study.pool import Pool
-from bapps.study.screening import PASSING, rescreen, screen
-from bapps.study.settings import Settings, target_of
-from bapps.study.stimuli import ANSWERS, ROW, Stimuli, choice_of, sentinel_roles
+from bapps.study.screening import rescreen, screen
+from bapps.study.settings import StudySettings
+from bapps.study.stimuli import ANSWERS, ROW, choice_of
 
-MEASUREMENTS = ("response_ms", "pixel_ratio", "scale", "first_ms", "gap_ms", "second_ms")
+MEASUREMENTS = ("response_ms", "pixel_ratio", "scale", "first_ms", "gap_ms", "second_ms", "repeats")
+NO_ROWS = "There is nothing for you to judge at the moment. Thank you for your interest."
 State = dict[str, Any]
-
-_NO_ROWS = "There is nothing for you to judge at the moment. Thank you for your interest."
-_chance = random.SystemRandom()
 
 
 class Refusal(Exception):
@@ -43,40 +44,48 @@ class Sessions:
         self,
         db: sqlite3.Connection,
         root: Path,
-        choose_subsets: Callable[[Store], list[str]],
-        settings: Settings,
+        plan: Plan,
+        settings: StudySettings,
         clock: Callable[[], float] = time.time,
+        chance: random.Random | None = None,
     ) -> None:
         self.db, self.settings = db, settings
-        self._root, self._choose_subsets, self._clock = root, choose_subsets, clock
-        db.execute("UPDATE study SET min_pass = ?, votes = ?", [settings.min_pass, settings.votes])
-        screen(db, settings.min_pass)
-        self._pool = Pool(db)
-        self._read_dataset()
+        self._root, self._plan, self._clock = root, plan.following(settings), clock
+        self._chance = chance or random.SystemRandom()
+        self._votes_file = path_of(root).stat()
+        self._followed: tuple[int, ...] = ()
+        self.follow_disk()
+        self._plan.store(db)
+
+    def follow_disk(self) -> None:
+        """Take in new rows, imports and exclusions. Raise if votes could no longer be collected."""
+        votes = path_of(self._root)
+        if not (votes.exists() and os.path.samestat(votes.stat(), self._votes_file)):
+            raise BappsError(f"{votes} was removed or replaced: start the server again")
+        index = (self._root / INDEX_FILE).stat()
+        (written_by_others,) = self.db.execute("PRAGMA data_version").fetchone()
+        if (state := (index.st_ino, index.st_ctime_ns, written_by_others)) != self._followed:
+            with transaction(self.db):
+                self._read_dataset()
+            self._followed = state
 
     def _read_dataset(self) -> None:
-        written = self._index_written()
-        stimuli = Stimuli(Store(self._root))
-        subsets = self._choose_subsets(stimuli.store)
+        dataset = RowsById(self._root)
+        check_pixels(self.db, dataset)
+        screen(self.db, self._plan.min_pass)
+        by_subset = self._plan.rows(self.db, dataset)
         rows: dict[str, list[str]] = {}
-        for subset in subsets:
-            ids = stimuli.ids(subset)
-            rows.setdefault(kind_of(subset), []).extend(ids)
-            self._pool.add(subset, ids, target_of(subset, self.settings.votes))
-        self._pool.recount_all()
-        self._stimuli, self._rows, self._written, self.subsets = stimuli, rows, written, subsets
+        self.sizes: dict[str, int] = {}
+        for subset, ids in by_subset.items():
+            kind, size = kind_of(subset), dataset.store.index.subsets[subset].size
+            rows.setdefault(kind, []).extend(ids)
+            self.sizes[kind] = max(size, self.sizes.get(kind, 0))
         self.practice = {
-            kind: stimuli.practice(kind, self.settings.protocol(kind).practice, rows[kind])
+            kind: stimuli.practice(dataset, kind, self.settings.protocol(kind).practice, rows[kind])
             for kind in rows
         }
-
-    def _index_written(self) -> int:
-        return (self._root / INDEX_FILE).stat().st_mtime_ns
-
-    def follow_dataset(self) -> None:
-        """Take in the rows that a build has added since the last look."""
-        if self._index_written() != self._written:
-            self._read_dataset()
+        self._dataset, self._rows = dataset, rows
+        self._pool = Pool(self.db, self._plan, by_subset)
 
     def served(self, kind: str | None) -> str:
         """The kind of study that a link means."""
@@ -98,27 +107,25 @@ class Sessions:
         self._hear_from(session)
         return self._state(session["token"])
 
+    def length_for(self, kind: str, name: str) -> int:
+        """How many trials a person would get if they joined now. This records nothing of them."""
+        rows = len(self._rows_for(kind, name))
+        return rows and rows + self.settings.protocol(kind).sentinels_among(rows)
+
     def join(self, kind: str, name: str, assignment: str) -> State:
         if state := self.resume(kind, name, assignment):
             return state
-        self._release_abandoned()
-        person, protocol = person_named(self.db, name), self.settings.protocol(kind)
-        has_failed = self.db.execute(
-            f"""SELECT 1 FROM sessions s WHERE person = ? AND kind = ?
-            AND state = 'done' AND token IS NOT NULL AND NOT {PASSING}""",
-            [person, kind],
-        ).fetchone()
-        rows = [] if has_failed else self._pool.draw(kind, person, protocol.trials)
-        if not rows:
-            raise Refusal(HTTPStatus.CONFLICT, _NO_ROWS)
+        if not (rows := self._rows_for(kind, name)):
+            raise Refusal(HTTPStatus.CONFLICT, NO_ROWS)
         # The letter keeps a spreadsheet from reading a code such as 1234E567 as a number.
-        code = self.settings.completion_code or f"C{secrets.token_hex(4).upper()}"
+        code, person = f"C{secrets.token_hex(4).upper()}", person_named(self.db, name)
         session = self.db.execute(
             """INSERT INTO sessions (person, kind, assignment, token, code, state)
             VALUES (?, ?, ?, ?, ?, 'open') RETURNING *""",
             [person, kind, assignment, secrets.token_urlsafe(24), code],
         ).fetchone()
-        self._deal(session, 0, rows, sentinel_roles(kind, protocol.sentinels_among(len(rows))))
+        count = self.settings.protocol(kind).sentinels_among(len(rows))
+        self._deal(session, 0, rows, stimuli.sentinels(kind, count))
         return self._state(session["token"])
 
     def vote(self, token: str, number: int, answer: str, measured: Mapping[str, Any]) -> State:
@@ -143,8 +150,24 @@ class Sessions:
             )
             advance = "UPDATE sessions SET answered = answered + 1 WHERE id = ? RETURNING total"
             if self.db.execute(advance, [session["id"]]).fetchone()["total"] == number + 1:
+                # The code that is in force now, and not the one at the session's start.
+                fix = "UPDATE sessions SET code = ifnull(?, code) WHERE id = ?"
+                self.db.execute(fix, [self.settings.fixed_code, session["id"]])
                 self._close(session, "done")
         return self._state(token)
+
+    def _rows_for(self, kind: str, name: str) -> list[str]:
+        """The rows of a new session. Someone who was dropped gets none."""
+        self._release_abandoned()
+        known = self.db.execute(
+            """SELECT id, excluded OR ((id, ?1) IN failing AND EXISTS (
+                SELECT 1 FROM sessions
+                WHERE person = people.id AND kind = ?1 AND state = 'done' AND token NOTNULL
+            )) FROM people WHERE name = ?2""",
+            [kind, name],
+        ).fetchone()
+        person, is_dropped = known or (None, False)
+        return [] if is_dropped else self._pool.draw(kind, person, self._plan.trials[kind])
 
     def _hear_from(self, session: sqlite3.Row) -> None:
         """Note a sign of life. Who was away keeps the trial on their screen, and gets new rows."""
@@ -154,34 +177,43 @@ class Sessions:
             return
         self._release_abandoned()
         removed = self.db.execute(
-            "DELETE FROM trials WHERE session = ? AND number > ? RETURNING role",
+            "DELETE FROM trials WHERE session = ? AND number > ? RETURNING role, swapped",
             [session["id"], session["answered"]],
         ).fetchall()
-        sentinels = [role for (role,) in removed if role != ROW]
+        sentinels = [(role, swapped) for role, swapped in removed if role != ROW]
         rows = self._pool.draw(session["kind"], session["person"], len(removed) - len(sentinels))
         self._deal(session, session["answered"] + 1, rows, sentinels)
 
     def _deal(
-        self, session: sqlite3.Row, start: int, rows: Sequence[str], sentinels: Sequence[str]
+        self,
+        session: sqlite3.Row,
+        start: int,
+        rows: Sequence[str],
+        sentinels: Sequence[tuple[str, bool]],
     ) -> None:
         # A session outlives a restart that serves other subsets, so there may be no other rows.
         sources = self._rows.get(session["kind"]) or [self._trial(session["id"], start - 1)["row"]]
-        plan = [(ROW, row) for row in rows] + [(s, _chance.choice(sources)) for s in sentinels]
-        _chance.shuffle(plan)
+        chance = self._chance
+        trials = [(ROW, row, chance.random() < 0.5) for row in rows]
+        trials += [(role, chance.choice(sources), swapped) for role, swapped in sentinels]
+        chance.shuffle(trials)
+        bind(self.db, self._dataset.hashes({row for _, row, _ in trials}))
         self.db.executemany(
-            "INSERT INTO trials (session, number, role, row, swapped, seed) "
-            "VALUES (?, ?, ?, ?, random() & 1, random() & 0xFFFFFFFF)",
-            [(session["id"], number, *trial) for number, trial in enumerate(plan, start)],
+            "INSERT INTO trials (session, number, role, row, swapped, seed) VALUES (?,?,?,?,?,?)",
+            [
+                (session["id"], number, *trial, chance.getrandbits(32))
+                for number, trial in enumerate(trials, start)
+            ],
         )
         self.db.execute(
             "UPDATE sessions SET state = 'open', total = ?, seen = ? WHERE id = ?",
-            [start + len(plan), self._clock(), session["id"]],
+            [start + len(trials), self._clock(), session["id"]],
         )
-        self._pool.recount(session["id"])
+        self._pool.hold(session["id"])
 
     def _release_abandoned(self) -> None:
         idle = "SELECT * FROM sessions WHERE state = 'open' AND seen < ?"
-        since = self._clock() - 60 * self.settings.abandon_minutes
+        since = self._clock() - 60 * self._plan.abandon_minutes
         for session in self.db.execute(idle, [since]).fetchall():
             self._close(session, "away")
             # They never saw these rows, so another session of theirs may have them.
@@ -194,7 +226,7 @@ class Sessions:
         """Give the pool back the rows that went unanswered, and all of them if the person fails."""
         self.db.execute("UPDATE sessions SET state = ? WHERE id = ?", [state, session["id"]])
         who, affected = (session["person"], session["kind"]), [session]
-        if rescreen(self.db, *who, self.settings.min_pass):
+        if rescreen(self.db, *who, self._plan.min_pass):
             theirs = "SELECT id FROM sessions WHERE person = ? AND kind = ?"
             affected = self.db.execute(theirs, who).fetchall()
         for each in affected:
@@ -207,13 +239,17 @@ class Sessions:
     def _state(self, token: str) -> State:
         session = self.with_token(token)
         assert session is not None
+        earlier = self.db.execute(
+            "SELECT DISTINCT code FROM sessions WHERE person = ? AND id != ? AND state = 'done'",
+            [session["person"], session["id"]],
+        )
         state = {key: session[key] for key in ("token", "answered", "total")}
+        state["earlier_codes"] = [code for (code,) in earlier if code]
         if session["state"] == "done":
-            return state | {"trial": None, "completion": self._completion(session["code"])}
+            code = self.settings.fixed_code or session["code"]
+            completion = {"code": code, "url": self.settings.return_address(code)}
+            return state | {"trial": None, "completion": completion}
         trial = self._trial(session["id"], session["answered"])
-        shown = self._stimuli.show(trial["role"], trial["row"], trial["swapped"], trial["seed"])
+        what = (trial[column] for column in ("role", "row", "swapped", "seed"))
+        shown = stimuli.show(self._dataset, *what)
         return state | {"trial": {"number": trial["number"], **shown}, "completion": None}
-
-    def _completion(self, code: str) -> dict[str, str | None]:
-        url = self.settings.completion_url
-        return {"code": code, "url": url and url.replace("{code}", quote(code, safe=""))}

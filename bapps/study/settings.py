@@ -1,15 +1,20 @@
 """What a researcher can choose about a study. The defaults are the paper's protocols."""
 
+import math
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
+from urllib.parse import parse_qs, quote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from bapps._support.documents import read_toml, validated
-from bapps.store.subsets import kind_of, split_of
+from bapps.store.subsets import Kind, kind_of, split_of
 
-MIN_PASS = 0.8
-_FEWEST_SENTINELS = 5
+FEWEST_SENTINELS = 16
+"""With these, a guesser passes 1.1% of the time, and a person with 5% slips fails 0.7%."""
+_SECONDS_TO_READ, _SECONDS_TO_ANSWER = 60, 2.5
 _CONSENT = """\
 You will compare small pictures, to help research on how people see differences between images.
 
@@ -38,9 +43,20 @@ class Protocol(_Table):
     sentinels: Annotated[int, Field(ge=0, le=1000)] | None = None
 
     def sentinels_among(self, rows: int) -> int:
+        """An even number by default, so that each side can be the right one equally often."""
         if self.sentinels is not None:
             return self.sentinels
-        return max(_FEWEST_SENTINELS, round(rows * self.sentinels_per_row))
+        return max(FEWEST_SENTINELS, 2 * round(rows * self.sentinels_per_row / 2))
+
+    def minutes_for(self, trials: int) -> int:
+        """A guess at the length of a session with this many trials, and the practice."""
+        each = self.seconds_shown + _SECONDS_TO_ANSWER
+        return math.ceil((_SECONDS_TO_READ + each * (self.practice + trials)) / 60)
+
+    @property
+    def seconds_shown(self) -> float:
+        """How long a trial is on the screen before it can be answered."""
+        return 0
 
 
 class TwoAfc(Protocol):
@@ -68,46 +84,86 @@ class Jnd(Protocol):
     exposure_ms: _Milliseconds = 1000
     gap_ms: _Milliseconds = 250
 
+    @property
+    def seconds_shown(self) -> float:
+        return (2 * self.exposure_ms + self.gap_ms) / 1000
 
-class Settings(_Table):
+
+class StudySettings(_Table):
     title: str = "Compare pictures"
     consent: str = _CONSENT
     votes: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    min_pass: Annotated[float, Field(ge=0, le=1)] = MIN_PASS
+    min_pass: Annotated[float, Field(ge=0, le=1)] = 0.8
     abandon_minutes: Annotated[float, Field(gt=0)] = 10
     display_size: Annotated[int, Field(ge=16, le=4096)] = 256
     completion_code: str | None = None
     completion_url: str | None = None
-    mturk_origins: tuple[str, ...] = ("https://www.mturk.com", "https://workersandbox.mturk.com")
+    public_url: str | None = None
     joins_per_minute: Annotated[int, Field(ge=1)] = 300
     requests_per_minute: Annotated[int, Field(ge=1)] = 3000
     two_afc: TwoAfc = Field(TwoAfc(), alias="2afc")
     jnd: Jnd = Jnd()
 
-    @field_validator("completion_url")
+    @field_validator("completion_url", "public_url")
     @classmethod
     def _on_the_web(cls, url: str | None) -> str | None:
-        if url is not None and not url.lower().startswith(("https://", "http://")):
-            raise ValueError("it must start with https:// or http://")
+        if url is not None and not (
+            urlsplit(url).scheme in ("https", "http") and urlsplit(url).hostname
+        ):
+            raise ValueError("it must start with https:// or http://, and name a host")
         return url
 
+    @model_validator(mode="after")
+    def _one_code(self) -> Self:
+        """Prolific knows only the codes that were set for the study, never a random one."""
+        in_url = self._code_in_url()
+        if in_url and self.completion_code not in (None, in_url):
+            raise ValueError(
+                f"completion_code is {self.completion_code!r}, but completion_url holds {in_url!r}"
+            )
+        host = urlsplit(self.completion_url or "").hostname or ""
+        if "prolific" in host.split(".") and not self.fixed_code:
+            raise ValueError(
+                "completion_url leads to Prolific without the study's code: "
+                "paste the whole address that Prolific shows, with its ?cc=CODE"
+            )
+        return self
+
+    @property
+    def fixed_code(self) -> str | None:
+        """The completion code that everyone gets, if there is one."""
+        return self.completion_code or self._code_in_url()
+
+    def return_address(self, code: str) -> str | None:
+        return self.completion_url and self.completion_url.replace("{code}", quote(code, safe=""))
+
     def protocol(self, kind: str) -> Protocol:
-        return self.jnd if kind == "jnd" else self.two_afc
+        return self.jnd if kind == Kind.JND else self.two_afc
+
+    def _code_in_url(self) -> str | None:
+        code, *_ = parse_qs(urlsplit(self.completion_url or "").query).get("cc", [""])
+        return code if code and "{code}" not in code else None
 
 
 def target_of(subset: str, votes: int | None) -> int:
     """How many people should judge each row: the researcher's number, or else the paper's."""
-    return votes or (3 if kind_of(subset) == "jnd" else 2 if split_of(subset) == "train" else 5)
+    return votes or (3 if kind_of(subset) is Kind.JND else 2 if split_of(subset) == "train" else 5)
 
 
 def read_settings(
-    path: Path | None, *, votes: int | None = None, trials: int | None = None
-) -> Settings:
-    """Read a TOML file. `votes` and `trials` take the place of its values."""
-    fields = read_toml(path) if path else {}
+    given: str | os.PathLike[str] | Mapping[str, Any] | None,
+    *,
+    votes: int | None = None,
+    trials: int | None = None,
+) -> StudySettings:
+    """Read a TOML file, or a dict like one. `votes` and `trials` take the place of its values."""
+    if isinstance(given, str | os.PathLike):
+        fields, where = read_toml(Path(given).expanduser()), str(given)
+    else:
+        fields, where = dict(given or {}), "settings"
     if votes is not None:
         fields["votes"] = votes
-    for kind in ("2afc", "jnd"):
-        if trials is not None and isinstance(fields.setdefault(kind, {}), dict):
-            fields[kind]["trials"] = trials
-    return validated(Settings, fields, path or "settings")
+    for kind in map(str, Kind):
+        if trials is not None and isinstance(table := fields.get(kind, {}), Mapping):
+            fields[kind] = {**table, "trials": trials}
+    return validated(StudySettings, fields, where)

@@ -1,14 +1,19 @@
 """A dataset whose right answers can be seen, a script that sees them, and a server to run it on."""
 
 import base64
+import random
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import numpy as np
 
-from bapps.study.database import transaction
-from bapps.study.sessions import Sessions
+from bapps.study import serving
+from bapps.study.database import open_database, transaction
+from bapps.study.plan import Plan
+from bapps.study.sessions import Refusal, Sessions
+from bapps.study.settings import read_settings
 
 TRIPLETS, PAIRS = "2afc/val/test", "jnd/val/test"
 _FAINT, _PLAIN = 2, 25
@@ -69,30 +74,48 @@ def is_sentinel(seen):
 
 
 class Study:
-    """The server's logic without HTTP, on a clock that the test moves."""
+    """The server's logic without HTTP, with seeded dealing, on a clock that the test moves."""
 
-    def __init__(self, db, root, settings):
-        self.db, self.now = db, 0.0
-        with transaction(db):
-            self.sessions = Sessions(db, root, lambda s: s.subsets(), settings, lambda: self.now)
+    def __init__(self, db, root, settings, plan=None):
+        self.db, self.now = db, time.time()
+        plan, chance = plan or Plan(), random.Random(0)
+        self.sessions = Sessions(db, root, plan, settings, lambda: self.now, chance)
 
     def join(self, name, kind="2afc", assignment=""):
+        self.sessions.follow_disk()
         with transaction(self.db):
-            self.sessions.follow_dataset()
             return self.sessions.join(kind, name, assignment)
 
-    def vote(self, state, answer):
+    def vote(self, state, answer, **measured):
         with transaction(self.db):
-            return self.sessions.vote(state["token"], state["trial"]["number"], answer, {})
+            return self.sessions.vote(state["token"], state["trial"]["number"], answer, measured)
 
-    def answer(self, state, look=careful, most=10_000):
+    def answer(self, state, look=careful, most=10_000, **measured):
         """Answer up to `most` trials, and return the state after them."""
         while state["trial"] and most:
-            state, most = self.vote(state, look(patches_of(state["trial"]))), most - 1
+            state, most = self.vote(state, look(patches_of(state["trial"])), **measured), most - 1
         return state
 
     def take_part(self, name, kind="2afc", look=careful):
         return self.answer(self.join(name, kind), look)
+
+    def fill(self, kind="2afc"):
+        """Send in careful people until one is turned away, and count those who were not."""
+        for number in range(100):
+            try:
+                self.take_part(f"filler {self.db.total_changes}", kind)
+            except Refusal:
+                return number
+        raise AssertionError("the pool never ran out")
+
+
+@contextmanager
+def site(root, settings=None, listener=None):
+    """Serve a dataset from a thread of this process, and yield the address."""
+    with listener or serving.listen("127.0.0.1", 0) as listening, open_database(root) as db:
+        sessions = Sessions(db, root, Plan(), read_settings(settings), chance=random.Random(0))
+        with serving.running(sessions, listening) as running:
+            yield running.url
 
 
 @contextmanager
@@ -103,10 +126,17 @@ def server(root, *options, settings=None, port=0):
         options = (*options, "--settings", path)
     arguments = map(str, ("study", "serve", root, "--port", port, *options))
     command = [sys.executable, "-m", "bapps", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, text=True) as process:
         try:
             process.link = process.stdout.readline().split()[-1]
             process.url = process.link.split("/?")[0]
             yield process
         finally:
             process.kill()
+
+
+def recorded(root):
+    """The answered trials, in the order of their sessions."""
+    with open_database(root) as db:
+        return db.execute("SELECT * FROM trials WHERE choice IS NOT NULL").fetchall()

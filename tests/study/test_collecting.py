@@ -12,6 +12,7 @@ from bapps.store.folder import Store
 from bapps.store.labels import label_sets
 from bapps.study.collecting import collect
 from bapps.study.database import path_of
+from bapps.study.sessions import Refusal
 from tests.study.scripted import (
     PAIRS,
     TRIPLETS,
@@ -23,7 +24,8 @@ from tests.study.scripted import (
 )
 
 ROW = f"{TRIPLETS}/000003"
-PWCMP = "observer,session,scene,condition_1,condition_2,selection"
+PWCMP = "observer,session,scene,condition_A,condition_B,is_A_selected"
+EARLIER_PWCMP = "observer,session,scene,condition_1,condition_2,selection"
 
 
 def table_of(root, subset=TRIPLETS, labels=None):
@@ -41,17 +43,8 @@ def missing_sentinels(count):
     return lambda seen: (careful if is_sentinel(seen) and next(missed) >= count else contrary)(seen)
 
 
-@pytest.fixture
-def votes_file(tmp_path):
-    def write(text, name="votes.csv"):
-        (tmp_path / name).write_text(text, encoding="utf-8", newline="")
-        return tmp_path / name
-
-    return write
-
-
 def test_another_threshold_relabels_from_the_raw_votes(start, dataset):
-    study = start()
+    study = start(sentinels=5)
     study.take_part("careful")
     study.take_part("four of five", look=missing_sentinels(1))
     study.take_part("three of five", look=missing_sentinels(2))
@@ -73,7 +66,7 @@ def test_the_default_threshold_is_the_servers(start, dataset):
 def test_labels_go_when_their_votes_no_longer_count(start, dataset):
     start().take_part("ada")
     assert collect(dataset).subsets[0].labelled == 12
-    for options in ({"exclude": ["ada"]}, {"min_votes": 2}):
+    for options in ({"min_votes": 2}, {"exclude": ["ada"]}):
         collect(dataset)
         assert collect(dataset, **options).subsets[0].labelled == 0
         assert label_sets(dataset, TRIPLETS) == []
@@ -81,15 +74,15 @@ def test_labels_go_when_their_votes_no_longer_count(start, dataset):
         collect(dataset, exclude=["bob"])
 
 
-def test_votes_wait_for_a_first_sentinel(start, dataset):
-    study = start(sentinels=1, votes=50)
-    for person in itertools.count():
-        state = study.answer(study.join(f"person {person}"), most=1)
-        if (last := collect(dataset).participants[-1]).votes:
-            break
-    assert (last.pass_rate, last.counted) == (None, False)
-    study.answer(state)
-    assert collect(dataset).participants[-1].counted
+def test_an_exclusion_lasts_and_frees_its_rows_on_a_running_server(start, dataset):
+    study = start(votes=1, trials=6)
+    study.take_part("ada")
+    observer = collect(dataset, exclude="ada").participants[0].observer
+    assert collect(dataset).subsets[0].votes == 0
+    with pytest.raises(Refusal, match="nothing for you"):
+        study.join("ada", assignment="again")
+    assert study.fill() == 2
+    assert collect(dataset, readmit=observer).subsets[0].votes == 12 + 6
 
 
 def test_the_loader_serves_the_labels(start, dataset):
@@ -127,7 +120,7 @@ def test_an_export_reads_as_pwcmp_does_and_imports_elsewhere(start, dataset, mak
     assert (len(votes), len({vote["observer"] for vote in votes})) == (24, 1)
     for vote in votes:
         subset, name = vote["scene"].rsplit("/", 1)
-        chosen = vote[f"condition_{vote['selection']}"]
+        chosen = vote[{"1": "condition_A", "0": "condition_B"}[vote["is_A_selected"]]]
         assert (chosen in ("p1", "same")) == expected(subset, 12)[int(name)]
 
     other = make_store(tmp_path / "other", shown_rows(12, size=16)).root
@@ -158,7 +151,8 @@ def test_an_export_replaces_only_an_earlier_export(start, dataset, votes_file, t
 @pytest.mark.parametrize(
     "text",
     [
-        f"{PWCMP}\na,1,{ROW},p0,p1,2\nb,1,{ROW},p1,p0,1\nc,1,{ROW},p1,p0,2\n",
+        f"{PWCMP}\na,1,{ROW},p0,p1,0\nb,1,{ROW},p1,p0,1\nc,1,{ROW},p1,p0,0\n",
+        f"{EARLIER_PWCMP}\na,1,{ROW},p0,p1,2\nb,1,{ROW},p1,p0,1\nc,1,{ROW},p1,p0,2\n",
         f"\ufeffLab\r\n\r\nParticipant;ID;Answer\r\na;{ROW};P1\r\n;;\r\nb;{ROW}; p1\r\nc;{ROW};p0",
     ],
 )
@@ -171,11 +165,12 @@ def test_votes_from_elsewhere(dataset, votes_file, text):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (f"b,1,{ROW},p0,p1,0", "line 3: selection is '0'"),
+        (f"b,1,{ROW},p0,p1,2", "line 3: is_a_selected is '2'"),
+        (f"b,1,{ROW},p0,p1,", "line 3: is_A_selected is ''"),
         (f"b,1,{ROW},same,different,1", "takes p0 and p1"),
         (f"b,1,{TRIPLETS}/3,p0,p1,1", "no row .* ids look like"),
         (f",1,{ROW},p0,p1,1", "observer is missing"),
-        (f"a,2,{ROW},p0,p1,2", "'a' has met"),
+        (f"a,2,{ROW},p0,p1,0", "'a' has met"),
     ],
 )
 def test_one_bad_line_imports_nothing(dataset, votes_file, line, message):
@@ -191,12 +186,13 @@ def test_imported_votes_count_towards_the_target_until_forgotten(start, dataset,
 
 
 def test_the_command(start, dataset, cli):
-    assert "has no votes" in cli("study", "collect", dataset, fails=True).stderr
+    with pytest.raises(BappsError, match="has no votes"):
+        collect(dataset)
     study = start()
     study.take_part("worker-A17")
     study.take_part("worker-B18", look=contrary)
-    text = cli("study", "collect", dataset).stdout
-    assert "1 kept, 1 dropped" in text
+    text = str(collect(dataset))
+    assert "1 finished, 0 working, 0 gone, 1 dropped" in text
     assert "threshold 80.0%" in text
     as_json = cli("study", "collect", dataset, "--json", "--min-pass", 0).stdout
     assert json.loads(as_json)["subsets"][0]["agreement"] == 0
@@ -206,8 +202,8 @@ def test_the_command(start, dataset, cli):
 def test_a_newer_or_damaged_database_is_refused(dataset):
     path_of(dataset).parent.mkdir()
     with closing(sqlite3.connect(path_of(dataset))) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(BappsError, match="format version 2"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(BappsError, match="format version 3"):
         collect(dataset)
     path_of(dataset).write_text("not a database, though long enough to have a header")
     with pytest.raises(BappsError, match=r"votes\.sqlite: file is not a database"):

@@ -1,49 +1,64 @@
-"""The page in Chromium. The participant here answers from screenshots alone."""
+"""The page in Chromium, on the clock of clock.js. The participant answers from screenshots."""
 
 import http.server
-import io
 import threading
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import parse_qs
 
-import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 from bapps.store.folder import Store
-from bapps.study.collecting import collect
-from bapps.study.database import open_database
+from bapps.study import collect
+from bapps.study.serving import listen
 from tests.browser import browser, launch  # noqa: F401
-from tests.study.scripted import PAIRS, TRIPLETS, careful, expected, is_sentinel, server, shown_rows
+from tests.study.screens import KEYS, patches_on
+from tests.study.scripted import (
+    PAIRS,
+    TRIPLETS,
+    careful,
+    contrary,
+    expected,
+    is_sentinel,
+    recorded,
+    server,
+    shown_rows,
+    site,
+)
 
-ROWS, SIZE, GREY = 3, 64, 128
-SCENES = shown_rows(ROWS)
-KEYS = {"left": "ArrowLeft", "right": "ArrowRight", "same": "s", "different": "D"}
-SHORT = "[2afc]\nsentinels = 1\npractice = 1\n[jnd]\nsentinels = 1\npractice = 1\n"
-ONE_TRIAL = "[2afc]\ntrials = 1\nsentinels = 0\npractice = 0\n"
-expect.set_options(timeout=30_000)
+ROWS = 3
+SHOWN = shown_rows(ROWS)
+DENY_STORAGE = """Object.defineProperty(window, "localStorage", {
+  get() { throw new DOMException("Access is denied", "SecurityError"); } })"""
+PATIENCE_MS = 180_000  # Only a broken page ever waits this long.
+expect.set_options(timeout=PATIENCE_MS)
+
+
+def sessions(trials=ROWS, sentinels=0, practice=0, **more):
+    session = {"trials": trials, "sentinels": sentinels, "practice": practice}
+    return {"2afc": session, "jnd": session, **more}
 
 
 @pytest.fixture
 def dataset(make_store, tmp_path):
-    return make_store(tmp_path / "data", SCENES).root
+    return make_store(tmp_path / "data", SHOWN).root
 
 
 @pytest.fixture
 def open_page(browser):  # noqa: F811
     contexts, faults = [], []
 
-    def opened(link, ratio=1, viewport=(900, 480), real_frames=False):
+    def opened(link, ratio=1, viewport=(900, 480), script=None):
         size = dict(zip(("width", "height"), viewport, strict=True))
         context = browser.new_context(viewport=size, device_scale_factor=ratio, has_touch=True)
+        context.set_default_timeout(PATIENCE_MS)
         contexts.append(context)
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
-        if not real_frames:
-            page.add_init_script(path=Path(__file__).with_name("frames.js"))
+        page.add_init_script(path=Path(__file__).with_name("clock.js"))
+        if script:
+            page.add_init_script(script)
         page.goto(link)
         return page
 
@@ -53,49 +68,34 @@ def open_page(browser):  # noqa: F811
     assert not faults
 
 
-def until(page, condition):
-    for _ in range(1500):
-        if page.evaluate(condition):
-            return
-        page.wait_for_timeout(20)
-    raise AssertionError(f"never true: {condition}")
+def until(page, condition, hertz=60, slow_network=False):
+    page.evaluate(f"runUntil(() => {condition}, {hertz}, {int(slow_network)})")
 
 
-def drawn_patches(page):
-    """Find the patches on the screen, and check that their pixels are whole, sharp squares."""
-    screen = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))
-    is_coloured = screen[..., 0] != screen[..., 2]
-    rows = np.flatnonzero(is_coloured.mean(axis=1) > 0.15)
-    if not len(rows):
-        return []
-    band = screen[rows[0] : rows[-1] + 1]
-    scale, remainder = divmod(len(band), SIZE)
-    columns = np.flatnonzero((band != GREY).any(axis=(0, 2)))
-    assert (remainder, len(columns) % len(band)) == (0, 0)
-    patches = []
-    for drawn in np.split(band[:, columns], len(columns) // len(band), axis=1):
-        patches.append(drawn[::scale, ::scale])
-        assert np.array_equal(drawn, patches[-1].repeat(scale, axis=0).repeat(scale, axis=1))
-    return patches
+def run(page, ms, hertz=60):
+    page.evaluate(f"run({ms}, {hertz})")
+
+
+def click(page, selector):
+    until(page, f"shows('{selector}:enabled')")
+    page.click(selector)
 
 
 def look(page, kind, hertz=60):
-    until(page, "wantsFrame()")
-
-    def after(ms):
-        page.evaluate(f"runFrames({ms}, {hertz})")
-        return drawn_patches(page)
-
-    if kind == "2afc":
-        return dict(zip(("left", "reference", "right"), after(1), strict=True))
-    (first,) = after(500)
-    page.keyboard.press("s")  # Too early to count.
-    (second,) = after(1200)
-    page.evaluate(f"runFrames(600, {hertz})")
-    return {"first": first, "second": second}
+    """Watch a trial up to its question."""
+    until(page, "isLit()", hertz)
+    seen = patches_on(page.screenshot())
+    page.keyboard.press("s" if kind == "jnd" else "ArrowLeft")  # Too early to count.
+    if kind == "jnd":
+        until(page, "!isLit()", hertz)
+        until(page, "isLit()", hertz)
+        seen += patches_on(page.screenshot())
+    until(page, "asks()", hertz)
+    places = ("first", "second") if kind == "jnd" else ("left", "reference", "right")
+    return dict(zip(places, seen, strict=True))
 
 
-def answer(page, choice, by):
+def answer(page, choice, by="key"):
     target = page.locator(f"#{choice}" if choice in ("left", "right") else f"[value={choice}]")
     if by == "key":
         page.keyboard.press(KEYS[choice])
@@ -105,15 +105,9 @@ def answer(page, choice, by):
         press(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
 
-def release(page, held_routes):
-    while not held_routes:
-        page.wait_for_timeout(20)
-    held_routes[0].continue_()
-
-
-def recorded(root):
-    with open_database(root) as db:
-        return db.execute("SELECT * FROM trials WHERE choice IS NOT NULL").fetchall()
+def answer_anything(page):
+    until(page, "asks()")
+    page.click("#answers button >> nth=0")
 
 
 @pytest.mark.parametrize(
@@ -125,24 +119,28 @@ def recorded(root):
     ],
 )
 def test_both_studies_with_a_reload(dataset, open_page, ratio, viewport, by, hertz, scales):
-    stored = {p.tobytes() for columns in SCENES.values() for c in columns.values() for p in c}
-    with server(dataset, settings=SHORT) as process:
-        page = open_page(process.link, ratio, viewport)
+    stored = {p.tobytes() for columns in SHOWN.values() for c in columns.values() for p in c}
+    with site(dataset, sessions(sentinels=1, practice=1)) as url:
+        page = open_page(url, ratio, viewport)
         for kind in ("2afc", "jnd"):
-            page.goto(f"{process.url}/?study={kind}")
-            page.click("#agree")
+            page.goto(f"{url}/?study={kind}")
+            expect(page.locator("#length")).to_contain_text("4, after 1 for practice")
+            expect(page.locator("#length")).to_contain_text("about 2 minutes")
+            click(page, "#agree")
             answer(page, careful(look(page, kind, hertz)), by)
-            until(page, "feedbackGiven.startsWith('Correct.')")
-            page.click("#continue")
+            expect(page.locator("#feedback")).to_contain_text("Correct.")
+            click(page, "#continue")
             for number in range(ROWS + 1):
-                if number == 2:
-                    until(page, "wantsFrame()")
+                if number in (0, 2):
+                    until(page, "isLit()")
                     page.reload()
+                    if kind == "jnd":
+                        click(page, "#resume")
                 seen = look(page, kind, hertz)
                 assert page.inner_text("#count") == f"Trial {number + 1} of {ROWS + 1}"
                 assert is_sentinel(seen) or {p.tobytes() for p in seen.values()} <= stored
                 answer(page, careful(seen), by)
-            expect(page.locator("#code")).to_be_visible()
+            until(page, "shows('#code')")
             assert collect(dataset).participants[-1].completion_codes == page.inner_text("#code")
     for subset in (TRIPLETS, PAIRS):
         table = Store(dataset).rows(subset).table
@@ -154,140 +152,217 @@ def test_both_studies_with_a_reload(dataset, open_page, ratio, viewport, by, her
         if is_jnd:
             lasted = [vote["first_ms"], vote["gap_ms"], vote["second_ms"]]
             assert lasted == pytest.approx([1000, 250, 1000], abs=500 / hertz + 0.1)
+            assert vote["repeats"] == 0
 
 
 def test_pixels_stay_whole_on_a_screen_with_an_awkward_ratio(dataset, browser):  # noqa: F811
     """Zooming lays a page out in device pixels, as this switch does and emulation does not."""
     zoomed = launch(browser.browser_type, "--force-device-scale-factor=1.1")
-    with server(dataset) as process, closing(zoomed):
+    with site(dataset) as url, closing(zoomed):
         page = zoomed.new_page(no_viewport=True)
-        page.goto(f"{process.link}&preview")
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(f"{url}/?preview")
         page.click("#agree")
         expect(page.locator("[value=left]")).to_be_enabled()
         assert page.evaluate("devicePixelRatio") == pytest.approx(1.1)
-        assert len(drawn_patches(page)) == 3
+        assert len(patches_on(page.screenshot())) == 3
 
 
-def test_exposure_starts_with_the_picture_and_is_logged_as_it_was(dataset, open_page):
-    with server(dataset, settings="[jnd]\nsentinels = 0\npractice = 0") as process:
-        page = open_page(f"{process.url}/?study=jnd")
-        late = []
-        expect(page.locator("#agree")).to_be_visible()
-        page.route("**/api/join", lambda route: late.append(route))
-        page.click("#agree")
-        page.evaluate("runFrames(5000, 60)")
-        release(page, late)
-        until(page, "wantsFrame()")
-        page.evaluate("runFrames(300, 100)")
-        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-        page.evaluate("runFrames(1960, 100)")  # To the end of the pair, which must begin again.
-        page.evaluate("runFrames(900, 100)")
-        assert len(drawn_patches(page)) == 1
-        page.evaluate("runFrames(400, 2.5).then(() => runFrames(100, 100))")  # A frame stalls.
-        assert drawn_patches(page) == []
-        page.evaluate("runFrames(1200, 100)")
-        assert drawn_patches(page) == []
-        page.keyboard.press("d")
-        until(page, "wantsFrame()")
+def test_a_double_click_gives_one_vote(dataset, open_page):
+    with site(dataset, sessions()) as url:
+        page = open_page(url)
+        click(page, "#agree")
+        for votes, apart_ms in enumerate((300, 400, 480), 1):
+            until(page, "asks()")
+            answer(page, "left", "mouse")
+            run(page, apart_ms)
+            page.mouse.down()
+            page.mouse.up()
+            run(page, 1000)
+            assert len(recorded(dataset)) == votes
+    assert collect(dataset).subsets[0].votes == ROWS
+
+
+def test_exposure_is_logged_as_it_was(dataset, open_page):
+    with site(dataset, sessions()) as url:
+        page = open_page(f"{url}/?study=jnd")
+        click(page, "#agree")
+        until(page, "isLit()", 100)
+        run(page, 895, 100)
+        run(page, 1, 2.5)  # A frame stalls.
+        until(page, "asks()", 100)
+        answer(page, "different")
+        until(page, "isLit()")
     (vote,) = recorded(dataset)
-    assert (vote["first_ms"], vote["gap_ms"], vote["second_ms"]) == (1290, 250, 1000)
+    assert (vote["first_ms"], vote["gap_ms"], vote["second_ms"]) == (1300, 250, 1000)
+
+
+def test_a_pair_that_may_have_been_missed_waits_for_a_key(dataset, open_page):
+    def is_shown_again():
+        run(page, 3000)
+        assert page.evaluate("[shows('#paused'), isLit(), asks() ?? false]") == [True, False, False]
+        page.keyboard.press("s")  # It gives no answer.
+        answer(page, careful(look(page, "jnd")))
+
+    with site(dataset, sessions()) as url:
+        page = open_page(f"{url}/?study=jnd")
+        click(page, "#agree")
+        until(page, "isLit()")
+        page.set_viewport_size({"width": 900, "height": 200})
+        expect(page.locator("#trouble")).to_contain_text("do not fit")
+        page.set_viewport_size({"width": 900, "height": 480})
+        expect(page.locator("#trouble")).to_be_hidden()
+        is_shown_again()
+
+        until(page, "asks()")
+        page.evaluate("dispatchEvent(new Event('blur'))")
+        page.route("**/api/vote", lambda route: route.abort(), times=1)
+        is_shown_again()
+
+        is_shown_again()  # The third pair, after the lost connection.
+        until(page, "shows('#code')")
+    assert [vote["repeats"] for vote in recorded(dataset)] == [1, 1, 0]
+    collect(dataset)
+    assert Store(dataset).rows(PAIRS).table["label"].tolist() == list(expected(PAIRS, ROWS))
+
+
+def test_keys_follow_their_letter_and_on_other_scripts_their_place(dataset, open_page):
+    with site(dataset, sessions()) as url:
+        page = open_page(f"{url}/?study=jnd")
+        click(page, "#agree")
+        for key, code in [("\u044b", "KeyS"), ("\u0432", "KeyD"), ("s", "KeyD")]:
+            until(page, "asks()")
+            page.dispatch_event("body", "keydown", {"key": key, "code": code})
+        until(page, "shows('#code')")
+    assert [vote["choice"] for vote in recorded(dataset)] == [1, 0, 1]
 
 
 def test_a_lost_reply_a_killed_server_and_a_slow_last_save(dataset, open_page):
-    settings = "[2afc]\nsentinels = 0\npractice = 0"
-    with server(dataset, settings=settings) as process:
+    with server(dataset, settings="[2afc]\nsentinels = 0\npractice = 0") as process:
         page = open_page(process.link)
-        page.click("#agree")
+        click(page, "#agree")
         page.route("**/api/vote", lambda route: (route.fetch(), route.abort()), times=1)
-        answer(page, careful(look(page, "2afc")), "key")
+        answer(page, careful(look(page, "2afc")))
         seen = look(page, "2afc")
-    answer(page, careful(seen), "key")
-    expect(page.locator("#trouble")).to_contain_text("Trying again")
-    with server(dataset, settings=settings, port=process.url.rsplit(":")[-1]):
+    answer(page, careful(seen))
+    until(page, "shows('#trouble')")
+    assert "Trying again" in page.inner_text("#trouble")
+    with site(dataset, sessions(), listen("127.0.0.1", int(process.url.rsplit(":")[-1]))):
         seen, held = look(page, "2afc"), []
         page.route("**/api/vote", lambda route: held.append(route))
-        answer(page, careful(seen), "key")
-        expect(page.locator("#trouble")).to_contain_text("Waiting")
+        answer(page, careful(seen))
+        until(page, "shows('#trouble')", slow_network=True)
+        assert "Waiting" in page.inner_text("#trouble")
         assert page.is_hidden("#done")
-        release(page, held)
-        expect(page.locator("#done")).to_be_visible()
+        while not held:
+            page.wait_for_timeout(20)
+        held[0].continue_()
+        until(page, "shows('#done')")
     assert len(recorded(dataset)) == ROWS
     collect(dataset)
     assert Store(dataset).rows(TRIPLETS).table["label"].tolist() == list(expected(TRIPLETS, ROWS))
 
 
-def test_a_preview_records_nothing_and_text_stays_text(dataset, open_page):
-    consent = "<b>Ethics</b> & <script>consent</script>"
-    with server(dataset, settings=f"consent = '{consent}'\n{SHORT}") as process:
-        page = open_page(process.link)
-        for query in (
-            "PROLIFIC_PID={{%PROLIFIC_PID%}}",
-            "assignmentId=ASSIGNMENT_ID_NOT_AVAILABLE",
-        ):
-            page.goto(f"{process.link}&{query}")
-            expect(page.locator("#preview")).to_be_visible()
-        assert page.inner_text("#consent") == consent
-        page.click("#agree")
-        answer(page, {"left": "right", "right": "left"}[careful(look(page, "2afc"))], "key")
-        until(page, "feedbackGiven.startsWith('Not quite.')")
-        expect(page.locator("#message")).to_contain_text("nothing was recorded")
+def test_a_preview_records_nothing(dataset, open_page):
+    with site(dataset, sessions(practice=1)) as url:
+        page = open_page(f"{url}/?PROLIFIC_PID={{{{%PROLIFIC_PID%}}}}")
+        expect(page.locator("#preview")).to_be_visible()
+        click(page, "#agree")
+        answer(page, contrary(look(page, "2afc")))
+        expect(page.locator("#feedback")).to_contain_text("Not quite.")
+        until(page, "shows('#message')")
+        assert "nothing was recorded" in page.inner_text("#message")
     assert collect(dataset).participants == []
 
 
-@pytest.fixture
-def platform():
-    """A stand-in for a recruiting platform, which keeps the paths and forms that it receives."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-            stand_in.received.append((self.path, parse_qs(form)))
-            self.send_response(200)
-            self.send_header("Content-Type", "text/html")
-            self.end_headers()
-            self.wfile.write(b"<link rel=icon href=data:,><p id=paid>Paid")
-
-        do_POST = do_GET
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as stand_in:
-        stand_in.received, stand_in.url = [], f"http://127.0.0.1:{stand_in.server_port}"
-        threading.Thread(target=stand_in.serve_forever, args=[0.02]).start()
-        yield stand_in
-        stand_in.shutdown()
+def test_texts_show_as_they_were_typed(dataset, open_page):
+    arabic = "\u0634\u0643\u0631\u0627"
+    consent = f"<b>Ethics</b> & <script>consent</script>\n    - indented\n{arabic}"
+    with site(dataset, {"title": "Bild" * 20, "consent": consent}) as url:
+        page = open_page(url, viewport=(360, 640))
+        expect(page.locator("#agree")).to_be_visible()
+    assert page.inner_text("#consent") == consent
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    place = """(at) => {
+      const range = new Range(), text = document.getElementById("consent").firstChild;
+      range.setStart(text, at), range.setEnd(text, at + 1);
+      return range.getBoundingClientRect().x }"""
+    start, dash, first_arabic = (page.evaluate(place, consent.index(c)) for c in ("<", "-", arabic))
+    assert dash > start + 10
+    assert first_arabic > 300
 
 
-def test_platforms_get_their_participants_back(dataset, open_page, platform):
-    settings = (
-        f"completion_code = 'C0DE&1'\ncompletion_url = '{platform.url}/complete?cc={{code}}'\n"
-        f"mturk_origins = ['{platform.url}']\n{ONE_TRIAL}"
-    )
-    with server(dataset, settings=settings) as process:
-        page = open_page(process.link, real_frames=True)
-        for query in (
-            "PROLIFIC_PID=p1&STUDY_ID=s&SESSION_ID=x",
-            f"workerId=w1&hitId=h&assignmentId=a1&turkSubmitTo={platform.url}",
-            f"workerId=w2&hitId=h&assignmentId=a2&turkSubmitTo={platform.url}/unlisted",
-        ):
-            page.goto(f"{process.link}&{query}")
-            page.click("#agree")
-            page.click("[value=left]")
-            expect(page.locator("#paid")).to_be_visible()
-    redirect = ("/complete?cc=C0DE%261", {})
-    submission = ("/mturk/externalSubmit", {"assignmentId": ["a1"], "code": ["C0DE&1"]})
-    assert platform.received == [redirect, submission, redirect]
-    assert [person.participant for person in collect(dataset).participants] == ["p1", "w1", "w2"]
-
-
-def test_a_volunteer_can_go_on_until_no_row_is_left(dataset, open_page):
-    with server(dataset, settings=ONE_TRIAL) as process:
-        page = open_page(process.link, viewport=(200, 480), real_frames=True)
+def test_a_screen_that_is_too_small_is_told_before_consent(make_store, tmp_path, open_page):
+    root = make_store(tmp_path / "large", shown_rows(1, size=256)).root
+    with site(root, sessions()) as url:
+        page = open_page(url, ratio=2, viewport=(360, 640))
+        expect(page.locator("#trouble")).to_contain_text("Turn your phone")
+        assert page.is_disabled("#agree")
+        page.set_viewport_size({"width": 640, "height": 360})
         page.click("#agree")
-        expect(page.locator("#trouble")).to_contain_text("do not fit")
-        page.set_viewport_size({"width": 900, "height": 480})
+        answer_anything(page)
+        until(page, "shows('#code')")
+    assert recorded(root)[0]["scale"] == 1
+
+
+@pytest.mark.parametrize("script", [None, DENY_STORAGE], ids=["storage", "storage denied"])
+def test_a_volunteer_goes_on_until_no_row_is_left_and_keeps_every_code(dataset, open_page, script):
+    with site(dataset, sessions(trials=1, votes=1)) as url:
+        page, codes = open_page(url, script=script), []
+        click(page, "#agree")
         for _ in range(ROWS):
-            page.click("[value=right]")
-            page.click("#more")
-        expect(page.locator("#message")).to_contain_text("nothing for you")
+            until(page, "asks()")
+            page.reload()
+            answer_anything(page)
+            until(page, "shows('#code')")
+            assert page.text_content("#earlier-codes") == ", ".join(codes)
+            codes.append(page.inner_text("#code"))
+            click(page, "#more")
+        expect(page.locator("#no-more")).to_contain_text("nothing for you")
+        assert page.is_visible("#code") and page.is_visible("#earlier-codes")
         page.reload()
-        expect(page.locator("#code")).to_be_visible()
-    assert [person.votes for person in collect(dataset).participants] == [ROWS]
+        expect(page.locator("#code")).to_have_text(codes[-1])
+
+        page.goto(f"{url}/?PROLIFIC_PID=late")
+        expect(page.locator("#message")).to_contain_text("return the study")
+    (person,) = collect(dataset).participants
+    assert (person.votes, person.completion_codes) == (ROWS, " ".join(codes))
+
+
+class Prolific(http.server.BaseHTTPRequestHandler):
+    """A stand-in, which keeps the addresses that are visited."""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+
+    def do_GET(self):
+        self.server.visited.append(self.path)
+        self.do_HEAD()
+        self.wfile.write(b"<link rel=icon href=data:,><p id=paid>Paid")
+
+
+def test_prolific_gets_its_code_and_the_code_outlasts_a_failure(dataset, open_page):
+    platform = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Prolific, bind_and_activate=False)
+    platform.server_bind()  # It refuses connections until it is activated.
+    platform.visited, back = [], f"http://127.0.0.1:{platform.server_port}/complete?cc=C0DE%261"
+    with platform, site(dataset, sessions(trials=1, completion_url=back)) as url:
+        page = open_page(f"{url}/?PROLIFIC_PID=p1&STUDY_ID=s&SESSION_ID=x")
+        click(page, "#agree")
+        answer_anything(page)
+        run(page, 5000)
+        assert page.inner_text("#code") == "C0DE&1"
+        assert page.is_visible("#return") and page.get_attribute("#return", "href") == back
+
+        platform.server_activate()
+        threading.Thread(target=platform.serve_forever, args=[0.02], daemon=True).start()
+        page.reload()
+        page.evaluate("void run(5000, 60)")
+        expect(page.locator("#paid")).to_be_visible()
+        page.go_back()
+        run(page, 5000)
+        assert page.is_visible("#code")
+        platform.shutdown()
+    assert platform.visited == ["/complete?cc=C0DE%261"]
+    assert collect(dataset).participants[0].participant == "p1"

@@ -1,5 +1,6 @@
 import re
 import sys
+import tomllib
 from pathlib import Path
 
 import httpx
@@ -7,16 +8,17 @@ import numpy as np
 import psutil
 import pytest
 
+import bapps
 from bapps.store.folder import Store
 from bapps.study.collecting import collect
 from bapps.study.limits import RateLimit
-from tests.study.scripted import TRIPLETS, careful, expected, patches_of, server, shown_rows
+from tests.study.scripted import TRIPLETS, careful, expected, patches_of, server, shown_rows, site
 
 
 @pytest.fixture(scope="module")
 def running(make_store, tmp_path_factory):
     root = make_store(tmp_path_factory.mktemp("study") / "data", shown_rows(12, size=16)).root
-    with server(root) as process, httpx.Client(base_url=process.url) as process.http:
+    with server(root) as process, httpx.Client(base_url=process.url, timeout=None) as process.http:
         process.root = root
         yield process
 
@@ -100,23 +102,46 @@ def test_malformed_and_oversized_requests(running):
 def test_the_examples_in_the_manual(dataset):
     manual = (Path(__file__).parents[2] / "docs" / "study.md").read_text(encoding="utf-8")
     examples = dict(re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL))
-    with server(dataset, settings=examples["toml"]) as process:
-        exec(examples["python"].replace("http://127.0.0.1:8000", process.url), names := {})
+    with site(dataset, tomllib.loads(examples["toml"])) as url:
+        exec(examples["python"].replace("http://127.0.0.1:8000", url), names := {})
     assert names["state"]["completion"]["code"] == "C1A2B3"
     collect(dataset, labels="model:scripted")
     labels = Store(dataset).rows(TRIPLETS, "model:scripted").table["label"]
     assert np.array_equal(labels, expected(TRIPLETS, 12))
 
 
-def test_a_second_server_is_refused(running, cli):
-    serve = ("study", "serve", running.root, "--port")
-    assert "served already" in cli(*serve, 0, fails=True).stderr
-    assert "another --port" in cli(*serve, running.http.base_url.port, fails=True).stderr
+def test_a_second_server_is_refused(running):
+    with pytest.raises(bapps.BappsError, match="served already"):
+        bapps.study.serve(running.root, port=0)
+    with pytest.raises(bapps.BappsError, match="another --port"):
+        bapps.study.serve(running.root, port=running.http.base_url.port)
+
+
+def test_the_command_prints_prolifics_link_and_says_when_the_study_is_complete(dataset, tmp_path):
+    listed = [f"{TRIPLETS}/00000{row}" for row in (1, 4, 7)]
+    (tmp_path / "rows.txt").write_text("\n".join(listed))
+    options = ("--rows", tmp_path / "rows.txt", "--budget", 2, "--votes", 1)
+    with server(dataset, *options, settings="public_url = 'https://example.org/s/'") as process:
+        assert process.stdout.readline().split()[-1] == (
+            "https://example.org/s/?study=2afc&PROLIFIC_PID={{%PROLIFIC_PID%}}"
+            "&STUDY_ID={{%STUDY_ID%}}&SESSION_ID={{%SESSION_ID%}}"
+        )
+        assert any("Votes: 0 in (0%), 2 to go" in line for line in process.stderr)
+        with httpx.Client(base_url=process.url, timeout=None) as http:
+            state = join(http, "ada").json()
+            while trial := state["trial"]:
+                state = vote(http, state, answer=careful(patches_of(trial))).json()
+        assert "The study is complete.\n" in process.stderr
+        process.terminate()
+        assert process.wait() == 0
+    assert [path.name for path in (dataset / "study").iterdir()] == ["votes.sqlite"]
+    collect(dataset)
+    assert set(Store(dataset).rows(TRIPLETS).labelled().ids()) < set(listed)
 
 
 def test_rate_limits_count_by_session_and_otherwise_by_address(dataset):
-    settings = "joins_per_minute = 2\nrequests_per_minute = 5"
-    with server(dataset, settings=settings) as process, httpx.Client(base_url=process.url) as http:
+    settings = {"joins_per_minute": 2, "requests_per_minute": 5}
+    with site(dataset, settings) as url, httpx.Client(base_url=url, timeout=None) as http:
         joins = [join(http, name) for name in "abc"]
         assert [reply.status_code for reply in joins] == [200, 200, 429]
         assert [http.get("/").status_code for _ in range(3)] == [200, 200, 429]
@@ -135,6 +160,6 @@ def test_a_rate_limit_lifts_after_a_minute():
 def test_subsets_that_came_with_labels_are_left_out(make_store, tmp_path):
     subsets = shown_rows(4, size=16)
     subsets[TRIPLETS]["judge"] = np.zeros(4)
-    with server(make_store(tmp_path / "data", subsets).root) as process:
-        assert process.link.endswith("study=jnd")
-        assert httpx.get(f"{process.url}/api/study?study=2afc").status_code == 404
+    with site(make_store(tmp_path / "data", subsets).root) as url:
+        assert httpx.get(f"{url}/api/study", timeout=None).json()["kind"] == "jnd"
+        assert httpx.get(f"{url}/api/study?study=2afc", timeout=None).status_code == 404

@@ -1,5 +1,7 @@
 // The page's parts, and waiting on them.
 
+import { interrupt } from "./attention.js";
+
 export const element = (id) => document.getElementById(id);
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -13,8 +15,9 @@ export function showSection(id) {
   }
 }
 
-/** Say what holds the study up. No text clears it. */
+/** Say what holds the study up, or clear the notice if there is no text. */
 export function showTrouble(text = "") {
+  if (text) interrupt(); // People look elsewhere while they wait.
   element("trouble").textContent = text;
   element("trouble").hidden = !text;
 }

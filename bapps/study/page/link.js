@@ -1,52 +1,36 @@
-// What the link says of the participant. Prolific and MTurk each add parameters of their own.
+// Who the participant is, by the link that brought them or else by their browser.
+
+import { recall, remember } from "./memory.js";
 
 const query = new URLSearchParams(location.search);
-const first = (...names) => names.map((name) => query.get(name)).find(Boolean);
-const named = first("PROLIFIC_PID", "workerId", "participant");
-const assigned = first("SESSION_ID", "assignmentId");
+const named = query.get("PROLIFIC_PID") || query.get("participant");
+const submission = query.get("SESSION_ID") ?? "";
 
 export const studyName = query.get("study") ?? "";
 
-export const isPreview =
-  query.has("preview") ||
-  assigned === "ASSIGNMENT_ID_NOT_AVAILABLE" ||
-  /^\{\{%.*%\}\}$/.test(named ?? ""); // Prolific's placeholder, not filled in.
+const isPlaceholder = /^\{\{%.*%\}\}$/.test(named ?? ""); // Prolific has not filled it in.
+export const isPreview = query.has("preview") || isPlaceholder;
 
-/** A platform pays by the session, so it is the platform that offers more. */
-export const isRecruited = Boolean(first("PROLIFIC_PID", "workerId") || assigned);
+/** Prolific pays by the session, so it is Prolific that offers more. */
+export const isRecruited = Boolean(query.get("PROLIFIC_PID") || submission);
 
-// Storage is left alone for recruited people: browsers deny it to a page in MTurk's frame.
-export function identity(kind) {
-  return {
-    study: kind,
-    participant: named ?? browserName(),
-    assignment: isRecruited ? (assigned ?? "") : (localStorage.getItem(setKey(kind)) ?? ""),
-  };
+export function participant() {
+  if (named) return named;
+  if (!recall("participant")) {
+    const words = crypto.getRandomValues(new Uint32Array(4));
+    remember("participant", `anonymous-${Array.from(words, (w) => w.toString(36)).join("")}`);
+  }
+  return recall("participant");
 }
 
-/** Move on to another session of the same person, and return the way back. */
-export function nextSet(kind) {
-  const current = localStorage.getItem(setKey(kind)) ?? "";
-  localStorage.setItem(setKey(kind), Number(current) + 1);
-  return () => localStorage.setItem(setKey(kind), current);
-}
+/** What tells this session from the same person's others. */
+export const assignment = (kind) => (isRecruited ? submission : (recall(setKey(kind)) ?? ""));
 
-/** Where to submit the HIT. The link is anyone's to write, so only listed origins count. */
-export function mturkSubmission(origins) {
-  const given = query.get("turkSubmitTo")?.replace(/\/$/, "");
-  if (!origins.includes(given)) return null;
-  return { action: `${given}/mturk/externalSubmit`, assignmentId: assigned };
-}
+export const nextAssignment = (kind) => String(Number(assignment(kind)) + 1);
+
+/** From now on, a reload leads to this session. */
+export const keepAssignment = (kind, name) => remember(setKey(kind), name);
 
 function setKey(kind) {
-  return `bapps set ${kind} ${named ?? ""}`;
-}
-
-function browserName() {
-  if (!localStorage.getItem("bapps participant")) {
-    const words = crypto.getRandomValues(new Uint32Array(4));
-    const random = Array.from(words, (word) => word.toString(36)).join("");
-    localStorage.setItem("bapps participant", `anonymous-${random}`);
-  }
-  return localStorage.getItem("bapps participant");
+  return `set ${kind} ${named ?? ""}`;
 }

@@ -1,10 +1,14 @@
 // Draws patches so that each of their pixels is a whole square of device pixels.
 
+import { interrupt } from "./attention.js";
 import { element, next, showTrouble } from "./elements.js";
 
 // In CSS pixels: the gap beside a patch, and the room that text and buttons need.
 const GAP = { least: 6, most: 32 };
 const ROOM = { above: 76, below: 104 };
+
+export const NO_ROOM =
+  "The pictures do not fit. Turn your phone, enlarge the window, or use a larger screen.";
 
 export function decode(base64, size) {
   const bytes = atob(base64);
@@ -33,7 +37,7 @@ export class Stage {
     this.#displaySize = displaySize;
     this.#canvases = ids.map((id) => Object.assign(document.createElement("canvas"), { id }));
     element("patches").replaceChildren(...this.#canvases);
-    addEventListener("resize", () => this.#layOut());
+    addEventListener("resize", () => this.#followWindow());
     this.#followPixelRatio();
   }
 
@@ -42,6 +46,15 @@ export class Stage {
     this.#size = size;
     this.#layOut();
     while (!this.scale) await next(window, "resize");
+  }
+
+  /** Device pixels for each pixel of a patch of this size: 0 if the window is too small. */
+  scaleFor(size) {
+    const count = this.#canvases.length;
+    const across = (innerWidth - (count + 1) * GAP.least) / count;
+    const room = Math.min(across, innerHeight - ROOM.above - ROOM.below);
+    const fitting = (length) => Math.floor((length * devicePixelRatio) / size + 1e-3);
+    return Math.max(0, Math.min(Math.max(1, fitting(this.#displaySize)), fitting(room)));
   }
 
   /** Show a decoded patch on each canvas. None at all blanks the stage. */
@@ -62,10 +75,8 @@ export class Stage {
     const count = this.#canvases.length;
     const width = innerWidth * ratio;
     const height = (innerHeight - ROOM.above - ROOM.below) * ratio;
-    const room = Math.min((width - (count + 1) * GAP.least * ratio) / count, height);
-    const wanted = Math.max(1, Math.floor((this.#displaySize * ratio) / this.#size + 1e-3));
-    this.scale = Math.max(0, Math.min(wanted, Math.floor(room / this.#size)));
-    showTrouble(this.scale ? "" : "The pictures do not fit. Enlarge the window or zoom out.");
+    this.scale = this.scaleFor(this.#size);
+    showTrouble(this.scale ? "" : NO_ROOM);
 
     const side = this.scale * this.#size;
     const gap = Math.floor(Math.min(GAP.most * ratio, (width - count * side) / (count + 1)));
@@ -82,11 +93,17 @@ export class Stage {
     this.show(...this.#patches);
   }
 
+  #followWindow() {
+    const before = this.scale;
+    this.#layOut();
+    if (this.scale !== before) interrupt();
+  }
+
   // Moving a window to another screen changes the ratio without a resize.
   async #followPixelRatio() {
     for (;;) {
       await next(matchMedia(`(resolution: ${devicePixelRatio}dppx)`), "change");
-      this.#layOut();
+      this.#followWindow();
     }
   }
 }

@@ -1,40 +1,50 @@
 // A study from consent to completion. The server knows where each person is, so a reload resumes.
 
-import { element, next, pause, showSection } from "./elements.js";
-import { identity, isPreview, isRecruited, mturkSubmission, nextSet, studyName } from "./link.js";
+import { interrupt, regainAttention } from "./attention.js";
+import { element, next, pause, showSection, showTrouble } from "./elements.js";
+import * as link from "./link.js";
+import { recall, remember } from "./memory.js";
 import { Refusal, call } from "./server.js";
+import { NO_ROOM } from "./stage.js";
 import { Trials } from "./trials.js";
 
-// The blank between trials also swallows the second half of a double click.
-const BLANK_MS = { "2afc": 250, jnd: 500 };
 const FEEDBACK_MS = { right: 900, wrong: 2200 };
+const DOUBLE_CLICK_MS = 500;
+const CODE_SHOWN_MS = 2000;
+const RETURN_IT = "\n\nPlease return the study on Prolific.";
 
 let study;
 let trials;
 
-const join = (consent) => call("api/join", { ...identity(study.kind), consent });
+function join(consent, assignment = link.assignment(study.kind)) {
+  const who = { study: study.kind, participant: link.participant(), assignment };
+  return call("api/join", { ...who, consent });
+}
 
 async function main() {
-  study = await call(`api/study?${new URLSearchParams({ study: studyName })}`);
+  const participant = link.isPreview ? "" : link.participant();
+  study = await call(`api/study?${new URLSearchParams({ study: link.studyName, participant })}`);
   document.title = study.title;
   trials = new Trials(study);
-  if (isPreview) return preview();
+  if (link.isPreview) return preview();
   let state = await join(false);
-  if (!state) {
+  if (state) {
+    interrupt(); // After a reload, a brief pair waits for a key.
+  } else {
+    if (!study.trials) return tell(study.no_rows + (link.isRecruited ? RETURN_IT : ""));
     await welcome();
     state = await join(true);
   }
-  if (!state.answered && study.practice.length) {
+  if (!state.answered && study.practice.length && recall("practised") !== state.token) {
     await practise();
+    remember("practised", state.token);
     await tell("That was the practice. From here on there is no feedback.", { wait: true });
   }
   for (;;) {
-    await complete(await judge(state));
-    const goBack = nextSet(study.kind);
-    state = await join(true).catch((refusal) => {
-      goBack();
-      throw refusal;
-    });
+    showEarlierCodes(state.earlier_codes);
+    await complete(await judge(state), state.token);
+    state = await anotherSet();
+    remember("practised", state.token);
   }
 }
 
@@ -43,36 +53,47 @@ async function preview() {
   element("agree").textContent = "Try the practice";
   await welcome();
   await practise();
-  await tell("That was a preview, and nothing was recorded. Accept the task to take part.");
+  await tell("That was a preview, and nothing was recorded.");
 }
 
+/** Ask for consent, which can be given only while the pictures would fit the window. */
 async function welcome() {
   for (const part of ["title", "consent", "instructions"]) element(part).textContent = study[part];
+  const practice = study.practice.length ? `, after ${study.practice.length} for practice` : "";
+  const time = study.minutes > 1 ? `${study.minutes} minutes` : "a minute";
+  element("length").textContent = `Questions: ${study.trials}${practice}. It takes about ${time}.`;
+  element("length").hidden = !study.trials;
+  const checkRoom = () => {
+    element("agree").disabled = !trials.fits(study.size);
+    showTrouble(element("agree").disabled ? NO_ROOM : "");
+  };
+  checkRoom();
+  addEventListener("resize", checkRoom);
   showSection("welcome");
   await next(element("agree"), "click");
+  removeEventListener("resize", checkRoom);
+  regainAttention();
 }
 
 async function practise() {
   for (const [done, trial] of study.practice.entries()) {
     showProgress("Practice", done, study.practice.length);
-    await pause(BLANK_MS[study.kind]);
+    await trials.blank();
     const { answer } = await trials.ask(trial);
     element("feedback").textContent = trials.feedback(answer, trial.answer);
     await pause(answer === trial.answer ? FEEDBACK_MS.right : FEEDBACK_MS.wrong);
     element("feedback").textContent = "";
-    trials.blank();
   }
 }
 
 /** Run the session's trials. Each reply says that a vote is saved, and brings the next trial. */
 async function judge(state) {
-  let blank = pause(BLANK_MS[study.kind]);
+  let blank = trials.blank();
   while (state.trial) {
     showProgress("Trial", state.answered, state.total);
     await blank;
     const vote = { trial: state.trial.number, ...(await trials.ask(state.trial)) };
-    trials.blank();
-    blank = pause(BLANK_MS[study.kind]);
+    blank = trials.blank();
     state = await call("api/vote", vote, state.token).catch((refusal) => {
       if (refusal.status === 409) return join(false); // Another tab answered first.
       throw refusal;
@@ -81,22 +102,48 @@ async function judge(state) {
   return state.completion;
 }
 
-/** Show the code and leave as the platform expects. Returns only if more trials are asked for. */
-async function complete({ code, url }) {
-  const submission = mturkSubmission(study.mturk_origins);
+/** Show the code, and send the participant back if there is an address and it answers. */
+async function complete({ code, url }, token) {
   element("code").textContent = code;
-  element("more").hidden = isRecruited || Boolean(url);
+  element("more").hidden = link.isRecruited || Boolean(url);
+  element("more").disabled = true;
+  Object.assign(element("return"), { href: url ?? "", hidden: !url });
   showSection("done");
-  if (submission) {
-    const form = Object.assign(element("mturk"), { action: submission.action, hidden: false });
-    form.elements.assignmentId.value = submission.assignmentId;
-    form.elements.code.value = code;
-    form.submit();
-  } else if (url) {
-    Object.assign(element("return"), { href: url, hidden: false });
+  await pause(url ? CODE_SHOWN_MS : DOUBLE_CLICK_MS);
+  element("more").disabled = false;
+  // Only once, so that the Back button leads to the code.
+  if (url && recall("returned") !== token && (await isUp(url))) {
+    remember("returned", token);
     location.assign(url);
   }
-  await next(element("more"), "click");
+}
+
+/** Ask the site and not the address itself, since a visit to that hands in the code. */
+function isUp(url) {
+  const probe = fetch(new URL("/", url), { method: "HEAD", mode: "no-cors" });
+  return probe.then(Boolean, () => false);
+}
+
+/** Wait for a wish to go on, and return the new session. A refusal leaves the code on the screen. */
+async function anotherSet() {
+  for (;;) {
+    await next(element("more"), "click");
+    const assignment = link.nextAssignment(study.kind);
+    try {
+      const state = await join(true, assignment);
+      link.keepAssignment(study.kind, assignment);
+      element("no-more").textContent = "";
+      regainAttention();
+      return state;
+    } catch (refusal) {
+      element("no-more").textContent = refusal.message;
+    }
+  }
+}
+
+function showEarlierCodes(codes) {
+  element("earlier").hidden = !codes.length;
+  element("earlier-codes").textContent = codes.join(", ");
 }
 
 function showProgress(label, done, total) {
@@ -110,7 +157,9 @@ async function tell(text, { wait = false } = {}) {
   element("continue").hidden = !wait;
   showSection("message");
   element("continue").focus();
-  if (wait) await next(element("continue"), "click");
+  if (!wait) return;
+  await next(element("continue"), "click");
+  regainAttention();
 }
 
 main().catch((error) => {

@@ -1,6 +1,7 @@
 // The two kinds of trial: how each is shown, and how it is answered.
 
-import { element } from "./elements.js";
+import { attention, regainAttention } from "./attention.js";
+import { element, pause } from "./elements.js";
 import { Stage, decode } from "./stage.js";
 
 const frame = () => new Promise((resolve) => requestAnimationFrame(resolve));
@@ -14,11 +15,7 @@ const KINDS = {
       left: { label: "← Left", key: "arrowleft", why: "The left side is closer." },
       right: { label: "Right →", key: "arrowright", why: "The right side is closer." },
     },
-    async present(stage, patches) {
-      await frame();
-      stage.show(patches.left, patches.reference, patches.right);
-      return {};
-    },
+    blankMs: 250,
   },
   jnd: {
     canvases: ["patch"],
@@ -27,36 +24,43 @@ const KINDS = {
       same: { label: "Same (S)", key: "s", why: "The pictures were the same." },
       different: { label: "Different (D)", key: "d", why: "The pictures were different." },
     },
-    present: flash,
+    blankMs: 500,
   },
 };
 
-/** Show one patch, a gap, and the other. Returns how long each really lasted. */
-async function flash(stage, { first, second }, { exposure_ms, gap_ms }) {
+/** The key's name in lower case, or "" if it is held down or is part of a browser shortcut. */
+function keyOf(event) {
+  const isShortcut = event.ctrlKey || event.altKey || event.metaKey;
+  if (event.repeat || isShortcut || /^(Shift|Tab|F\d+)$/.test(event.key)) return "";
+  // A keyboard for another script has no S or D, so the key's place on a US keyboard stands in.
+  const isLatin = /^[ -~]+$/.test(event.key) && event.key !== "Process";
+  return (isLatin ? event.key : event.code.replace(/^Key/, "")).toLowerCase();
+}
+
+/** Show one patch, a gap, and the other. Returns how long each lasted, or null if interrupted. */
+async function flash(stage, { first, second }, { exposure_ms, gap_ms }, signal) {
   const phases = [
     ["first_ms", first, exposure_ms],
     ["gap_ms", null, gap_ms],
     ["second_ms", second, exposure_ms],
   ];
   const lasted = {};
-  let wasHidden = false;
-  const interrupt = () => (wasHidden = true);
   let now = await frame();
-  document.addEventListener("visibilitychange", interrupt);
   for (const [name, patch, duration] of phases) {
     const onset = now;
+    if (signal.aborted) return null;
     stage.show(patch);
     // By the clock and not by counting frames, ending on the frame nearest the mark.
     let interval = 0;
     while (now + interval / 2 < onset + duration) {
       interval = (await frame()) - now;
       now += interval;
+      if (signal.aborted) return null;
     }
     lasted[name] = tenths(now - onset);
   }
   stage.show();
-  document.removeEventListener("visibilitychange", interrupt);
-  return wasHidden ? flash(stage, { first, second }, { exposure_ms, gap_ms }) : lasted;
+  return lasted;
 }
 
 export class Trials {
@@ -65,6 +69,7 @@ export class Trials {
   #stage;
   #buttons;
   #onAnswer = null;
+  #onResume = null;
 
   constructor(study) {
     this.#study = study;
@@ -76,35 +81,76 @@ export class Trials {
       Object.assign(button, { textContent: label, value: answer, disabled: true });
       button.addEventListener("click", give);
       element(answer)?.addEventListener("click", give);
-      addEventListener("keydown", (event) => {
-        // A held key must not answer the next trial, nor a browser shortcut this one.
-        const isPlain = !(event.repeat || event.ctrlKey || event.altKey || event.metaKey);
-        if (isPlain && event.key.toLowerCase() === key) give();
-      });
+      addEventListener("keydown", (event) => keyOf(event) === key && give());
       return button;
     });
+    const resume = () => this.#stage.scale && this.#onResume?.();
+    element("resume").addEventListener("click", resume);
+    addEventListener("keydown", (event) => keyOf(event) && resume());
     element("question").textContent = this.#kind.question;
     element("answers").replaceChildren(...this.#buttons);
   }
 
+  fits(size) {
+    return this.#stage.scaleFor(size) > 0;
+  }
+
   /** Present a trial, and return the answer with what was measured. */
   async ask({ size, patches }) {
-    const decoded = Object.entries(patches).map(([place, data]) => [place, decode(data, size)]);
+    const entries = Object.entries(patches).map(([place, data]) => [place, decode(data, size)]);
+    const decoded = Object.fromEntries(entries);
     await this.#stage.prepare(size);
-    const lasted = await this.#kind.present(this.#stage, Object.fromEntries(decoded), this.#study);
-    const asked = performance.now();
-    const answer = await new Promise((resolve) => this.#listen(resolve));
-    this.#listen(null);
-    const display = { pixel_ratio: devicePixelRatio, scale: this.#stage.scale };
-    return { answer, response_ms: tenths(performance.now() - asked), ...display, ...lasted };
+    const vote = await (decoded.reference ? this.#askTriplet(decoded) : this.#askPair(decoded));
+    return { ...vote, pixel_ratio: devicePixelRatio, scale: this.#stage.scale };
   }
 
   feedback(given, right) {
     return `${given === right ? "Correct." : "Not quite."} ${this.#kind.answers[right].why}`;
   }
 
+  /** Clear the stage, and wait out the blank between two trials. */
   blank() {
     this.#stage.show();
+    return pause(this.#kind.blankMs);
+  }
+
+  async #askTriplet({ left, reference, right }) {
+    await frame();
+    this.#stage.show(left, reference, right);
+    const onset = performance.now();
+    // Nobody has seen three pictures yet, so an answer now is the second half of a double click.
+    while (performance.now() < onset + this.#study.least_response_ms) await frame();
+    return this.#answer(onset);
+  }
+
+  /** A pair is shown briefly. After any interruption before its answer, it is shown again. */
+  async #askPair(patches) {
+    for (let repeats = 0; ; repeats++) {
+      while (attention().aborted) await this.#waitUntilReady();
+      const signal = attention();
+      const interrupted = new Promise((resolve) => (signal.onabort = () => resolve(null)));
+      const shown = flash(this.#stage, patches, this.#study, signal);
+      const lasted = await Promise.race([interrupted, shown]);
+      const vote = lasted && (await Promise.race([interrupted, this.#answer(performance.now())]));
+      if (vote) return { ...vote, ...lasted, repeats };
+    }
+  }
+
+  async #waitUntilReady() {
+    this.#stage.show();
+    this.#listen(null);
+    element("paused").hidden = false;
+    await new Promise((resolve) => (this.#onResume = resolve));
+    this.#onResume = null;
+    element("paused").hidden = true;
+    regainAttention();
+    await this.blank();
+  }
+
+  async #answer(asked) {
+    const answer = await new Promise((resolve) => this.#listen(resolve));
+    this.#listen(null);
+    return { answer, response_ms: tenths(performance.now() - asked) };
   }
 
   #listen(onAnswer) {

@@ -1,0 +1,139 @@
+"""How far a study is. Nothing here writes to the disk."""
+
+import sqlite3
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from bapps._support.console import aligned
+from bapps.loading.opening import DatasetLike
+from bapps.study.binding import RowsById, check_pixels, folder_of_study
+from bapps.study.database import snapshot
+from bapps.study.plan import Plan
+from bapps.study.pool import Pool
+from bapps.study.screening import COUNTED_VOTES, screen
+
+
+@dataclass(frozen=True)
+class SubsetStatus:
+    subset: str
+    rows: int
+    """Those that are served."""
+    target: int
+    complete: int
+    """Rows that have reached the target."""
+    votes: int
+    to_go: int
+    """Votes until all its rows have, whatever the budget."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """How far a study is. Printing it gives what `bapps study status` prints.
+
+    A person who takes part in both kinds of study is counted once in each.
+    """
+
+    votes: int
+    """Those that count, on the rows that are served."""
+    to_go: int
+    budget: int | None
+    complete: bool
+    finished: int
+    working: int
+    gone: int
+    """People who left before the end of their first session."""
+    dropped: int
+    """People who finished and failed the screening, or were excluded."""
+    sessions_needed: int
+    """Beside those under way, if everyone finishes and passes."""
+    sessions_by_kind: dict[str, int]
+    subsets: list[SubsetStatus]
+
+    def __str__(self) -> str:
+        table = [["subset", "rows", "target", "complete", "votes", "to go"]]
+        for s in self.subsets:
+            counts = (s.rows, s.target, s.complete, s.votes, s.to_go)
+            table.append([s.subset, *(f"{count:,}" for count in counts)])
+        share = self.votes * 100 // max(1, self.votes + self.to_go)
+        within = f", within a budget of {self.budget:,}" if self.budget else ""
+        kinds = ", ".join(f"{n:,} {kind.upper()}" for kind, n in self.sessions_by_kind.items())
+        needed = f"Sessions still needed: {self.sessions_needed:,}" + (kinds and f" ({kinds})")
+        return (
+            f"{aligned(table)}\n"
+            f"Votes: {self.votes:,} in ({share}%), {self.to_go:,} to go{within}.\n"
+            f"People: {self.finished:,} finished, {self.working:,} working, {self.gone:,} gone, "
+            f"{self.dropped:,} dropped.\n"
+            f"{'The study is complete' if self.complete else needed}."
+        )
+
+
+def status(source: DatasetLike) -> Status:
+    """Say how far a dataset's study is, by the options that it was last served with.
+
+    This writes nothing, and works while the server runs. Before the first server, it tells what a
+    study with the default settings would take.
+
+    Args:
+        source: The dataset's folder, or what `bapps.build` or `bapps.load` returned.
+
+    Returns:
+        The votes in and to go, the people by what became of them, and the sessions still needed.
+
+    Example:
+        >>> now = bapps.study.status("data")
+        >>> now.votes, now.to_go, now.sessions_needed
+        (0, 240, 8)
+    """
+    dataset = RowsById(folder_of_study(source))
+    with snapshot(dataset.store.root) as db:
+        check_pixels(db, dataset)
+        return status_of(db, dataset, Plan.stored(db), time.time())
+
+
+def status_of(db: sqlite3.Connection, dataset: RowsById, plan: Plan, now: float) -> Status:
+    """`db` must be a snapshot: people who fell silent are marked in it, and all are screened."""
+    silent = "UPDATE sessions SET state = 'away' WHERE state = 'open' AND seen < ?"
+    db.execute(silent, [now - 60 * plan.abandon_minutes])
+    screen(db, plan.min_pass)
+    needed = Pool(db, plan, plan.rows(db, dataset)).sessions_needed()
+    by_subset = db.execute(
+        f"""SELECT subset, count(*), target, sum(votes >= target), sum(votes),
+            sum(max(0, target - votes))
+        FROM (
+            SELECT subset, target,
+                (SELECT count(*) FROM {COUNTED_VOTES} AND t.row = pool.row) AS votes
+            FROM pool
+        ) GROUP BY subset"""
+    )
+    subsets = [SubsetStatus(*figures) for figures in by_subset]
+    votes, to_go = sum(s.votes for s in subsets), sum(s.to_go for s in subsets)
+    if plan.budget is not None:
+        to_go = max(0, min(to_go, plan.budget - votes))
+    people = _people(db)
+    return Status(
+        votes=votes,
+        to_go=to_go,
+        budget=plan.budget,
+        complete=not to_go and not people["working"],
+        finished=people["finished"],
+        working=people["working"],
+        gone=people["gone"],
+        dropped=people["dropped"],
+        sessions_needed=sum(needed.values()),
+        sessions_by_kind=needed,
+        subsets=subsets,
+    )
+
+
+def _people(db: sqlite3.Connection) -> Counter[str]:
+    states = db.execute(
+        """SELECT CASE
+            WHEN excluded THEN 'dropped'
+            WHEN max(state = 'open') THEN 'working'
+            WHEN NOT max(state = 'done') THEN 'gone'
+            WHEN (person, kind) IN failing THEN 'dropped'
+            ELSE 'finished' END
+        FROM sessions JOIN people ON people.id = person GROUP BY person, kind"""
+    )
+    return Counter(state for (state,) in states)
