@@ -9,10 +9,14 @@ from .building.run import build as build
 from .evaluation import evaluate as evaluate
 from .evaluation import score_2afc as score_2afc
 from .evaluation import score_jnd as score_jnd
+from .evaluation.files import distance as distance
+from .evaluation.labelling import label as label
 from .formats.arrays import write as write
 from .formats.download import download as download
 from .formats.importing import import_dataset as import_dataset
 from .learning.comparison import compare as compare
+from .learning.distillation import distil as distil
+from .learning.kmeans import kmeans as kmeans
 from .learning.training import train as train
 from .loading.dataset import Dataset as Dataset
 from .loading.dataset import load as load

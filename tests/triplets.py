@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from PIL import Image
+from skimage import data
 
 import bapps
 
@@ -54,3 +56,18 @@ def small(tmp_path_factory, make_store, judged):
     """A labelled dataset that no test changes."""
     subsets = {"2afc/train/mix": judged(24), "2afc/val/mix": judged(12, seed=1)}
     return make_store(tmp_path_factory.mktemp("small"), subsets).root
+
+
+def built(folder, rows, distortion, suffixes=("bmp",)):
+    """Build `2afc/val/a` from six photos, each saved once for every suffix."""
+    (folder / "photos").mkdir()
+    for name in ("astronaut", "chelsea", "coffee", "rocket", "camera", "coins"):
+        for suffix in suffixes:
+            Image.fromarray(getattr(data, name)()[::2, ::2]).save(
+                folder / f"photos/{name}.{suffix}"
+            )
+    table = f"rows = {rows}\nsize = {SIZE}\ndistortion = {distortion}"
+    (folder / "manifest.toml").write_text(f'[subsets."2afc/val/a"]\n{table}')
+    return bapps.build(
+        folder / "manifest.toml", folder / "data", photos=folder / "photos", workers=1
+    )

@@ -1,5 +1,5 @@
-import json
-import statistics
+"""`bapps distance`."""
+
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from bapps._support.console import note, progress
-from bapps._support.errors import BappsError
-from bapps.cli.eval import HigherIsCloser, ValueRange, check_output
+import bapps
+from bapps.cli.eval import HigherIsCloser, ValueRange, check_one_format
 from bapps.cli.options import AsCsv, AsJson, Device, Metrics, MoreMetrics, all_metrics
 
 app = typer.Typer()
@@ -17,10 +16,13 @@ app = typer.Typer()
 
 @app.command()
 def distance(
-    first: Annotated[Path, typer.Argument(metavar="A", help="An image, or a folder of them.")],
-    second: Annotated[Path, typer.Argument(metavar="B", help="Likewise. Files pair by name.")],
-    metrics: Metrics,
+    truth: Annotated[Path, typer.Argument(help="An image, or a folder of them.")],
+    output: Annotated[Path, typer.Argument(help="Likewise. Files pair by name.")],
+    metrics: Metrics = None,
     more_metrics: MoreMetrics = None,
+    crop: Annotated[
+        bool, typer.Option("--crop", help="Allow trimmed borders, and compare what is left.")
+    ] = False,
     heat_map: Annotated[
         Path | None,
         typer.Option(
@@ -39,54 +41,20 @@ def distance(
     as_csv: AsCsv = False,
 ) -> None:
     """Measure how far apart two images are, or the images of two folders. Lower is closer."""
-    from bapps.evaluation import files
-    from bapps.evaluation.candidates import named_candidates
-
-    pairs, unpaired = files.find_pairs(first, second)
-    maps = {
-        pair: heat_map / f"{pair.name}.png" if first.is_dir() else heat_map
-        for pair in pairs
-        if heat_map
-    }
-    if any(path.suffix.lower() not in files.MAP_SUFFIXES for path in maps.values()):
-        raise BappsError(f"a heat map is saved as .png or .npy, not as {heat_map}")
-    if heat_map and first.is_dir() and heat_map.is_file():
-        raise BappsError(f"{heat_map} is a file, and the maps of two folders need a folder")
-    check_output(as_json, as_csv, *maps.values())
-    for path in unpaired:
-        note(f"left out {path}: it has no partner of the same name, or more than one")
-
-    with redirect_stdout(sys.stderr):  # what a user's metric prints must not spoil the data
-        chosen = named_candidates(all_metrics(metrics, more_metrics), higher_is_closer, device)
-    values: dict[str, list[float]] = {each.name: [] for each in chosen}
-    with redirect_stdout(sys.stderr), progress("Comparing", len(pairs)) as advance:
-        for batch in files.read_batches(pairs):
-            for each in chosen:
-                values[each.name] += files.batch_distances(each, batch, value_range)
-            if maps:
-                files.write_maps(chosen[0], batch, [maps[pair] for pair in batch.pairs], map_top)
-            advance(len(batch.pairs))
-    _print([pair.name for pair in pairs], values, as_json, as_csv)
-
-
-def _print(names: list[str], values: dict[str, list[float]], as_json: bool, as_csv: bool) -> None:
-    from bapps._support.console import aligned
-    from bapps._support.tables import write_table
-
-    lines = list(zip(names, *values.values(), strict=True))
-    means = {metric: statistics.fmean(column) for metric, column in values.items()}
-    if as_json:
-        entries = [
-            {"file": name, "metric": metric, "distance": column[row]}
-            for row, name in enumerate(names)
-            for metric, column in values.items()
-        ]
-        print(json.dumps({"distances": entries, "means": means}, indent=1))
-    elif as_csv:
-        write_table(sys.stdout, ["file", *values], lines)
-    elif len(names) == len(values) == 1:
-        print(f"{lines[0][1]:.6f}")
+    check_one_format(as_json, as_csv)
+    with redirect_stdout(sys.stderr):  # What a user's metric prints must not spoil the data.
+        result = bapps.distance(
+            truth,
+            output,
+            all_metrics(metrics, more_metrics),
+            crop=crop,
+            heat_map=heat_map,
+            map_top=map_top,
+            value_range=value_range,
+            higher_is_closer=higher_is_closer,
+            device=device,
+        )
+    if as_csv:
+        result.write_csv(sys.stdout)
     else:
-        lines += [("mean", *means.values())] * (len(names) > 1)
-        figures = ([name, *(f"{value:.6f}" for value in rest)] for name, *rest in lines)
-        print(aligned([["file", *values], *figures]))
+        print(result.to_json() if as_json else result)

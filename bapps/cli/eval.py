@@ -1,3 +1,5 @@
+"""`bapps eval` and `bapps label`, and the options of the commands that take your own metric."""
+
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -5,8 +7,20 @@ from typing import Annotated
 
 import typer
 
+import bapps
+from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps.cli.options import AsCsv, AsJson, Device, Metrics, MoreMetrics, all_metrics
+from bapps.cli.options import (
+    AsCsv,
+    AsJson,
+    Device,
+    LabelSet,
+    Metrics,
+    MoreMetrics,
+    Only,
+    SourceArgument,
+    all_metrics,
+)
 
 app = typer.Typer()
 
@@ -15,28 +29,25 @@ HigherIsCloser = Annotated[
 ]
 ValueRange = Annotated[
     tuple[float, float] | None,
-    typer.Option(metavar="LOW HIGH", help="Give your own function floats, not uint8."),
+    typer.Option(metavar="LOW HIGH", help="The pixel range that your own function expects."),
 ]
 
 
-def check_output(as_json: bool, as_csv: bool, *new_files: Path | None) -> None:
+def check_one_format(as_json: bool, as_csv: bool) -> None:
     if as_json and as_csv:
         raise BappsError("choose one of --json and --csv")
-    for path in new_files:
-        if path and path.exists():
-            raise BappsError(f"{path} already exists: give another name, or remove it")
 
 
 @app.command("eval")
-def evaluate_command(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A dataset with labels.")],
-    metrics: Metrics,
+def evaluate(
+    source: SourceArgument,
+    metrics: Metrics = None,
     more_metrics: MoreMetrics = None,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Score only these subsets.")
-    ] = None,
-    labels: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A label set; people's by default.")
+    only: Only = None,
+    labels: LabelSet = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="distortion|severity", help="Break the scores down by recipe."),
     ] = None,
     distances: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save every row's distances as CSV.")
@@ -48,25 +59,45 @@ def evaluate_command(
     as_csv: AsCsv = False,
 ) -> None:
     """Score metrics against a dataset's labels, and test each against the first."""
-    from bapps.loading.opening import open_store
-
-    check_output(as_json, as_csv, distances)
-    store = open_store(folder, only or "*")
-
-    from bapps import evaluation
-    from bapps._support.files import atomic
-
-    with redirect_stdout(sys.stderr):  # what a user's metric prints must not spoil the data
-        result = evaluation.evaluate(
+    check_one_format(as_json, as_csv)
+    with redirect_stdout(sys.stderr):  # What a user's metric prints must not spoil the data.
+        result = bapps.evaluate(
             all_metrics(metrics, more_metrics),
-            *evaluation.each_subset(store, only or "*", labels, value_range),
+            source,
+            only=only or "*",
+            labels=labels,
+            by=by,
+            distances=distances,
+            value_range=value_range,
             higher_is_closer=higher_is_closer,
             device=device,
         )
     if as_csv:
-        evaluation.write_csv(result, sys.stdout)
+        result.write_csv(sys.stdout)
+        for line in result.notes:
+            note(line)
     else:
-        print(evaluation.to_json(result) if as_json else evaluation.to_table(result))
-    if distances:
-        with atomic(distances) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            evaluation.write_distances(result, file)
+        print(result.to_json() if as_json else result)
+
+
+@app.command()
+def label(
+    source: SourceArgument,
+    metrics: Metrics = None,
+    more_metrics: MoreMetrics = None,
+    only: Only = None,
+    higher_is_closer: HigherIsCloser = False,
+    value_range: ValueRange = None,
+    device: Device = None,
+) -> None:
+    """Write each metric's soft labels, as the label set model:METRIC."""
+    label_sets = bapps.label(
+        source,
+        all_metrics(metrics, more_metrics),
+        only=only or "*",
+        value_range=value_range,
+        higher_is_closer=higher_is_closer,
+        device=device,
+    )
+    options = " or ".join(f"--labels {name}" for name in label_sets)
+    note(f"The rows are model-labelled. To use these labels, pass {options}")

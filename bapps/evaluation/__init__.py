@@ -1,10 +1,11 @@
-"""Scoring metrics against judgments."""
+"""From rows to distances, and from distances and labels to scores."""
 
 from bapps.evaluation.candidates import Candidate, candidate
+from bapps.evaluation.choices import RowChoice, disagreements
 from bapps.evaluation.distances import row_distances
-from bapps.evaluation.output import to_json, to_table, write_csv, write_distances
-from bapps.evaluation.results import Comparison, Evaluation, Score
-from bapps.evaluation.run import each_subset, evaluate
+from bapps.evaluation.measured import Comparison, Score
+from bapps.evaluation.results import Evaluation
+from bapps.evaluation.run import evaluate
 from bapps.evaluation.scores import score_2afc, score_jnd
 from bapps.evaluation.statistics import score_with_interval
 
@@ -12,16 +13,13 @@ __all__ = [
     "Candidate",
     "Comparison",
     "Evaluation",
+    "RowChoice",
     "Score",
     "candidate",
-    "each_subset",
+    "disagreements",
     "evaluate",
     "row_distances",
     "score_2afc",
     "score_jnd",
     "score_with_interval",
-    "to_json",
-    "to_table",
-    "write_csv",
-    "write_distances",
 ]

@@ -1,12 +1,13 @@
-"""Whatever a user offers as a metric, made to look alike."""
+"""Whatever a user offers as a metric, made to look alike. Every command resolves metrics here."""
 
+import copy
 import functools
+import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,66 +16,98 @@ from torch import Tensor, nn
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
 from bapps._support.user_code import load_callable
+from bapps.evaluation.conventions import UNIT, Function, convention_of
 from bapps.evaluation.scores import Floats, as_floats
-from bapps.evaluation.wrapping import RefuseWrapping
 from bapps.metrics import Metric, metric
 from bapps.metrics.backbones import is_backbone
 from bapps.metrics.base import ValueRange, check_range
 
-Function = Callable[[Tensor, Tensor], Any]
 
-
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Candidate:
-    """A named metric on a device."""
+    """A named metric on a device, with the range that it takes and the direction of its values."""
 
     name: str
     function: Function
+    """The metric as it was given, or as its name resolved."""
     device: torch.device
-    higher_is_closer: bool = False
+    call: Function
+    value_range: ValueRange | None
+    higher_is_closer: bool | None
+    """None where nobody said. The values are then taken as distances."""
+    pair_by_pair: bool = False
+    """Whether it has shown that it gives one value for a whole batch, as losses do."""
+
+    def __repr__(self) -> str:
+        return f"Candidate({self.name!r}, on {self.device})"
 
     @property
     def is_ours(self) -> bool:
         """Whether it is a `Metric`, which takes `uint8` batches of any length."""
         return isinstance(self.function, Metric)
 
-    @torch.no_grad()
-    def distances(self, *images: Tensor, value_range: ValueRange | None = None) -> Floats:
-        """Return the N×K distances from the first `uint8` batch to the others. Lower is closer.
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """What recognises a `Metric` under any name. It is empty for any other callable."""
+        return self.function.fingerprint() if isinstance(self.function, Metric) else ""
 
-        With `value_range`, a user's callable is given floats.
-        """
+    def within(self, value_range: ValueRange | None) -> "Candidate":
+        """The metric with this range, unless it has its own. A range is never assumed."""
         check_range(value_range)
+        if self.is_ours or self.value_range:
+            return self
+        if value_range is None:
+            raise BappsError(
+                f"the range of pixel values that {self.name} expects is unknown, and is never "
+                "guessed: add value_range=(0, 1) to this call, or --value-range 0 1 to the "
+                "command. Write (-1, 1) or (0, 255) if it expects those"
+            )
+        return replace(self, value_range=value_range)
+
+    @torch.no_grad()
+    def distances(self, *images: Tensor) -> Floats:
+        """Return the N×K distances from the first batch to the others. Lower is closer.
+
+        The batches are N×3×H×W, of `uint8` or of floats on [0, 1].
+        """
         first, *rest = (batch.to(self.device) for batch in images)
         if isinstance(self.function, Metric):
-            ours = self.function.chunked(self.function.distances, first, *rest)
-            return ours.T.cpu().double().numpy()
-        with _in_eval_mode(self.function):
-            values = np.column_stack([self._call(first, other, value_range) for other in rest])
+            values = self.on_unit_range().compare(first, *rest).T.cpu().double().numpy()
+        else:
+            with _in_eval_mode(self.function):
+                values = np.column_stack([self._call(first, other) for other in rest])
         return -values if self.higher_is_closer else values
 
-    def _call(self, x: Tensor, y: Tensor, value_range: ValueRange | None) -> Floats:
-        x_copy, y_copy = (_copy_in_range(batch, value_range) for batch in (x, y))
+    def on_unit_range(self) -> Metric:
+        """Our own metric, sharing its weights, but taking floats on [0, 1]."""
+        assert isinstance(self.function, Metric)
+        shallow = copy.copy(self.function)
+        shallow.value_range = UNIT
+        return shallow
+
+    def _call(self, x: Tensor, y: Tensor) -> Floats:
+        if self.pair_by_pair and len(x) > 1:
+            return np.concatenate([*map(self._call, x.split(1), y.split(1))])
+        assert self.value_range, "`within` comes first"
         try:
-            with nullcontext() if value_range else RefuseWrapping():
-                returned = self.function(x_copy, y_copy)  # it may alter them in place
-            values = as_floats(returned)
-        except Exception as error:  # the user's own code, which can raise anything
-            hint = "" if value_range else "; for floats, give --value-range or load's value_range"
-            raise BappsError(
-                f"{self.name} failed on two {x_copy.dtype} batches shaped {tuple(x.shape)} "
-                f"({_reason(error)}){hint}"
-            ) from error
+            returned = self.call(_in_range(x, self.value_range), _in_range(y, self.value_range))
+        except Exception as error:
+            error.add_note(
+                f"The metric {self.name} was given two batches shaped {tuple(x.shape)}, of floats "
+                f"in {self.value_range}."
+            )
+            raise
         if returned is None:
             raise BappsError(f"{self.name} returned nothing; return one distance for each pair")
-        if len(values) == len(x):
-            return values
-        if len(values) == 1:  # it reduces over the batch, as losses do
-            pairs = zip(x.split(1), y.split(1), strict=True)
-            return np.concatenate([self._call(a, b, value_range) for a, b in pairs])
-        raise BappsError(
-            f"{self.name} gave {len(values)} values for {len(x)} pairs; return one for each pair"
-        )
+        values = as_floats(returned)
+        if len(values) == 1 < len(x):
+            self.pair_by_pair = True
+            return self._call(x, y)
+        if len(values) != len(x):
+            raise BappsError(
+                f"{self.name} gave {len(values)} values for {len(x)} pairs; return one for each"
+            )
+        return values
 
 
 MetricLike = str | os.PathLike[str] | Function | Candidate
@@ -84,38 +117,43 @@ Metrics = MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike]
 def candidate(
     given: MetricLike, *, higher_is_closer: bool = False, device: str | None = None
 ) -> Candidate:
-    """Take a metric's name, a trained file, `module:function`, `file.py:function` or a callable.
+    """Resolve a metric's name, a trained file, `module:function`, `file.py:function` or a callable.
 
-    `higher_is_closer`, as an argument or as an attribute of the callable, applies to a user's own
-    metric only. By default a metric built here runs on CUDA where there is one, a module where its
-    weights are, and a function on the CPU.
+    `higher_is_closer` applies only if the metric declares no direction. By default a metric built
+    here runs on CUDA where there is one, a module where its weights are, and a function on the CPU.
     """
     if isinstance(given, Candidate):
         return given
     function: Function
     if isinstance(given, str) and _is_reference(given):
-        name, function = given, _imported(given)
+        found = load_callable(given)
+        name, function = given, found() if inspect.isclass(found) else found
     elif isinstance(given, str | os.PathLike):
         function = metric(given)
-        name = function.name
-        device = str(choose_device(device))
+        name, device = function.name, str(choose_device(device))
     elif callable(given):
         name, function = name_of(given), given
     else:
         raise BappsError(f"a metric is a name, a path or a callable, not {type(given).__name__}")
-    flipped = higher_is_closer or getattr(function, "higher_is_closer", False)
-    place = _place(function, device)
-    return Candidate(name, function, place, flipped and not isinstance(function, Metric))
+    place, usual = _place(function, device), convention_of(function)
+    check_range(usual.value_range)
+    direction = usual.higher_is_closer
+    if direction is None and type(function).__module__.startswith("bapps."):
+        direction = False
+    elif direction is None and higher_is_closer:
+        direction = True
+    return Candidate(name, function, place, usual.call, usual.value_range, direction)
 
 
 def name_of(function: Function) -> str:
-    return str(getattr(function, "name", getattr(function, "__name__", type(function).__name__)))
+    names = (getattr(function, key, None) for key in ("name", "metric_name", "__name__"))
+    return next((name for name in names if isinstance(name, str)), type(function).__name__)
 
 
 def named_candidates(
     metrics: Metrics, higher_is_closer: bool = False, device: str | None = None
 ) -> list[Candidate]:
-    """Take one metric, a list of them, or a dict that names them. The names must differ."""
+    """Resolve one metric, a list of them, or a dict that names them. The names must differ."""
     resolve = functools.partial(candidate, higher_is_closer=higher_is_closer, device=device)
     if isinstance(metrics, Mapping):
         chosen = [replace(resolve(given), name=name) for name, given in metrics.items()]
@@ -125,12 +163,13 @@ def named_candidates(
         chosen = [resolve(metrics)]
     names = [each.name for each in chosen]
     if not names:
-        raise BappsError("give at least one metric")
-    for name in names:
-        if names.count(name) > 1:
-            raise BappsError(f"two metrics are called {name}: drop one, or rename it")
-    if higher_is_closer and all(each.is_ours for each in chosen):
-        raise BappsError("higher-is-closer is for your own metric: in all of ours, lower is closer")
+        raise BappsError("give at least one metric, as in -m ssim")
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise BappsError(f"two metrics are called {twice}: drop one, or name them in a dict")
+    if higher_is_closer and not any(each.higher_is_closer for each in chosen):
+        raise BappsError(
+            f"higher-is-closer is for your own metric: in {', '.join(names)}, lower is closer"
+        )
     return chosen
 
 
@@ -149,21 +188,10 @@ def _place(function: Function, device: str | None) -> torch.device:
     return place
 
 
-def _imported(reference: str) -> Function:
-    found = load_callable(reference)
-    return found() if isinstance(found, type) else found
-
-
-def _copy_in_range(batch: Tensor, value_range: ValueRange | None) -> Tensor:
-    copy = batch.clone(memory_format=torch.contiguous_format)
-    if value_range is None:
-        return copy
-    low, high = value_range
-    return copy / (255 / (high - low)) + low
-
-
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: " + str(error).partition("\n")[0]
+def _in_range(batch: Tensor, value_range: ValueRange) -> Tensor:
+    """A new, contiguous batch of floats, which the metric may alter in place."""
+    (low, high), top = value_range, 255 if batch.dtype == torch.uint8 else 1
+    return (batch.contiguous() / (top / (high - low)) + low).clamp_(low, high)
 
 
 @contextmanager

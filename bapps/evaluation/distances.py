@@ -1,51 +1,80 @@
-"""A metric's distances on the rows of a dataset."""
+"""From rows to distances. Scoring, labelling, training and the report all come through here."""
 
 from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from bapps._support.errors import BappsError
-from bapps.evaluation.candidates import MetricLike, candidate
+from bapps.evaluation.candidates import Candidate, MetricLike, candidate
 from bapps.evaluation.scores import Floats
-from bapps.loading.dataset import Dataset
-from bapps.store.rows import Positions
+from bapps.loading.dataset import Dataset, load
+from bapps.loading.opening import DatasetLike
+from bapps.metrics.base import ValueRange
+from bapps.store import views
+from bapps.store.rows import Positions, Rows
 
 # Pixels of one side in a batch. Our metrics cut batches down further; a user's gets them whole.
 OUR_BATCH_PIXELS = 256 * 64**2
 USER_BATCH_PIXELS = 50 * 64**2
 
 
+class NotANumber(BappsError):
+    """A metric gave NaN."""
+
+
 def row_distances(
-    metric: MetricLike,
-    dataset: Dataset,
-    rows: Positions | None = None,
-    *,
-    advance: Callable[[int], None] | None = None,
+    metric: MetricLike, source: DatasetLike, *, value_range: ValueRange | None = None
 ) -> Floats:
-    """Return `(d0, d1)` for each 2AFC row, or `(d,)` for each JND row. Labels play no part.
+    """Measure every row of a dataset. Labels play no part.
 
     Args:
-        metric: Anything that `candidate` takes. A user's callable gets patches as `dataset`
-            gives them, so in its `value_range` if it has one.
-        dataset: From `bapps.load`.
-        rows: Positions in the dataset; all of them by default.
-        advance: Called with the number of rows done since its last call.
+        metric: One metric, in any form that `evaluate` takes.
+        source: A dataset of one kind of row, or a selection.
+        value_range: The range that your own callable expects, unless it or the dataset states one.
+
+    Returns:
+        `(d0, d1)` for each 2AFC row, or `(d,)` for each JND row, in order. Lower is closer.
+
+    Example:
+        >>> bapps.evaluation.row_distances("ssim", bapps.load("data", "2afc/val/*")).shape
+        (24, 2)
     """
-    chosen = candidate(metric)
-    positions = np.arange(len(dataset)) if rows is None else np.asarray(rows)
-    budget = OUR_BATCH_PIXELS if chosen.is_ours else USER_BATCH_PIXELS
-    step = max(1, budget // dataset.rows.size**2)
-    distances = np.empty((len(positions), len(dataset.rows.columns) - 1))
-    for start in range(0, len(positions), step):
-        batch = positions[start : start + step]
-        pixels = dataset.rows.pixels(batch)
-        sides = (torch.from_numpy(side).permute(0, 3, 1, 2) for side in pixels.values())
-        values = chosen.distances(*sides, value_range=dataset.value_range)
-        failed = np.isnan(values).any(axis=1)
-        if failed.any():
-            raise BappsError(f"{chosen.name} gave NaN on row {dataset.rows.ids(batch[failed])[0]}")
-        distances[start : start + step] = values
+    dataset = source if isinstance(source, Dataset) else load(source)
+    return measure(candidate(metric).within(value_range or dataset.value_range), dataset.rows)
+
+
+def measure(
+    metric: Candidate,
+    rows: Rows,
+    advance: Callable[[int], None] | None = None,
+    *,
+    as_published: bool = False,
+) -> Floats:
+    """Return the N×K distances of these rows, and tell `advance` of each batch that is done."""
+    distances = np.empty((len(rows), len(rows.columns) - 1))
+    for span in rows.spans(OUR_BATCH_PIXELS if metric.is_ours else USER_BATCH_PIXELS):
+        distances[span] = metric.distances(*read_batches(rows, span, as_published))
+        if len(failed := span[np.isnan(distances[span]).any(axis=1)]):
+            raise NotANumber(f"{metric.name} gave NaN on row {rows.ids(failed)[0]}")
         if advance:
-            advance(len(values))
+            advance(len(span))
     return distances
+
+
+def read_batches(rows: Rows, positions: Positions, as_published: bool = False) -> list[Tensor]:
+    """Read an N×3×H×W `uint8` batch for each patch column. `as_published` is for native rows."""
+    columns = rows.pixels(positions).values()
+    patches = map(views.published, columns) if as_published else columns
+    return [torch.from_numpy(column).permute(0, 3, 1, 2) for column in patches]
+
+
+def view_of(rows: Rows) -> str:
+    """The view of some rows of one subset."""
+    return rows.index.subsets[subset_of(rows)].view
+
+
+def subset_of(rows: Rows) -> str:
+    """The name of the one subset that these rows are of."""
+    return rows.subsets[rows.table["subset"][0]]

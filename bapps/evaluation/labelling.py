@@ -1,23 +1,75 @@
 """Soft labels from a metric, for where there are no people's."""
 
-import os
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
-from bapps.evaluation import row_distances
-from bapps.loading.dataset import Dataset
-from bapps.metrics import Metric
+from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
+from bapps.evaluation.distances import measure
+from bapps.loading.opening import DatasetLike, open_store
+from bapps.metrics.base import ValueRange
 from bapps.store.folder import Store
 from bapps.store.labels import MODEL_PREFIX, Labels, read_labels
+from bapps.store.subsets import Patterns
 
 # On BAPPS, people choose p1 with a chance of about sigmoid(SLOPE ln((d0 + floor) / (d1 + floor))),
 # where the floor is a tenth of the typical distance. They call 28% of its JND pairs the same.
 SLOPE = 1.52
 FLOOR_SHARE = 0.1
 SAME_SHARE = 0.28
+
+
+def label(
+    source: DatasetLike,
+    metrics: Metrics,
+    *,
+    only: Patterns = "*",
+    value_range: ValueRange | None = None,
+    higher_is_closer: bool = False,
+    device: str | None = None,
+) -> list[str]:
+    """Label a dataset's rows with each metric. People's labels are left alone.
+
+    Rows that a metric has labelled keep their labels, so the same call finishes a run that was
+    killed, and labels the new rows of a dataset that has grown.
+
+    Args:
+        source: A dataset, or a selection of its rows.
+        metrics: One metric or several, in any form that `evaluate` takes.
+        only: The subsets to label.
+        value_range: The range that your own callables expect, unless they or `source` state one.
+        higher_is_closer: Declares that your own callables are similarities.
+        device: Where to run, such as `cuda:1`.
+
+    Returns:
+        The name of each metric's label set, `model:METRIC`.
+
+    Example:
+        >>> bapps.label("data", ["l2", "gmsd"])
+        ['model:l2', 'model:gmsd']
+    """
+    store, value_range = (
+        open_store(source, only),
+        value_range or getattr(source, "value_range", None),
+    )
+    subsets = store.subsets(only)
+    # A label set's name is published, so it keeps no folder of a path such as `home/me/file.py:f`.
+    labellers = {
+        MODEL_PREFIX + Path(metric.name).name: metric.within(value_range)
+        for metric in named_candidates(metrics, higher_is_closer, device)
+    }
+    for label_set, metric in labellers.items():
+        for subset in Store(store.root).subsets():
+            present = read_labels(store.root, label_set, subset)
+            if present and present.source != _source_of(metric):
+                raise BappsError(_taken(label_set, subset))
+    for label_set, metric in labellers.items():
+        for subset in subsets:
+            _label_subset(store, subset, label_set, metric)
+    return list(labellers)
 
 
 def soft_labels(distances: np.ndarray) -> np.ndarray:
@@ -38,30 +90,33 @@ def soft_labels(distances: np.ndarray) -> np.ndarray:
     return expit(SLOPE * (np.quantile(logs, SAME_SHARE) - logs[:, 0]))
 
 
-def label(root: str | os.PathLike[str], metric: Metric, subsets: str | list[str] = "*") -> str:
-    """Label a dataset's rows with a metric, and return the name of the label set."""
-    store = Store(root)
-    label_set = MODEL_PREFIX + metric.name
-    source = f"{metric.name}, fingerprint {metric.fingerprint()}"
-    chosen = store.subsets(subsets)
-    for subset in store.subsets():
-        present = read_labels(store.root, label_set, subset)
-        if present is not None and present.source != source:
-            raise BappsError(
-                f"{subset} has the labels {label_set!r} from other weights: "
-                "give the metric's file another name"
-            )
-    for subset in chosen:
-        rows = store.rows(subset)
-        present = read_labels(store.root, label_set, subset)
-        # A subset that is done stays, so a killed run resumes and a grown one keeps its labels.
-        old = np.isin(rows.table["name"], present.names if present else np.array([], bytes))
-        if old.all():
-            continue
-        with progress(subset, len(rows)) as advance:
-            values = soft_labels(row_distances(metric, Dataset(rows), advance=advance))
-        if present:
-            values[old] = store.rows(subset, label_set).table["label"][old]
-        labels = Labels(rows.table["name"], values, np.zeros(len(rows), int), source)
-        store.write_labels(label_set, subset, labels)
-    return label_set
+def _label_subset(store: Store, subset: str, label_set: str, metric: Candidate) -> None:
+    rows = store.unlabelled(subset)
+    present = rows.checked_labels(label_set, subset)
+    known = dict(zip(present.names, present.values, strict=True)) if present else {}
+    old = np.array([name in known for name in rows.table["name"]])
+    if old.all() and metric.fingerprint:
+        return
+    with progress(f"{metric.name} on {subset}", len(rows)) as advance:
+        distances = measure(metric, rows, advance)
+    # A plain callable has no fingerprint, so it is recognised by giving the same labels again.
+    if old.any() and not metric.fingerprint:
+        stored = [known[name] for name in rows.table["name"][old]]
+        if not np.allclose(soft_labels(distances[old]), stored, atol=0.02):
+            raise BappsError(_taken(label_set, subset))
+    merged = dict(zip(rows.table["name"], soft_labels(distances), strict=True)) | known
+    names, values = np.array(list(merged)), np.array(list(merged.values()))
+    labels = Labels(names, values, np.zeros(len(names), int), _source_of(metric))
+    store.write_labels(label_set, subset, labels)
+
+
+def _source_of(metric: Candidate) -> str:
+    name = Path(metric.name).name
+    return f"{name}, fingerprint {metric.fingerprint}" if metric.fingerprint else name
+
+
+def _taken(label_set: str, subset: str) -> str:
+    return (
+        f"{subset} has the labels {label_set!r} from other weights or other code: give the metric "
+        "another name"
+    )

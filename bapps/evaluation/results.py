@@ -1,168 +1,159 @@
-"""The scores of some metrics on some subsets, with the paper's means."""
+"""What `evaluate` returns."""
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TextIO
 
 from bapps._support.errors import BappsError, unknown
-from bapps.evaluation.scores import Floats, human_agreement
-from bapps.evaluation.statistics import Estimate, Resampler
-from bapps.store.labels import MODEL_PREFIX, origin_of
-from bapps.store.rows import Rows
-from bapps.store.subsets import kind_of
-
-CEILING = "human ceiling"
-PAPER_MEANS = {
-    "distortions": ("traditional", "cnn"),
-    "algorithms": ("superres", "deblur", "color", "frameinterp"),
-}
+from bapps.evaluation import output
+from bapps.evaluation.grouping import recipe_groups, subsets_and_means
+from bapps.evaluation.measured import Comparison, Measured, Score, TableLine
 
 
-@dataclass(frozen=True)
-class Score:
-    """A score from 0 to 1, 2AFC or JND mAP, with its 95% interval."""
-
-    subset: str
-    metric: str
-    score: float
-    low: float
-    high: float
-    rows: int
-    labels: str
-    origin: str
-    """`human` or `model-labelled`."""
-    view: str
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """`metric`'s score minus `baseline`'s on the same rows, its 95% interval and its p-value."""
-
-    subset: str
-    metric: str
-    baseline: str
-    difference: float
-    low: float
-    high: float
-    p: float
-    rows: int
-    labels: str
-    origin: str
-    view: str
-
-
-class Measured:
-    """The labelled rows of one subset, and each metric's distances on them."""
-
-    def __init__(self, subset: str, rows: Rows, distances: dict[str, Floats]) -> None:
-        self.subset, self.rows, self.distances = subset, rows, distances
-        self.view = rows.index.subsets[subset].view
-        self.origin = origin_of(rows.label_set)
-        self.labels = rows.table["label"].astype(float)
-        self.resampler = Resampler(self.labels, rows.kind == "jnd", seed=subset)
-        self.outcomes = {name: self.resampler.outcome(d) for name, d in distances.items()}
-        if kind_of(subset) == "2afc" and not rows.label_set.startswith(MODEL_PREFIX):
-            self.outcomes[CEILING] = human_agreement(self.labels)
-
-
+@dataclass(repr=False, eq=False)
 class Evaluation:
-    """What `evaluate` returns. Printing it gives the table.
+    """The scores of some metrics on some subsets. Printing it gives the tables.
 
-    `scores` has an entry for each subset and metric, `means` for each mean over subsets, and
-    `ceilings` for people's agreement with each other. `unlabelled` counts the rows left out.
+    Attributes:
+        scores: A `Score` for each subset and metric.
+        means: Likewise, for each mean over subsets.
+        ceilings: How often two people agree, for each subset and mean where that is known.
+        comparisons: A `Comparison` of each later metric with the first, for each subset and mean.
+        breakdown: With `by`, a `Score` for each group of rows and each metric.
+        breakdown_comparisons: With `by`, the comparisons for each group.
+        unlabelled: By subset, the rows that were left out for lack of a label.
+        trained_on: By subset, the rows that were left out because a metric was trained on them.
+        notes: What a reader of the scores should know.
+
+    Example:
+        >>> result = bapps.evaluate(["l2", "gmsd"], "data", only="2afc/val")
+        >>> [(score.metric, score.rows) for score in result.scores]
+        [('l2', 24), ('gmsd', 24)]
     """
 
-    def __init__(self, measured: Sequence[Measured], unlabelled: dict[str, int]) -> None:
-        self.measured, self.unlabelled = measured, unlabelled
-        self.metrics = list(measured[0].distances)
-        self.groups = dict(_groups(measured))
-        """The subsets behind each line of the table."""
+    measured: Sequence[Measured]
+    by: Sequence[str] = ()
+    unlabelled: dict[str, int] = field(default_factory=dict)
+    trained_on: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(self.measured[0].distances)
+
+    @functools.cached_property
+    def lines(self) -> list[TableLine]:
+        """Each subset and each mean, in the order of the table."""
+        return list(subsets_and_means(self.measured))
+
+    @functools.cached_property
+    def groups(self) -> list[TableLine]:
+        """Each group of rows that `by` asks for."""
+        parts = [line.parts[0] for line in self.lines if len(line.parts) == 1]
+        return [line for by in self.by for part in parts for line in recipe_groups(part, by)]
 
     @property
     def scores(self) -> list[Score]:
-        return [self._score(part.subset, name) for part in self.measured for name in self.metrics]
+        return self._scores([TableLine(part.title, [part]) for part in self.measured])
 
     @property
     def means(self) -> list[Score]:
-        lines = [line for line, parts in self.groups.items() if len(parts) > 1]
-        return [self._score(line, name) for line in lines for name in self.metrics]
+        return self._scores([line for line in self.lines if len(line.parts) > 1])
 
     @property
     def ceilings(self) -> list[Score]:
-        lines = [line for line, parts in self.groups.items() if CEILING in parts[0].outcomes]
-        return [self._score(line, CEILING) for line in lines]
+        return [ceiling for line in self.lines if (ceiling := line.ceiling())]
 
-    @functools.cached_property
+    @property
     def comparisons(self) -> list[Comparison]:
-        """Each later metric against the first."""
-        return [line for name in self.metrics[1:] for line in self.compare(name, self.metrics[0])]
+        return self._against_first(self.lines)
+
+    @property
+    def breakdown(self) -> list[Score]:
+        return self._scores(self.groups)
+
+    @property
+    def breakdown_comparisons(self) -> list[Comparison]:
+        return self._against_first(self.groups)
+
+    @property
+    def notes(self) -> list[str]:
+        return output.notes_of(self)
 
     def score(self, subset: str | None = None, metric: str | None = None) -> float:
-        """Return one score. Without `subset`, it is the mean over the subsets."""
+        """Look up one score.
+
+        Args:
+            subset: A line of the table. By default, the mean over all subsets.
+            metric: Its name, if there are several.
+
+        Returns:
+            The score, from 0 to 1.
+
+        Example:
+            >>> 0.5 < bapps.evaluate("l2", "data", only="2afc/val").score()
+            True
+        """
         if metric is None and len(self.metrics) > 1:
             raise BappsError(f"name one of the metrics: {', '.join(self.metrics)}")
-        if subset is None and len({kind_of(part.subset) for part in self.measured}) > 1:
+        lines = {line.title: line for line in self.lines}
+        if chosen := next(
+            (p for p in self.measured if p.choice and subset in (None, p.subset)), None
+        ):
+            raise BappsError(
+                f"only chosen rows of {chosen.subset} were judged, so its score is unknown: "
+                f"ask for {chosen.title!r}, or see `comparisons`"
+            )
+        if subset is None and len({part.rows.kind for part in self.measured}) > 1:
             raise BappsError("2AFC and JND scores have no common mean: name a subset")
-        if subset is not None and subset not in self.groups:
-            raise BappsError(unknown("subset", subset, self.groups))
-        parts = self.groups[subset] if subset else self.measured
-        return self._estimate(parts, self._known(metric or self.metrics[0])).value
+        if subset is not None and subset not in lines:
+            raise BappsError(unknown("subset", subset, lines))
+        line = lines[subset] if subset else TableLine("the mean", list(self.measured))
+        found = line.score(self._known(metric or self.metrics[0]))
+        if found.score is None:
+            raise BappsError(f"{line.title} has no score: {found.note}")
+        return found.score
 
     def compare(self, metric: str, baseline: str) -> list[Comparison]:
-        """Test whether two metrics differ, on each subset and each mean."""
-        observed, permuted = {}, {}
-        for part in self.measured:
-            outcomes = [part.outcomes[self._known(name)] for name in (metric, baseline)]
-            observed[part] = part.resampler.difference(*outcomes)
-            permuted[part] = part.resampler.permuted_difference(*outcomes)
-        comparisons = []
-        for line, parts in self.groups.items():
-            gap = Estimate.mean([observed[part] for part in parts])
-            p = Estimate.mean([permuted[part] for part in parts]).p_value()
-            low, high = gap.interval()
-            comparisons.append(
-                Comparison(line, metric, baseline, gap.value, low, high, p, *_about(parts))
-            )
-        return comparisons
+        """Test whether two metrics differ.
+
+        Args:
+            metric: One metric's name.
+            baseline: The name of the metric whose score is subtracted.
+
+        Returns:
+            A `Comparison` for each subset and each mean.
+
+        Example:
+            >>> result = bapps.evaluate(["l2", "gmsd"], "data", only="2afc/val")
+            >>> result.compare("l2", "gmsd")[0].baseline
+            'gmsd'
+        """
+        return [line.compare(self._known(metric), self._known(baseline)) for line in self.lines]
+
+    def to_json(self) -> str:
+        """Return all of the attributes as JSON, as `bapps eval --json` prints it."""
+        return output.to_json(self)
+
+    def write_csv(self, file: TextIO) -> None:
+        """Write a line for each score, as `bapps eval --csv` does."""
+        output.write_csv(self, file)
 
     def __repr__(self) -> str:
-        from bapps.evaluation.output import to_table
+        return output.to_table(self)
 
-        return to_table(self)
+    def _repr_html_(self) -> str:
+        return output.as_html(output.tables_of(self), self.notes)
 
     def _known(self, metric: str) -> str:
         if metric not in self.metrics:
             raise BappsError(unknown("metric", metric, self.metrics))
         return metric
 
-    def _estimate(self, parts: Sequence[Measured], metric: str) -> Estimate:
-        return Estimate.mean([part.resampler.score(part.outcomes[metric]) for part in parts])
+    def _scores(self, lines: Sequence[TableLine]) -> list[Score]:
+        return [line.score(name) for line in lines for name in self.metrics]
 
-    def _score(self, line: str, metric: str) -> Score:
-        parts = self.groups[line]
-        estimate = self._estimate(parts, metric)
-        low, high = estimate.interval()
-        return Score(line, metric, estimate.value, low, high, *_about(parts))
-
-
-def _about(parts: Sequence[Measured]) -> tuple[int, str, str, str]:
-    views = " and ".join(sorted({part.view for part in parts}))
-    return sum(len(part.rows) for part in parts), parts[0].rows.label_set, parts[0].origin, views
-
-
-def _groups(measured: Sequence[Measured]) -> Iterator[tuple[str, list[Measured]]]:
-    """Each subset and each mean, in the paper's order. A paper's mean needs all its subsets."""
-    ordered = sorted(measured, key=lambda part: part.subset)
-    for split, members in itertools.groupby(ordered, lambda part: part.subset.rpartition("/")[0]):
-        left = {part.subset.rpartition("/")[2]: part for part in members}
-        everything, has_mean = list(left.values()), False
-        for title, names in PAPER_MEANS.items():
-            parts = [left.pop(name) for name in names if name in left]
-            yield from ((part.subset, [part]) for part in parts)
-            if len(parts) == len(names):
-                yield f"{split} mean ({title})", parts
-                has_mean = len(parts) == len(everything)
-        yield from ((part.subset, [part]) for part in left.values())
-        if len(everything) > 1 and not has_mean:
-            yield f"{split} mean (of {len(everything)})", everything
+    def _against_first(self, lines: Sequence[TableLine]) -> list[Comparison]:
+        first, *later = self.metrics
+        return [line.compare(name, first) for name in later for line in lines]

@@ -1,67 +1,109 @@
 """Scoring metrics on the labelled rows of datasets."""
 
-from collections.abc import Sequence
-
-import numpy as np
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError, unknown
-from bapps.evaluation.candidates import Candidate, Metrics, name_of, named_candidates
-from bapps.evaluation.distances import row_distances
-from bapps.evaluation.results import Evaluation, Measured
-from bapps.loading.dataset import Dataset
-from bapps.metrics import Metric
+from bapps._support.files import atomic
+from bapps._support.staging import check_new
+from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
+from bapps.evaluation.distances import measure
+from bapps.evaluation.fairness import made_labels, trained_on, was_trained_on
+from bapps.evaluation.grouping import GROUPINGS, recipe_groups
+from bapps.evaluation.measured import Measured
+from bapps.evaluation.output import write_distances
+from bapps.evaluation.results import Evaluation
+from bapps.loading.opening import DatasetLike, open_store
+from bapps.metrics.base import ValueRange
 from bapps.store.folder import Store
-from bapps.store.labels import MODEL_PREFIX, label_sets, read_labels
+from bapps.store.labels import label_sets
 from bapps.store.rows import Rows
+from bapps.store.subsets import Patterns
 
 
 def evaluate(
     metrics: Metrics,
-    *datasets: Dataset,
+    source: DatasetLike,
+    *more_sources: DatasetLike,
+    only: Patterns = "*",
+    labels: str | None = None,
+    by: str | Sequence[str] | None = None,
+    distances: str | os.PathLike[str] | None = None,
+    value_range: ValueRange | None = None,
     higher_is_closer: bool = False,
     device: str | None = None,
 ) -> Evaluation:
-    """Score one metric or several against the labels that the datasets serve.
+    """Score metrics against a dataset's labels, and test each later one against the first.
+
+    Rows without a label, and rows that any of the metrics was trained on, are left out and counted.
 
     Args:
-        metrics: A name, a trained file or any callable from two N×3×H×W batches to N distances;
-            a list of those; or a dict that names them.
-        datasets: From `bapps.load`. Rows without a label are left out, and counted.
+        metrics: A name, a trained file, a module of lpips, torchmetrics, piq or pyiqa, or any
+            callable from two N×3×H×W batches to N distances. Or a list, or a dict of names.
+        source: A dataset or a selection of its rows.
+        more_sources: Further ones, with other subsets.
+        only: The subsets to score.
+        labels: The label set. By default the one that `source` was loaded with, or else people's.
+        by: `distortion`, `severity` or both, to break the scores down by the rows' recipes.
+        distances: A new CSV file, for every row's distances.
+        value_range: The range that your own callables expect, unless they or `source` state one.
         higher_is_closer: Declares that your own callables are similarities.
         device: Where to run, such as `cuda:1`.
+
+    Returns:
+        The scores with their intervals. Printing it gives the tables.
+
+    Example:
+        >>> result = bapps.evaluate("l2", "data", only="2afc/val", by="severity")
+        >>> sum(score.rows for score in result.breakdown)
+        24
     """
-    subsets = _split(datasets)
-    labelled = {subset: patches.labelled() for subset, patches in subsets.items()}
-    left_out = {subset: len(subsets[subset]) - len(labelled[subset]) for subset in subsets}
-    labelled = {subset: patches for subset, patches in labelled.items() if len(patches)}
-    if not labelled:
-        present = {name for s, part in subsets.items() for name in label_sets(part.rows.root, s)}
-        raise BappsError(_no_labels(present - {datasets[0].rows.label_set}))
+    groupings = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
+    if wrong := sorted(set(groupings) - set(GROUPINGS)):
+        raise BappsError(unknown("breakdown", wrong[0], GROUPINGS))
+    if distances:
+        check_new(Path(distances))
+    subsets, ranges = {}, {}
+    for each in (source, *more_sources):
+        for subset, rows in _each_subset(open_store(each, only), only, labels).items():
+            if subset in subsets:
+                raise BappsError(f"{subset} is in two of the datasets: evaluate them one at a time")
+            subsets[subset], ranges[subset] = (
+                rows,
+                value_range or getattr(each, "value_range", None),
+            )
+    labelled = _labelled(subsets)
     candidates = named_candidates(metrics, higher_is_closer, device)
-    for subset, patches in labelled.items():
-        _check_scorable(subset, patches.rows, candidates)
+    unseen = _unseen(labelled, candidates)
+    ready = {subset: [m.within(ranges[subset]) for m in candidates] for subset in unseen}
 
-    distances: dict[str, dict[str, np.ndarray]] = {subset: {} for subset in labelled}
-    for chosen in candidates:
-        with progress(chosen.name, sum(map(len, labelled.values()))) as advance:
-            for subset, patches in labelled.items():
-                distances[subset][chosen.name] = row_distances(chosen, patches, advance=advance)
-    measured = [Measured(subset, labelled[subset].rows, distances[subset]) for subset in labelled]
-    return Evaluation(measured, {subset: count for subset, count in left_out.items() if count})
+    measured = [Measured.of(rows, {}, candidates) for rows in unseen.values()]
+    if groupings and not any(recipe_groups(part, groupings[0]) for part in measured):
+        raise BappsError(
+            f"these rows have no recipes, so there is no breakdown by {groupings[0]}: only rows "
+            "that `bapps build` made have them"
+        )
+    for number, candidate in enumerate(candidates):
+        with progress(candidate.name, sum(map(len, unseen.values()))) as advance:
+            for part in measured:
+                metric = ready[part.subset][number]
+                part.distances[metric.name] = measure(metric, part.rows, advance)
+    result = Evaluation(measured, groupings, _lost(subsets, labelled), _lost(labelled, unseen))
+    result.warnings += _warnings(result, candidates)
+    if distances:
+        with atomic(Path(distances)) as path, path.open("w", encoding="utf-8", newline="") as file:
+            write_distances(result, file)
+    return result
 
 
-def each_subset(
-    store: Store,
-    patterns: str | Sequence[str] = "*",
-    labels: str | None = None,
-    value_range: tuple[float, float] | None = None,
-) -> list[Dataset]:
+def _each_subset(store: Store, only: Patterns = "*", labels: str | None = None) -> dict[str, Rows]:
     """Open the matching subsets one by one, since they may differ in kind and patch size.
 
     Those that lack the named labels are left out, unless all do.
     """
-    subsets = store.subsets(patterns)
+    labels, subsets = labels or store.label_set, store.subsets(only)
     present = {subset: label_sets(store.root, subset) for subset in subsets}
     having = [subset for subset in subsets if labels is None or labels in present[subset]]
     if labels and not having:
@@ -69,25 +111,18 @@ def each_subset(
         raise BappsError(unknown("label set", labels, choices) if choices else _no_labels(set()))
     if lacking := sorted(set(subsets) - set(having)):
         note(f"left out for lack of the labels {labels}: {', '.join(lacking)}")
-    return [Dataset(store.rows(subset, labels), value_range) for subset in having]
+    return {subset: store.rows(subset, labels) for subset in having}
 
 
-def _split(datasets: Sequence[Dataset]) -> dict[str, Dataset]:
-    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
-        raise BappsError(
-            "evaluate takes datasets from bapps.load; "
-            "for other data, pass distances to bapps.score_2afc or bapps.score_jnd"
-        )
-    if len({dataset.rows.label_set for dataset in datasets}) > 1:
+def _labelled(subsets: dict[str, Rows]) -> dict[str, Rows]:
+    served = {rows.label_set for rows in subsets.values()}
+    if len(served) > 1:
         raise BappsError("the datasets serve different label sets: evaluate them one at a time")
-    subsets: dict[str, Dataset] = {}
-    for dataset in datasets:
-        for number, subset in enumerate(dataset.rows.subsets):
-            if subset in subsets:
-                raise BappsError(f"{subset} is in two of the datasets: evaluate them one at a time")
-            rows = dataset.rows.take(np.flatnonzero(dataset.rows.table["subset"] == number))
-            subsets[subset] = Dataset(rows, dataset.value_range)
-    return subsets
+    labelled = {subset: part for subset, rows in subsets.items() if len(part := rows.labelled())}
+    if not labelled:
+        present = {name for s, rows in subsets.items() for name in label_sets(rows.root, s)}
+        raise BappsError(_no_labels(present - served))
+    return labelled
 
 
 def _no_labels(others: set[str]) -> str:
@@ -99,24 +134,42 @@ def _no_labels(others: set[str]) -> str:
     return f"these rows are unlabelled, so there is nothing to score: {fix}"
 
 
-def _check_scorable(subset: str, rows: Rows, candidates: list[Candidate]) -> None:
-    for chosen in candidates:
-        if rows.label_set.startswith(MODEL_PREFIX) and made_labels(chosen, subset, rows):
+def _unseen(subsets: dict[str, Rows], metrics: list[Candidate]) -> dict[str, Rows]:
+    """The rows that no metric was trained on. All are scored on the same rows, to be comparable."""
+    training, unseen = trained_on(*(metric.function for metric in metrics)), {}
+    for subset, rows in subsets.items():
+        if own := next((metric for metric in metrics if made_labels(metric, rows)), None):
             raise BappsError(
-                f"the labels {rows.label_set} are {chosen.name}'s own, so its score on them would "
+                f"the labels {rows.label_set} are {own.name}'s own, so its score on them would "
                 "mean nothing: choose another metric or other labels"
             )
-    if rows.kind == "jnd" and not rows.table["label"].any():
+        if len(rest := rows.take(~was_trained_on(training, rows))):
+            unseen[subset] = rest
+    if not unseen:
         raise BappsError(
-            f"no pair of {subset} was called the same, so it has no mAP: choose other subsets"
+            f"all {sum(map(len, subsets.values())):,} labelled rows are left out, because a metric "
+            "was trained on them: score it on other rows"
         )
+    return unseen
 
 
-def made_labels(chosen: Candidate, subset: str, rows: Rows) -> bool:
-    """Tell whether the model labels of a subset came from this metric, under any name."""
-    function = chosen.function
-    names = (chosen.name, name_of(function))
-    if any(rows.label_set.endswith(f":{name}") for name in names):
-        return True
-    labels = read_labels(rows.root, rows.label_set, subset)
-    return bool(labels and isinstance(function, Metric) and function.fingerprint() in labels.source)
+def _lost(before: dict[str, Rows], after: dict[str, Rows]) -> dict[str, int]:
+    counts = {subset: len(rows) - len(after.get(subset, ())) for subset, rows in before.items()}
+    return {subset: count for subset, count in counts.items() if count}
+
+
+def _warnings(result: Evaluation, metrics: list[Candidate]) -> Iterator[str]:
+    """Doubts that cannot be settled here."""
+    triplets = [s for s in result.scores if s.subset.startswith("2afc/") and s.high is not None]
+    for metric in metrics:
+        highs = [score.high or 0 for score in triplets if score.metric == metric.name]
+        if metric.higher_is_closer is None and highs and max(highs) < 0.5:
+            yield (
+                f"{metric.name} scores below chance. If it is a similarity, say so with "
+                "--higher-is-closer or higher_is_closer=True"
+            )
+    is_on_original = any(
+        score.subset.startswith("2afc/train/") and score.view == "published" for score in triplets
+    )
+    if is_on_original and any("lpips" in metric.name.lower() for metric in metrics):
+        yield "LPIPS was fitted to the train split of the original BAPPS: quote its scores on val"

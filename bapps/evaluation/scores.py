@@ -41,11 +41,25 @@ def agreement(d0: ArrayLike, d1: ArrayLike, judge: ArrayLike) -> Floats:
     return np.where(first == second, 0.5, np.where(second < first, votes, 1 - votes))
 
 
-def score_2afc(d0: ArrayLike, d1: ArrayLike, judge: ArrayLike) -> float:
-    """Return the mean agreement with `judge`, the share of people who chose p1. A tie earns half.
+def disagree(first: Floats, second: Floats) -> NDArray[np.bool_]:
+    """Mark the triplets on which two metrics, each with N×2 distances, answer differently."""
+    return ((first < first[:, ::-1]) != (second < second[:, ::-1])).any(axis=1)
 
-    >>> score_2afc([0.1, 0.4], [0.3, 0.2], judge=[0.0, 0.5])
-    0.75
+
+def score_2afc(d0: ArrayLike, d1: ArrayLike, judge: ArrayLike) -> float:
+    """Score a metric on triplets: the mean share of votes for the side that it finds closer.
+
+    Args:
+        d0: The distance from each reference to `p0`, as a list, an array or a tensor.
+        d1: The distance to `p1`. A tie earns half.
+        judge: The share of people who chose `p1`.
+
+    Returns:
+        The 2AFC score, from 0 to 1.
+
+    Example:
+        >>> bapps.score_2afc([0.1, 0.4], [0.3, 0.2], judge=[0.0, 0.5])
+        0.75
     """
     return float(agreement(d0, d1, judge).mean())
 
@@ -68,21 +82,27 @@ class Ranking:
         ordered = values[self._order]
         self._ends = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True))
 
-    def average_precision(self, weights: ArrayLike = 1) -> float:
-        """Return the area under the precision envelope, under positive row `weights`."""
-        times = np.broadcast_to(weights, self._same.shape)[self._order]
-        found = np.cumsum(times * self._same)[self._ends]
-        precision = found / np.cumsum(times)[self._ends]
+    def average_precision(self, kept: ArrayLike = True) -> float:
+        """Return the area under the precision envelope, of the pairs that `kept` marks."""
+        counted = np.broadcast_to(kept, self._same.shape)[self._order]
+        found = np.cumsum(counted * self._same)[self._ends]
+        precision = found / np.maximum(1, np.cumsum(counted)[self._ends])
         envelope = np.maximum.accumulate(precision[::-1])[::-1]
-        return float((np.diff(found, prepend=0) * envelope).sum() / found[-1])
+        return float((np.diff(found, prepend=0) * envelope).sum() / (found[-1] or 1))
 
 
 def score_jnd(d: ArrayLike, same: ArrayLike) -> float:
-    """Return the average precision with which small distances find the pairs called the same.
+    """Score a metric on JND pairs: how well do small distances find the pairs called the same?
 
-    `same` is the share of people who said "same", and counts as that much of a true positive.
+    Args:
+        d: The distance within each pair, as a list, an array or a tensor.
+        same: The share of people who said "same". It counts as that much of a true positive.
 
-    >>> score_jnd([0.1, 0.2, 0.3], same=[1, 1, 0])
-    1.0
+    Returns:
+        The average precision, from 0 to 1.
+
+    Example:
+        >>> bapps.score_jnd([0.1, 0.2, 0.3], same=[1, 1, 0])
+        1.0
     """
     return Ranking(d, same).average_precision()

@@ -1,109 +1,153 @@
-"""95% intervals and paired tests, by seeded resampling of a subset's rows.
+"""95% intervals and paired tests, with the scene as the unit.
 
-Intervals come from the Bayesian bootstrap, with half a row of prior belief at either end of the
-scale. For unanimous 2AFC rows that is Jeffreys' interval, and three lucky rows never look certain.
-The paired test is a permutation test, which holds its level for any number of rows.
+Rows of one scene resemble each other, so a thousand rows from four photos are worth little more
+than four. A figure's uncertainty therefore comes from the jackknife over scenes: compute it again
+without each scene in turn, and see how far it moves. Student's t allows for there being few
+scenes. Nothing is random, so the same rows give the same interval in any order.
 """
 
-import functools
-import zlib
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtr, stdtrit
 
+from bapps._support.errors import BappsError
 from bapps.evaluation.scores import Floats, Ranking, agreement, as_floats
 
-DRAWS = 2000
-PRIOR_ROWS = 0.5
+FEWEST_SCENES = 5
+# Average precision is computed anew for each scene that is left out. To bound that work, scenes
+# are dealt into this many groups, and a group is left out at a time.
+JND_GROUPS = 2048
 
 
-class Estimate(NamedTuple):
-    """A figure, and `DRAWS` values that it takes under resampling."""
+@dataclass(frozen=True)
+class Estimate:
+    """A figure, and how much it depends on each scene."""
 
     value: float
-    draws: Floats
+    rows: int
+    scenes: np.ndarray
+    pulls: Floats
+    """How far each of `scenes` moves the figure. Their squares sum to its variance."""
+    freedom: float
+    """Student's degrees of freedom; 0 where the scenes are too few to tell the variance."""
 
-    @classmethod
-    def mean(cls, parts: Sequence["Estimate"]) -> "Estimate":
-        values, draws = zip(*parts, strict=True)
-        return cls(float(np.mean(values)), np.mean(draws, axis=0))
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """The difference of two figures of the same rows."""
+        return replace(self, value=self.value - other.value, pulls=self.pulls - other.pulls)
 
-    def interval(self) -> tuple[float, float]:
-        low, high = np.quantile(self.draws, [0.025, 0.975])
-        return min(float(low), self.value), max(float(high), self.value)
+    def share_interval(self) -> tuple[float, float] | None:
+        """Wilson's interval, which stays within 0 to 1 and leans away from the nearer end."""
+        if not self.freedom:
+            return None
+        share, variance = self.value, float(self.pulls @ self.pulls)
+        # As many coin flips would be as certain. Where no scene differs, each row counts as one.
+        flips = share * (1 - share) / variance if variance > 1e-20 else self.rows
+        weight = self._quantile() ** 2 / flips
+        reach = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
+        low, high = (np.array([-reach, reach]) + share + weight / 2) / (1 + weight)
+        return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
 
-    def p_value(self) -> float:
-        """Two-sided, where the draws were made under the null hypothesis."""
-        as_extreme = np.abs(self.draws) >= abs(self.value) - 1e-12
-        return (int(as_extreme.sum()) + 1) / (DRAWS + 1)
+    def interval(self) -> tuple[float, float] | None:
+        """Student's interval, for a difference."""
+        if not self.freedom:
+            return None
+        reach = self._quantile() * self._error()
+        return max(-1.0, self.value - reach), min(1.0, self.value + reach)
+
+    def p_value(self) -> float | None:
+        """Two-sided, against a difference of 0. It is under 0.05 just where `interval` omits 0."""
+        if not self.freedom:
+            return None
+        return float(2 * stdtr(self.freedom, -abs(self.value) / self._error()))
+
+    def _quantile(self) -> float:
+        return float(stdtrit(self.freedom, 0.975))
+
+    def _error(self) -> float:
+        """The standard error. Where no scene differs, it is as if one row did."""
+        error = float(np.linalg.norm(self.pulls))
+        return error if error > 1e-10 else 1 / self.rows
 
 
-class Resampler:
-    """Resamples one subset, in the same way for every metric, so that their draws pair up.
+def score_with_interval(
+    distances: Floats, labels: ArrayLike, scenes: ArrayLike | None = None
+) -> tuple[float, float | None, float | None]:
+    """Score distances of your own, with the interval that `evaluate` would give.
 
-    An *outcome* is what a metric comes to on each row: its agreement with the votes on a triplet,
-    or the rank of a JND pair's distance. Unlike distances, two metrics' outcomes share a scale.
+    Args:
+        distances: N×2 for triplets or N×1 for JND pairs, as `row_distances` gives them.
+        labels: Each row's `judge` or `same`.
+        scenes: A name or number for each row's photo. Without it, each row counts as a scene of
+            its own, and the interval is too narrow if rows share photos.
+
+    Returns:
+        The score and the ends of its 95% interval. Those are None with fewer than five scenes.
+
+    Example:
+        >>> distances, judge = np.array([[0.1, 0.2]] * 4), [0, 0, 0, 1]
+        >>> bapps.evaluation.score_with_interval(distances, judge, ["a", "a", "b", "b"])
+        (0.75, None, None)
     """
-
-    def __init__(self, labels: Floats, is_jnd: bool, seed: str = "") -> None:
-        self._labels = labels
-        self._is_jnd = is_jnd
-        self._seed = zlib.crc32(seed.encode())
-        # Precision is averaged over the pairs called the same, so only those are evidence.
-        evidence = labels.sum() if self._is_jnd else len(labels)
-        masses = self._stream(0).standard_gamma([evidence, PRIOR_ROWS, PRIOR_ROWS], (DRAWS, 3)).T
-        self._observed, self._top, self._bottom = masses / masses.sum(axis=0)
-        self._draws: dict[bytes, Floats] = {}
-
-    def outcome(self, distances: Floats) -> Floats:
-        if not self._is_jnd:
-            return agreement(distances[:, 0], distances[:, 1], self._labels)
-        _, place, ties = np.unique(distances[:, 0], return_inverse=True, return_counts=True)
-        return (np.cumsum(ties) - ties / 2)[place]
-
-    def score(self, outcome: Floats) -> Estimate:
-        return Estimate(self._score(outcome), self._observed * self._bootstrap(outcome) + self._top)
-
-    def difference(self, first: Floats, second: Floats) -> Estimate:
-        gaps = self._bootstrap(first) - self._bootstrap(second)
-        value = self._score(first) - self._score(second)
-        return Estimate(value, self._observed * gaps + self._top - self._bottom)
-
-    def permuted_difference(self, first: Floats, second: Floats) -> Estimate:
-        """The difference, with draws in which the metrics swap outcomes on random rows."""
-        stream, gap = self._stream(2), second - first
-        swaps = (gap * stream.integers(2, size=len(gap), dtype=bool) for _ in range(DRAWS))
-        draws = [self._score(first + swap) - self._score(second - swap) for swap in swaps]
-        return Estimate(self._score(first) - self._score(second), np.array(draws))
-
-    def _stream(self, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, purpose])
-
-    def _score(self, outcome: Floats) -> float:
-        if self._is_jnd:
-            return Ranking(outcome, self._labels).average_precision()
-        return float(outcome.mean())
-
-    def _bootstrap(self, outcome: Floats) -> Floats:
-        key = outcome.tobytes()
-        if key not in self._draws:
-            weighted: Callable[[Floats], float] = functools.partial(_weighted_mean, outcome)
-            if self._is_jnd:
-                weighted = Ranking(outcome, self._labels).average_precision
-            stream = self._stream(1)
-            weights = (stream.standard_exponential(len(outcome)) for _ in range(DRAWS))
-            self._draws[key] = np.array([weighted(row_weights) for row_weights in weights])
-        return self._draws[key]
+    distances, shares = np.asarray(distances), as_floats(labels)
+    names = np.arange(len(shares)) if scenes is None else np.asarray(scenes)
+    if distances.shape[1:] not in ((1,), (2,)) or names.shape != shares.shape:
+        raise BappsError("give N×2 or N×1 distances, N labels and N scenes")
+    estimate = estimate_score(distances, shares, np.unique(names, return_inverse=True)[1])
+    low, high = estimate.share_interval() or (None, None)
+    return estimate.value, low, high
 
 
-def score_with_interval(distances: Floats, labels: ArrayLike) -> tuple[float, float, float]:
-    """Return the score and its 95% interval, for distances as `row_distances` gives them."""
-    resampler = Resampler(as_floats(labels), is_jnd=distances.shape[1] == 1)
-    estimate = resampler.score(resampler.outcome(distances))
-    return (estimate.value, *estimate.interval())
+def estimate_score(distances: Floats, labels: Floats, scenes: np.ndarray) -> Estimate:
+    """Estimate the 2AFC score from N×2 distances, or the JND score from N×1."""
+    if distances.shape[1] == 1:
+        return _average_precision(distances[:, 0], labels, scenes)
+    return mean_of_rows(agreement(distances[:, 0], distances[:, 1], labels), scenes)
 
 
-def _weighted_mean(values: Floats, weights: Floats) -> float:
-    return float((values * weights).sum() / weights.sum())
+def mean_of_rows(values: Floats, scenes: np.ndarray) -> Estimate:
+    """Estimate the mean of a value that each row has, given each row's scene."""
+    names, members, sizes = np.unique(scenes, return_inverse=True, return_counts=True)
+    rest = (values.sum() - np.bincount(members, values)) / np.maximum(1, len(values) - sizes)
+    return _jackknife(float(values.mean()), rest, names, sizes, len(names) >= FEWEST_SCENES)
+
+
+def sampled_difference(gaps: Floats, share: float) -> Estimate:
+    """Estimate two metrics' difference on all rows, from a random sample of those that can move it.
+
+    The rows were drawn one by one and the figure is of this dataset, so here the row is the unit.
+
+    Args:
+        gaps: On each sampled row, one metric's agreement with the votes minus the other's.
+        share: The share of all rows that the sample was drawn from. On the others the gap is 0.
+    """
+    return mean_of_rows(share * gaps, np.arange(len(gaps)))
+
+
+def mean_of_estimates(parts: Sequence[Estimate]) -> Estimate:
+    """Average the figures of several subsets. A scene that they share moves them all at once."""
+    scenes, members = np.unique(np.concatenate([p.scenes for p in parts]), return_inverse=True)
+    pulls = np.bincount(members, np.concatenate([part.pulls for part in parts])) / len(parts)
+    value = float(np.mean([part.value for part in parts]))
+    rows, freedom = sum(part.rows for part in parts), min(part.freedom for part in parts)
+    return Estimate(value, rows, scenes, pulls, freedom)
+
+
+def _average_precision(distances: Floats, same: Floats, scenes: np.ndarray) -> Estimate:
+    ranking, groups = Ranking(distances, same), scenes % JND_GROUPS
+    names, sizes = np.unique(groups, return_counts=True)
+    # Precision is averaged over the pairs called the same, so only their scenes are evidence.
+    has_enough = len(np.unique(scenes[same > 0])) >= FEWEST_SCENES
+    rest = np.array([ranking.average_precision(groups != name) for name in names])
+    return _jackknife(ranking.average_precision(), rest, names, sizes, has_enough)
+
+
+def _jackknife(
+    value: float, rest: Floats, scenes: np.ndarray, sizes: np.ndarray, has_enough: bool
+) -> Estimate:
+    """`rest` holds the figure without each scene. Unequal scenes count as fewer equal ones."""
+    shares = sizes / sizes.sum()
+    freedom = max(1.0, 1 / float(shares @ shares) - 1) if has_enough else 0.0
+    return Estimate(value, int(sizes.sum()), scenes, (value - rest) * np.sqrt(1 - shares), freedom)

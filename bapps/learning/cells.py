@@ -20,8 +20,14 @@ def cell_distances(backbone: Backbone, weights: Tensor, patches: list[Tensor]) -
     taps = backbone(torch.cat(patches) / 255)
     for tap, weight in zip(taps, weights.split(list(backbone.channels)), strict=True):
         local = LocalDistances.apply(tap.permute(0, 2, 3, 1).contiguous(), weight)
-        cells.append(functional.adaptive_avg_pool2d(local.permute(0, 3, 1, 2), GRID))
+        down, across = (_averaging(length).to(local) for length in local.shape[1:3])
+        cells.append(down.T @ local.permute(0, 3, 1, 2) @ across)
     return torch.stack(cells).sum(dim=0).unflatten(0, (3, -1)).transpose(0, 1)
+
+
+def _averaging(length: int) -> Tensor:
+    """Adaptive pooling as a length×GRID matrix. On Apple's GPUs, torch pools only even parts."""
+    return functional.adaptive_avg_pool1d(torch.eye(length), GRID)
 
 
 class LocalDistances(torch.autograd.Function):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -11,7 +12,10 @@ from bapps._support.errors import BappsError, unknown
 from bapps._support.files import atomic
 from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation
-from bapps.metrics.metric_file import Record
+from bapps.evaluation.measured import CEILING, TableLine
+from bapps.evaluation.output import describe_labels
+from bapps.metrics.trained_on import Header
+from bapps.store.labels import HUMAN
 
 
 def check_chart_path(path: Path) -> None:
@@ -21,13 +25,12 @@ def check_chart_path(path: Path) -> None:
     check_new(path)
 
 
-def draw_curve(record: Record, path: Path) -> None:
+def draw_curve(record: Header, path: Path) -> None:
     """Draw the training loss and the held-out score, epoch by epoch."""
     curve, labels = record["curve"], record["labels"]
+    named = labels["set"] if labels["set"] == HUMAN else f"{labels['set']} ({labels['origin']})"
     figure = Figure(figsize=(8, 3.2), layout="constrained")
-    title = (
-        f"{record['backbone']}, {record['mode']}. Labels: {_named(labels['set'], labels['origin'])}"
-    )
+    title = f"{record['backbone']}, {record['mode']}. Labels: {named}"
     figure.suptitle(title, parse_math=False)
     losses, scores = figure.subplots(1, 2, sharex=True)
     losses.plot(range(1, len(curve)), [point["loss"] for point in curve[1:]], marker="o")
@@ -44,52 +47,40 @@ def draw_comparison(
     evaluation: Evaluation, families: Mapping[str, str], left_out: Iterable[str], path: Path
 ) -> None:
     """Draw a bar for each metric, coloured by family, with a panel for each mean over subsets."""
-    scores = {(s.subset, s.metric): s for s in (*evaluation.scores, *evaluation.means)}
-    ceilings = {score.subset: 100 * score.score for score in evaluation.ceilings}
     lines = _panels(evaluation)
     figure = Figure(
         figsize=(3 + 4.5 * len(lines), 1.8 + 0.27 * len(families)), layout="constrained"
     )
     panels = figure.subplots(1, len(lines), sharey=True, squeeze=False)[0]
     for panel, line in zip(panels, lines, strict=True):
+        scores = {name: line.score(name) for name in families}
+        # A score without an interval is drawn without whiskers.
+        figures = {name: np.array([s.score, s.low, s.high], float) for name, s in scores.items()}
         for number, family in enumerate(dict.fromkeys(families.values())):
-            members = [scores[line, name] for name in families if families[name] == family]
+            members = [name for name in families if families[name] == family]
+            score, low, high = 100 * np.array([figures[name] for name in members]).T
+            names = [name.replace("$", r"\$") for name in members]
             panel.barh(
-                [score.metric.replace("$", r"\$") for score in members],
-                [100 * score.score for score in members],
-                xerr=[
-                    [100 * max(0, score.score - score.low) for score in members],
-                    [100 * max(0, score.high - score.score) for score in members],
-                ],
-                color=f"C{number}",
-                label=family,
+                names, score, xerr=[score - low, high - score], color=f"C{number}", label=family
             )
-        if line in ceilings:
-            panel.axvline(ceilings[line], color="black", linestyle="--", label="human ceiling")
-        lowest = min(scores[line, name].low for name in families)
-        panel.set(xlabel="2AFC score (%), 95% interval", xlim=(min(50, 100 * lowest), None))
-        panel.set_title(
-            f"{line}\n{members[0].rows:,} rows, {members[0].view} view", parse_math=False
-        )
+        if (ceiling := line.ceiling()) and ceiling.score:
+            panel.axvline(100 * ceiling.score, color="black", linestyle="--", label=CEILING)
+        lowest = 100 * np.nanmin(list(figures.values()))
+        panel.set(xlabel="2AFC score (%), 95% interval", xlim=(min(50, lowest - 1), None))
+        about = scores[members[0]]
+        panel.set_title(f"{line.title}\n{about.rows:,} rows, {about.view} view", parse_math=False)
     panels[0].invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.suptitle(
-        f"Held-out rows. Labels: {_named(members[0].labels, members[0].origin)}", parse_math=False
-    )
+    figure.suptitle(f"Held-out rows. Labels: {describe_labels(about.labels)}", parse_math=False)
     if missing := ", ".join(left_out):
         figure.supxlabel(f"Left out: {missing}", fontsize="small", parse_math=False, wrap=True)
     _save(figure, path)
 
 
-def _panels(evaluation: Evaluation) -> list[str]:
+def _panels(evaluation: Evaluation) -> list[TableLine]:
     """The means, and any subset that is in none of them."""
-    means = {line: parts for line, parts in evaluation.groups.items() if len(parts) > 1}
-    averaged = {part.subset for parts in means.values() for part in parts}
-    return [line for line in evaluation.groups if line not in averaged]
-
-
-def _named(label_set: str, origin: str) -> str:
-    return label_set if label_set == origin else f"{label_set} ({origin})"
+    averaged = {part.title for line in evaluation.lines if line.parts[1:] for part in line.parts}
+    return [line for line in evaluation.lines if line.title not in averaged]
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -6,7 +6,9 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +19,9 @@ from bapps._support.documents import read_json
 from bapps._support.errors import BappsError
 from bapps._support.files import write_text
 from bapps._support.staging import check_empty, locked_folder
-from bapps.metrics.metric_file import FORMAT_VERSION, Record, read_header
-from bapps.store.rows import Positions, Rows
+from bapps.learning.triplets import Triplets
+from bapps.metrics.metric_file import FORMAT_VERSION, read_header
+from bapps.metrics.trained_on import Header
 
 ROWS_AT_A_TIME = 50
 
@@ -27,35 +30,72 @@ class Hopeless(BappsError):
     """Resuming the run would fail in the same way."""
 
 
-def read_record(path: str | os.PathLike[str]) -> Record:
-    """Read how a metric was trained: its backbone, data, labels, settings and learning curve."""
+def read_record(path: str | os.PathLike[str]) -> Header:
+    """Read how a metric was trained.
+
+    Args:
+        path: A file that `train`, `distil` or `kmeans` wrote.
+
+    Returns:
+        A dict with its `backbone`, `mode`, `data`, `labels`, `settings` and learning `curve`.
+
+    Example:
+        >>> trained = bapps.train("data", "mine.safetensors", backbone="mini", labels="model:ssim")
+        >>> bapps.learning.checkpoint.read_record("mine.safetensors")["labels"]
+        {'set': 'model:ssim', 'origin': 'model-labelled'}
+    """
     return read_header(path)
 
 
-def finished(output: Path, run: Record) -> Record | None:
-    """Return the record of `output` if this very run wrote it. Any other file there is refused."""
-    if not output.exists():
+@dataclass(frozen=True, repr=False)
+class Trained:
+    """What `train` and `distil` return. It serves as the metric file's path, and as its record."""
+
+    path: Path
+    record: Header
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.record[key]
+
+    def __repr__(self) -> str:
+        if fidelity := self.record.get("fidelity"):
+            return "\n".join(
+                f"{self.path} on {subset}: rank correlation {found['rank_correlation']:.3f}, "
+                f"same side in {found['same_side']:.1%} of {found['rows']:,} triplets"
+                for subset, found in fidelity.items()
+            )
+        before, after = (self["curve"][epoch]["score"] for epoch in (0, -1))
+        rows = f"{self['data']['held_out']['rows']:,} held-out {self['labels']['origin']} rows"
+        return f"{self.path}: 2AFC went from {before:.1%} to {after:.1%} on {rows}"
+
+
+def finished(out: Path, run: Header) -> Trained | None:
+    """Return `out` if this very run wrote it. Any other file there is refused."""
+    if not out.exists():
         return None
     try:
-        record = read_record(output)
+        record = read_record(out)
     except (BappsError, OSError):
         record = {}
     if _differences(run, record):
-        raise BappsError(f"{output} exists, and is not from this run: give another name")
-    note(f"{output} is already trained")
-    return record
+        raise BappsError(f"{out} exists, and is not from this run: give another name")
+    note(f"{out} is already trained")
+    return Trained(out, record)
 
 
 @contextmanager
-def workspace(output: Path, run: Record) -> Iterator[Path]:
-    """Yield the run's own folder beside `output`. It stays only if the run is worth resuming."""
-    folder = output.with_name(output.name + ".unfinished")
+def workspace(out: Path, run: Header) -> Iterator[Path]:
+    """Yield the run's own folder beside `out`. It stays only if the run is worth resuming."""
+    folder = out.with_name(out.name + ".unfinished")
     description = folder / "run.json"
     run = run | {"format_version": FORMAT_VERSION}
     if not description.exists():
         check_empty(folder)
     try:
-        with locked_folder(folder, f"another bapps command is writing {output}: wait for it"):
+        with locked_folder(folder, f"another bapps command is writing {out}: wait for it"):
             if not description.exists():
                 write_text(description, json.dumps(run))
             if changed := _differences(run, read_json(description)):
@@ -70,14 +110,8 @@ def workspace(output: Path, run: Record) -> Iterator[Path]:
     shutil.rmtree(folder)
 
 
-def _differences(run: Record, stored: Record) -> list[str]:
+def _differences(run: Header, stored: Header) -> list[str]:
     return [key for key, value in json.loads(json.dumps(run)).items() if stored.get(key) != value]
-
-
-def triplets(rows: Rows, positions: Positions, device: torch.device) -> list[Tensor]:
-    """Read the references and both sides, each as N×3×H×W."""
-    columns = rows.pixels(positions).values()
-    return [torch.from_numpy(patches).to(device).permute(0, 3, 1, 2) for patches in columns]
 
 
 class RowCache:
@@ -89,13 +123,13 @@ class RowCache:
     def __init__(
         self,
         path: Path,
-        rows: Rows,
+        rows: Triplets,
         compute: Callable[[list[Tensor]], Tensor],
         device: torch.device,
     ) -> None:
         self.path, self.device, count = path, device, len(rows)
         with torch.no_grad():
-            self._shape = compute(triplets(rows, [0], device)).shape[1:]
+            self._shape = compute(rows.read([0], device)).shape[1:]
             self._row_bytes = 4 * math.prod(self._shape)
             with (
                 path.open("ab") as file,
@@ -108,7 +142,7 @@ class RowCache:
                 advance(done)
                 for start in range(done, count, ROWS_AT_A_TIME):
                     positions = np.arange(start, min(start + ROWS_AT_A_TIME, count))
-                    values = compute(triplets(rows, positions, device))
+                    values = compute(rows.read(positions, device))
                     file.write(values.float().cpu().numpy().tobytes())
                     advance(len(positions))
 

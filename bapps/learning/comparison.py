@@ -3,22 +3,27 @@
 import itertools
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, cast
 
 from bapps._support.console import aligned, note
+from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import write_text
 from bapps._support.staging import check_new
-from bapps.evaluation import Evaluation, candidate, evaluate, to_json
-from bapps.evaluation.run import made_labels
+from bapps.evaluation import Evaluation, candidate, evaluate
+from bapps.evaluation.candidates import Candidate
+from bapps.evaluation.conventions import Function
+from bapps.evaluation.fairness import made_labels
+from bapps.evaluation.measured import TableLine
+from bapps.evaluation.output import Captioned, as_html, percent
 from bapps.learning.charts import draw_comparison
-from bapps.learning.loop import Settings, place
+from bapps.learning.loop import Settings
 from bapps.learning.split import Split, labelled_split
 from bapps.learning.training import MODES, PAPER, fit, starting_point
 from bapps.loading.dataset import Dataset
-from bapps.loading.opening import open_store
-from bapps.metrics import FeatureDistance, Metric, metric
+from bapps.loading.opening import DatasetLike
+from bapps.metrics import FeatureDistance, Metric
 from bapps.metrics.backbones import KMEANS, SELF_SUPERVISED, is_random
 from bapps.metrics.trunks import ARCHITECTURES
 from bapps.store.subsets import Patterns
@@ -34,52 +39,74 @@ FAMILIES = (*UNTRAINED, "supervised", *MODES)
 SCORES_FILE, CHART_FILE = "scores.json", "chart.png"
 
 
-class Compared(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Compared:
+    """What `compare` returns. It prints each metric's mean over the held-out subsets."""
+
     evaluation: Evaluation
     families: dict[str, str]
     """The family of each metric that was scored."""
     left_out: dict[str, str]
     """Why each of the others could not be had."""
+    chart: Path
 
-    def __str__(self) -> str:
-        """A line for each metric, with its mean over the held-out subsets."""
-        lines = [
-            (family, name, f"{100 * self.evaluation.score(metric=name):.1f}")
-            for name, family in self.families.items()
+    def __repr__(self) -> str:
+        return "\n".join([aligned(self._lines()), *self.evaluation.notes])
+
+    def _repr_html_(self) -> str:
+        return as_html([Captioned("", self._lines())], self.evaluation.notes)
+
+    def _lines(self) -> list[list[str]]:
+        mean = TableLine("the mean", list(self.evaluation.measured))
+        scores = {name: mean.score(name) for name in self.families}
+        origin = next(iter(scores.values())).origin
+        return [
+            ["family", "metric", f"2AFC on held-out {origin} rows (%)"],
+            *([family, name, percent(scores[name])] for name, family in self.families.items()),
+            *(["left out", name, reason] for name, reason in self.left_out.items()),
         ]
-        lines += [("left out", name, reason) for name, reason in self.left_out.items()]
-        origin = self.evaluation.measured[0].origin
-        return aligned([("family", "metric", f"2AFC on held-out {origin} rows (%)"), *lines])
 
 
 def compare(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    source: DatasetLike,
+    out: str | os.PathLike[str],
     *,
-    backbones: Sequence[str] = BACKBONES,
-    families: Sequence[str] = FAMILIES,
+    backbones: Sequence[str] | None = None,
+    families: Sequence[str] | None = None,
     labels: str | None = None,
-    subsets: Patterns | None = None,
+    only: Patterns | None = None,
     held_out: Patterns | None = None,
     settings: Settings = PAPER,
     device: str | None = None,
 ) -> Compared:
-    """Score every family of metrics on the same held-out rows, and draw the chart.
+    """Score every family of metrics on the same held-out rows, and draw the paper's chart.
 
-    `backbones` are scored as they are, and trained in each mode. The folder `output` gets the
-    scores, the chart and the trained metrics; a killed run resumes there. See `train` for the rest.
+    Args:
+        source: A dataset with labelled triplets, or a selection of its rows.
+        out: A folder for the scores, the chart and the trained metrics. A killed run resumes there.
+        backbones: These are scored as they are, and trained in each mode. By default `alex`, `vgg`
+            and `squeeze`.
+        families: Only these of `FAMILIES`.
+        labels: As in `train`. So are `only`, `held_out`, `settings` and `device`.
+
+    Returns:
+        The scores, each metric's family, and the metrics that could not be had.
+
+    Example:
+        >>> bapps.compare("data", "comparison", families=["low-level"]).families
+        {'l2': 'low-level', 'ssim': 'low-level', 'fsim': 'low-level'}
     """
-    folder = Path(output)
-    for family in set(families) - set(FAMILIES):
-        raise BappsError(unknown("family", family, FAMILIES))
+    folder, backbones, families = Path(out), backbones or BACKBONES, families or FAMILIES
+    if wrong := sorted(set(families) - set(FAMILIES)):
+        raise BappsError(unknown("family", wrong[0], FAMILIES))
     check_new(folder / SCORES_FILE)
     check_new(folder / CHART_FILE)
-    split = labelled_split(open_store(source), labels, subsets, held_out)
-    for backbone in backbones:  # a misspelt name is refused now, not after hours
+    split = labelled_split(source, labels, only, held_out)
+    for backbone in backbones:  # A misspelt name is refused now, not after hours.
         starting_point(backbone, "scratch", split.training, settings.seed)
 
-    metrics: dict[str, Metric] = {}
-    family_of, left_out = {}, {}
+    metrics: dict[str, Candidate] = {}
+    family_of, left_out, place = {}, {}, str(choose_device(device))
     for family, name in _entrants(backbones, families):
         title = f"{Path(name).name}-{family}" if family in MODES else Path(name).name
         try:
@@ -88,19 +115,21 @@ def compare(
             left_out[title] = str(error)
             note(f"{title} is left out")
             continue
-        if family in MODES:
+        if family in MODES and isinstance(found, FeatureDistance):
             path = folder / f"{title.replace(':', '-')}.safetensors"
-            fit(cast(FeatureDistance, found), family, split, path, settings, device)
-            found = metric(path)
-        place(found, device)
-        metrics[title], family_of[title] = found, family
+            metrics[title] = candidate(
+                fit(found, family, split, path, settings, place), device=place
+            )
+        else:
+            metrics[title] = candidate(found, device=place)
+        family_of[title] = family
     if not metrics:
         raise BappsError(f"every metric was left out: {'; '.join(left_out.values())}")
 
-    evaluation = evaluate(metrics, Dataset(split.held_out))
-    write_text(folder / SCORES_FILE, to_json(evaluation) + "\n")
+    evaluation = evaluate(metrics, *map(Dataset, split.held_out.parts))
+    write_text(folder / SCORES_FILE, evaluation.to_json() + "\n")
     draw_comparison(evaluation, family_of, left_out, folder / CHART_FILE)
-    return Compared(evaluation, family_of, left_out)
+    return Compared(evaluation, family_of, left_out, folder / CHART_FILE)
 
 
 def _entrants(backbones: Sequence[str], families: Sequence[str]) -> list[tuple[str, str]]:
@@ -114,15 +143,15 @@ def _entrants(backbones: Sequence[str], families: Sequence[str]) -> list[tuple[s
     return sorted(wanted, key=lambda entrant: FAMILIES.index(entrant[0]))
 
 
-def _before_training(name: str, family: str, split: Split, seed: int) -> Metric:
-    rows = split.held_out
-    found: Metric
+def _before_training(name: str, family: str, split: Split, seed: int) -> Function:
+    found: Function
     if family in MODES or name == KMEANS:
         found = starting_point(name, family if family in MODES else "lin", split.training, seed)
     else:
-        found = metric(name)
-        if any(made_labels(candidate(found), subset, rows) for subset in rows.subsets):
+        as_it_is = candidate(name, device="cpu")
+        if any(made_labels(as_it_is, rows) for rows in split.held_out.parts):
             raise BappsError("the labels are its own")
-    if rows.size < found.min_size:
+        found = as_it_is.function
+    if isinstance(found, Metric) and split.held_out.size < found.min_size:
         raise BappsError(f"it needs patches of at least {found.min_size} px")
     return found

@@ -19,19 +19,20 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from bapps._support.cache import cache_entry
-from bapps.evaluation import row_distances
+from bapps._support.devices import choose_device
+from bapps.evaluation.distances import subset_of
+from bapps.evaluation.fairness import trained_on
 from bapps.learning.cells import cell_distances
-from bapps.learning.checkpoint import RowCache, finished, triplets, workspace
-from bapps.learning.loop import Learner, Settings, feature_metric, place, run_epochs
+from bapps.learning.checkpoint import RowCache, Trained, finished, workspace
+from bapps.learning.loop import Learner, Settings, feature_metric, run_epochs
 from bapps.learning.muon import Muon
-from bapps.learning.split import Split, unlabelled_split
-from bapps.loading.dataset import Dataset
-from bapps.loading.opening import open_store
+from bapps.learning.split import Datasets, Split, unlabelled_split
+from bapps.learning.triplets import Triplets
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import STUDENT, untrained
-from bapps.metrics.metric_file import Record, save_metric
+from bapps.metrics.metric_file import save_metric
 from bapps.metrics.student import GREY, LAYERS
-from bapps.store.rows import Rows
+from bapps.metrics.trained_on import Header, TrainedOn
 
 DEFAULTS = Settings(epochs=24, batch_size=16, rate=0.05)
 TYPICAL_DISTANCE = 0.25
@@ -41,19 +42,31 @@ DECAY = 0.7
 
 
 def distil(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    source: Datasets,
+    out: str | os.PathLike[str],
     *,
-    teacher: str = "lpips-vgg",
+    teacher: str | os.PathLike[str] = "lpips-vgg",
     settings: Settings = DEFAULTS,
     device: str | None = None,
-) -> Record:
-    """Train a student on a dataset's triplets, which need no labels, and return its record.
+) -> Trained:
+    """Teach a small network to imitate a feature metric. The triplets need no labels.
 
-    The rows are split as `train` splits them, and a killed run resumes in the same way.
+    Args:
+        source: A dataset, a selection, or a list of them. The rows are split as in `train`.
+        out: A new file. A killed run resumes.
+        teacher: The name or the file of the metric to imitate.
+        settings: The epochs, batch size, learning rate and seed.
+        device: By default CUDA where there is one.
+
+    Returns:
+        The student's path and its record, whose `fidelity` compares it with the teacher.
+
+    Example:
+        >>> student = bapps.distil("data", "a.safetensors", teacher="mini", settings=Settings(1))
+        >>> student["fidelity"]["2afc/val/mix"]["rows"]
+        24
     """
-    output, split = Path(output), unlabelled_split(open_store(source))
-    imitated = feature_metric(teacher)
+    out, split, imitated = Path(out), unlabelled_split(source), feature_metric(teacher)
     run = {
         "backbone": STUDENT,
         "mode": "distilled",
@@ -62,17 +75,19 @@ def distil(
         "labels": {"set": f"model:{imitated.name}", "origin": "model-labelled"},
         "settings": asdict(settings),
     }
-    if record := finished(output, run):
-        return record
-    learner = _Imitator(imitated, split, settings, place(imitated, device))
-    with workspace(output, run) as folder:
+    if done := finished(out, run):
+        return done
+    learner = _Imitator(imitated.to(choose_device(device)), split, settings)
+    with workspace(out, run) as folder:
         curve = run_epochs(learner, folder, len(split.training), settings)
         record = run | {"curve": curve, "fidelity": learner.fidelity_by_subset()}
-        save_metric(learner.finish(), output, record)
-    return record
+        student = learner.finish()
+        student.trained_on = trained_on(imitated) + TrainedOn(split.training.keys)
+        save_metric(student, out, record)
+    return Trained(out, record)
 
 
-def fidelity(ours: np.ndarray, theirs: np.ndarray) -> Record:
+def fidelity(ours: np.ndarray, theirs: np.ndarray) -> Header:
     """Compare N×2 distances: their rank correlation, and how often the same side is nearer."""
     return {
         "rows": len(ours),
@@ -82,11 +97,10 @@ def fidelity(ours: np.ndarray, theirs: np.ndarray) -> Record:
 
 
 class _Imitator(Learner):
-    def __init__(
-        self, teacher: FeatureDistance, split: Split, settings: Settings, device: torch.device
-    ) -> None:
+    def __init__(self, teacher: FeatureDistance, split: Split, settings: Settings) -> None:
         super().__init__()
-        self.split, self.device = split, device
+        self.split = split
+        self.device = device = teacher.weights.device
         by_tap = torch.block_diag(*teacher.weights.split(list(teacher.backbone.channels))).T
         truth = _taught(
             teacher,
@@ -104,7 +118,7 @@ class _Imitator(Learner):
         self.student = FeatureDistance(untrained(STUDENT, settings.seed)).to(device)
         self.first = self.student.get_submodule("backbone.layers.0")
         sample = np.linspace(0, len(split.training) - 1, 200).astype(int)
-        whitened = _Whitened(triplets(split.training, sample, device)[0])
+        whitened = _Whitened(split.training.read(sample)[0]).to(device)
         parametrize.register_parametrization(self.first, "weight", whitened)
         shape = (len(self.student.weights), by_tap.shape[1])
         self.log_weights = nn.Parameter(torch.full(shape, -3.5, device=device))
@@ -117,7 +131,7 @@ class _Imitator(Learner):
         self.optimizer = Muon(groups)
 
     def learn(self, positions: np.ndarray, random: torch.Generator, done: float) -> float:
-        patches = triplets(self.split.training, positions, self.device)
+        patches = self.split.training.read(positions, self.device)
         images = [*patches, self.targets[positions] / self.unit]
         # The teacher answers nearly the same when all is mirrored, so each row serves eight times.
         for mirror, chance in zip(_MIRRORS, torch.rand(3, generator=random), strict=True):
@@ -134,10 +148,13 @@ class _Imitator(Learner):
     def held_out_score(self) -> float:
         return fidelity(self._held_out_distances(), self.truth)["rank_correlation"]
 
-    def fidelity_by_subset(self) -> Record:
-        distances, rows = self._held_out_distances(), self.split.held_out
-        masks = {name: rows.table["subset"] == n for n, name in enumerate(rows.subsets)}
-        return {s: fidelity(distances[m], self.truth[m]) for s, m in masks.items() if m.any()}
+    def fidelity_by_subset(self) -> Header:
+        ours, held_out = self._held_out_distances(), self.split.held_out
+        subsets = np.concatenate([[subset_of(part)] * len(part) for part in held_out.parts])
+        return {
+            subset: fidelity(ours[subsets == subset], self.truth[subsets == subset])
+            for subset in dict.fromkeys(subsets.tolist())
+        }
 
     def finish(self) -> FeatureDistance:
         """Return the student as a plain metric."""
@@ -150,7 +167,7 @@ class _Imitator(Learner):
 
     def _held_out_distances(self) -> np.ndarray:
         self._sum_weights()
-        return row_distances(self.student, Dataset(self.split.held_out))
+        return self.split.held_out.distances(self.student)
 
 
 _MIRRORS = (lambda x: x.flip(-1), lambda x: x.flip(-2), lambda x: x.transpose(-1, -2))
@@ -197,15 +214,15 @@ def _teacher_cells(teacher: FeatureDistance, by_tap: Tensor, patches: list[Tenso
 
 
 def _taught(
-    teacher: FeatureDistance, rows: Rows, what: str, compute: Callable[[list[Tensor]], Tensor]
+    teacher: FeatureDistance, rows: Triplets, what: str, compute: Callable[[list[Tensor]], Tensor]
 ) -> Tensor:
     """The teacher's answers. They are cached by subset, since they cost as much as the training."""
     answers = []
-    for number in np.unique(rows.table["subset"]):
-        part, subset = rows.take(rows.table["subset"] == number), rows.subsets[number]
+    for part in rows.parts:
         names = hashlib.sha256(b"/".join(part.table["name"])).hexdigest()
-        key = f"{what} {teacher.fingerprint()} {rows.index.subsets[subset].digest} {names}"
-        with cache_entry("teacher", key) as folder:
-            cache = RowCache(folder / "rows.bin", part, compute, teacher.weights.device)
+        pixels = f"{part.index.subsets[subset_of(part)].digest} {names} {rows.as_published}"
+        with cache_entry("teacher", f"{what} {teacher.fingerprint()} {pixels}") as folder:
+            one = Triplets([part], rows.as_published)
+            cache = RowCache(folder / "rows.bin", one, compute, teacher.weights.device)
             answers.append(cache[np.arange(len(part))])
     return torch.cat(answers)

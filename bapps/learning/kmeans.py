@@ -6,6 +6,7 @@ filter, scaled so that its response has zero mean and unit variance.
 """
 
 import os
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,11 +15,14 @@ from torch.nn import functional
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
+from bapps._support.staging import check_new
+from bapps.learning.loop import Settings
+from bapps.learning.triplets import Triplets
 from bapps.metrics.backbones import KMEANS, untrained
 from bapps.metrics.lpips import FeatureDistance
+from bapps.metrics.metric_file import save_metric
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
-from bapps.store.rows import Rows
 
 PATCH_SIZE = 64
 PATCHES = 1000
@@ -27,6 +31,28 @@ WINDOWS_PER_FILTER = 25
 ITERATIONS = 10
 # Whitening keeps this many directions: the rest hold little but noise.
 COMPONENTS = 128
+
+
+def kmeans(photos: str | os.PathLike[str], out: str | os.PathLike[str], *, seed: int = 0) -> Path:
+    """Make an unsupervised metric: AlexNet with filters from k-means on your photos.
+
+    Args:
+        photos: A folder of photos. About 1,000 patches are cut from up to 200 of them.
+        out: A new `.safetensors` file.
+        seed: Decides the patches and the starting clusters.
+
+    Returns:
+        The file's path. It serves as a metric, or as a backbone to train.
+
+    Example:
+        >>> bapps.metric(bapps.kmeans("photos", "kmeans.safetensors")).name
+        'kmeans.safetensors'
+    """
+    check_new(Path(out))
+    Settings(seed=seed)  # It checks the seed.
+    found = kmeans_metric(photo_patches(photos, seed), seed)
+    save_metric(found, out, {"backbone": found.name, "settings": {"seed": seed}})
+    return Path(out)
 
 
 def photo_patches(folder: str | os.PathLike[str], seed: int = 0) -> Tensor:
@@ -52,11 +78,11 @@ def photo_patches(folder: str | os.PathLike[str], seed: int = 0) -> Tensor:
     return torch.from_numpy(np.stack(patches)).permute(0, 3, 1, 2)
 
 
-def reference_patches(rows: Rows, seed: int = 0) -> Tensor:
+def reference_patches(rows: Triplets, seed: int = 0) -> Tensor:
     """Draw as many pixels as `photo_patches` does, from the references of a dataset's rows."""
     count = max(1, PATCHES * PATCH_SIZE**2 // rows.size**2)
     chosen = np.random.default_rng(seed).permutation(len(rows))[:count]
-    return torch.from_numpy(rows.pixels(chosen)["ref"]).permute(0, 3, 1, 2)
+    return rows.read(chosen)[0]
 
 
 @torch.no_grad()

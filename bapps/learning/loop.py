@@ -1,6 +1,7 @@
 """The loop that training and distillation share. A resumed run equals an unbroken one."""
 
 import math
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +12,32 @@ import torch
 from torch import nn
 
 from bapps._support.console import note, progress
-from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
 from bapps._support.files import atomic
+from bapps.evaluation.candidates import candidate
+from bapps.evaluation.distances import NotANumber
 from bapps.learning.checkpoint import Hopeless
-from bapps.metrics import FeatureDistance, Metric, metric
-from bapps.metrics.metric_file import Record
+from bapps.metrics import FeatureDistance
+from bapps.metrics.trained_on import Header
 
 SAVE_SECONDS = 60
+_DIVERGED = "training diverged: lower --rate"
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How long and how fast to learn. The defaults are the paper's."""
+    """How long and how fast to learn. The defaults are the paper's.
+
+    Args:
+        epochs: Passes over the training rows.
+        batch_size: Rows in a step.
+        rate: The learning rate. It falls to zero over the second half of the run.
+        seed: Decides the order of the rows, the dropout, and any random starting weights.
+
+    Example:
+        >>> Settings(epochs=20)
+        Settings(epochs=20, batch_size=50, rate=0.0001, seed=0)
+    """
 
     epochs: int = 10
     batch_size: int = 50
@@ -51,26 +65,14 @@ class Learner(nn.Module):
         raise NotImplementedError
 
 
-def feature_metric(name: str) -> FeatureDistance:
-    found = metric(name)
+def feature_metric(name: str | os.PathLike[str]) -> FeatureDistance:
+    found = candidate(name, device="cpu").function
     if not isinstance(found, FeatureDistance):
         raise BappsError(f"{name} has no backbone and no channel weights: try alex, vgg or mini")
     return found
 
 
-def place(moved: Metric, device: str | None) -> torch.device:
-    """Move a metric to `device`, or else to CUDA where there is one."""
-    chosen = choose_device(device)
-    moved.to(chosen)
-    return chosen
-
-
-def check_finite(values: torch.Tensor) -> None:
-    if not values.isfinite().all():
-        raise Hopeless("training diverged: lower --rate")
-
-
-def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) -> list[Record]:
+def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) -> list[Header]:
     """Train, and return the learning curve. Its epoch 0 is the starting point."""
     epochs, batch_size, seed = settings.epochs, settings.batch_size, settings.seed
     path = folder / "state.bin"
@@ -91,7 +93,8 @@ def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) ->
                 key = np.random.SeedSequence([seed, epoch, step + 1]).generate_state(1)
                 random = torch.Generator().manual_seed(int(key[0]))
                 loss = learner.learn(positions, random, state["step"] / (epochs * steps))
-                check_finite(torch.tensor(loss))
+                if not math.isfinite(loss):
+                    raise Hopeless(_DIVERGED)
                 state["step"] += 1
                 state["loss"] += loss * len(positions) / rows
                 if step == steps - 1:
@@ -103,16 +106,19 @@ def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) ->
     return state["curve"]
 
 
-def _end_epoch(learner: Learner, state: Record, loss: float | None) -> None:
-    with torch.no_grad():
-        point = {"epoch": len(state["curve"]), "loss": loss, "score": learner.held_out_score()}
+def _end_epoch(learner: Learner, state: Header, loss: float | None) -> None:
+    try:
+        with torch.no_grad():
+            point = {"epoch": len(state["curve"]), "loss": loss, "score": learner.held_out_score()}
+    except NotANumber as error:
+        raise Hopeless(_DIVERGED) from error
     state["curve"].append(point)
     state["loss"] = 0.0
     stage = "the start  " if loss is None else f"loss {loss:.4f}"
     note(f"epoch {point['epoch']:>2}  {stage}  held-out score {point['score']:.4f}")
 
 
-def _save(learner: Learner, state: Record, path: Path) -> None:
+def _save(learner: Learner, state: Header, path: Path) -> None:
     trained = {key: value.data for key, value in learner.named_parameters() if value.requires_grad}
     with atomic(path) as partial, partial.open("wb") as file:
         torch.save((state, trained, learner.optimizer.state_dict()), file)

@@ -1,118 +1,188 @@
 """Choosing the rows to train on, and the rows to hold out."""
 
-import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from bapps._support.console import note
 from bapps._support.errors import BappsError, unknown
-from bapps.metrics.metric_file import Record
+from bapps.evaluation.distances import subset_of, view_of
+from bapps.evaluation.fairness import was_trained_on
+from bapps.learning.triplets import Triplets
+from bapps.loading.opening import DatasetLike, open_store
+from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store.folder import Store
-from bapps.store.labels import HUMAN, label_sets
+from bapps.store.labels import HUMAN, label_sets, origin_of
 from bapps.store.rows import Rows
-from bapps.store.subsets import Patterns, kind_of, split_of
+from bapps.store.scenes import scenes_of
+from bapps.store.subsets import Patterns, kind_of, select, split_of
+from bapps.store.views import NATIVE, PUBLISHED
 
 HELD_OUT_SHARE = 0.2
-ROWS_AT_A_TIME = 500
+
+Datasets = DatasetLike | Sequence[DatasetLike]
 
 
 class Split(NamedTuple):
-    training: Rows
-    held_out: Rows
+    training: Triplets
+    held_out: Triplets
     held_out_by: str
-    """`subset`, `photo` or `reference patch`: what no two rows on either side have in common."""
+    """`subset` or `scene`: what the rows on either side do not have in common."""
 
-    def describe(self) -> Record:
+    def without(self, seen: TrainedOn) -> "Split":
+        """Hold out only rows that are not among `seen`."""
+        marks = [was_trained_on(seen, part) for part in self.held_out.parts]
+        held_out = self.held_out.take(~np.concatenate(marks))
+        if not len(held_out):
+            raise BappsError("the metric is trained on every held-out row too: hold out others")
+        if dropped := len(self.held_out) - len(held_out):
+            note(f"{dropped:,} held-out rows are left out, since the metric is trained on them too")
+        return self._replace(held_out=held_out)
+
+    def describe(self) -> Header:
         """Identify the data, for a metric's record."""
+        parts = [*self.training.parts, *self.held_out.parts]
         return {
-            "fingerprint": self.training.index.fingerprint,
-            "training": _describe(self.training),
-            "held_out": _describe(self.held_out) | {"by": self.held_out_by},
+            "fingerprint": ",".join(dict.fromkeys(part.index.fingerprint for part in parts)),
+            "view": " and ".join(_views(parts, self.training.as_published)),
+            "training": self.training.describe(),
+            "held_out": self.held_out.describe() | {"by": self.held_out_by},
         }
+
+    def describe_labels(self) -> Header:
+        sets = sorted({part.label_set for part in self.training.parts})
+        return {"set": " and ".join(sets), "origin": " and ".join(sorted({*map(origin_of, sets)}))}
 
 
 def labelled_split(
-    store: Store,
+    source: Datasets,
     labels: str | None = None,
-    subsets: Patterns | None = None,
+    only: Patterns | None = None,
     held_out: Patterns | None = None,
 ) -> Split:
     """Split the 2AFC rows that have a label."""
-    candidates = triplet_subsets(store, "*")
-    sets = {subset: label_sets(store.root, subset) for subset in candidates}
-    labelled = [subset for subset in candidates if (labels or HUMAN) in sets[subset]]
-    if not labelled:
-        others = sorted({name for names in sets.values() for name in names})
-        if others and labels:
-            raise BappsError(unknown("label set", labels, others))
-        fix = f"pass --labels {' or '.join(others)}" if others else "see `bapps study` and `label`"
-        raise BappsError(f"people have judged no triplet of {store.root.name}: {fix}")
-    return _split(store, labelled, subsets, held_out, labels or HUMAN)
+    stores = _open(source)
+    parts = [rows for store in stores for rows in _labelled(store, labels)]
+    names = {subset for store in stores for subset in store.subsets()}
 
+    def named(patterns: Patterns | None) -> set[str]:
+        matched = _triplet_subsets(select(names, patterns)) if patterns else []
+        if matched and not set(matched) & {*map(subset_of, parts)}:
+            raise BappsError(f"no row of {', '.join(matched)} has the labels {labels or HUMAN!r}")
+        return set(matched) & {*map(subset_of, parts)}
 
-def unlabelled_split(store: Store) -> Split:
-    """Split all 2AFC rows."""
-    return _split(store, triplet_subsets(store, "*"), None, None, None)
-
-
-def triplet_subsets(store: Store, patterns: Patterns) -> list[str]:
-    matched = store.subsets(patterns)
-    if triplets := [subset for subset in matched if kind_of(subset) == "2afc"]:
-        return triplets
-    raise BappsError(f"a metric learns from 2AFC triplets, and {', '.join(matched)} has none")
-
-
-def _split(
-    store: Store,
-    usable: list[str],
-    subsets: Patterns | None,
-    held_out: Patterns | None,
-    labels: str | None,
-) -> Split:
-    def named(patterns: Patterns | None) -> list[str]:
-        matched = triplet_subsets(store, patterns) if patterns else []
-        if matched and not set(matched) & set(usable):
-            raise BappsError(f"no row of {', '.join(matched)} has the labels {labels!r}")
-        return [subset for subset in matched if subset in usable]
-
-    def rows(names: list[str]) -> Rows:
-        return store.rows(names, labels).labelled() if labels else store.rows(names)
-
-    held, training = named(held_out), named(subsets)
-    if both := sorted(set(held) & set(training)):
+    training, held = named(only), named(held_out)
+    if both := sorted(held & training):
         raise BappsError(f"{', '.join(both)} cannot be both trained on and held out")
-    rest = [subset for subset in usable if subset not in held]
-    training = training or _in_split(rest, "train") or _in_split(rest, "val") or rest
-    if not training:
+    return _split(parts, training, held)
+
+
+def unlabelled_split(source: Datasets) -> Split:
+    """Split all 2AFC rows."""
+    parts = [
+        store.unlabelled(s) for store in _open(source) for s in _triplet_subsets(store.subsets())
+    ]
+    return _split(parts, set(), set())
+
+
+def _open(source: Datasets) -> list[Store]:
+    stores = [
+        open_store(each) for each in (source if isinstance(source, list | tuple) else [source])
+    ]
+    if not stores:
+        raise BappsError("give at least one dataset")
+    return stores
+
+
+def _triplet_subsets(subsets: list[str]) -> list[str]:
+    if triplets := [subset for subset in subsets if kind_of(subset).has_reference]:
+        return triplets
+    raise BappsError(f"a metric learns from 2AFC triplets, and {', '.join(subsets)} has none")
+
+
+def _labelled(store: Store, labels: str | None) -> list[Rows]:
+    """The labelled triplets of each subset that has any."""
+    sets = {subset: label_sets(store.root, subset) for subset in _triplet_subsets(store.subsets())}
+    wanted = labels or store.label_set or HUMAN
+    parts = (store.rows(subset, wanted).labelled() for subset in sets if wanted in sets[subset])
+    if found := [part for part in parts if len(part)]:
+        return found
+    others = sorted({name for names in sets.values() for name in names} - {wanted})
+    if others and labels:
+        raise BappsError(f"{store.root.name}: {unknown('label set', labels, others)}")
+    fix = f"pass --labels {' or '.join(others)}" if others else "see `bapps study` and `label`"
+    raise BappsError(f"no triplet of {store.root.name} has the labels {wanted!r}: {fix}")
+
+
+def _split(parts: list[Rows], only: set[str], held_out: set[str]) -> Split:
+    """Split each dataset as if it were alone, and join the results."""
+    datasets: dict[Path, list[Rows]] = defaultdict(list)
+    for part in parts:
+        datasets[part.root].append(part)
+    training, held, undivided = [], [], []
+    for subsets in datasets.values():
+        ours, theirs = _by_subset(subsets, only, held_out)
+        (training if theirs or held_out else undivided).extend(ours)
+        held += theirs
+    if not training and not undivided:
         raise BappsError("every labelled subset is held out, which leaves none to train on")
+    as_published = _check_alike([*training, *undivided, *held])
+    if undivided:
+        pool = Triplets(undivided)
+        marked = _held_out_scenes(np.concatenate([scenes_of(part) for part in undivided]))
+        training, held = training + pool.take(~marked).parts, held + pool.take(marked).parts
+    by = "scene" if undivided else "subset"
+    split = Split(Triplets(training, as_published), Triplets(held, as_published), by)
+    return split.without(TrainedOn(split.training.keys))
+
+
+def _by_subset(parts: list[Rows], only: set[str], held_out: set[str]) -> tuple[list[Rows], ...]:
+    """One dataset's subsets to train on, and those to hold out, if any."""
+
+    def in_split(among: list[Rows], split: str) -> list[Rows]:
+        return [part for part in among if split_of(subset_of(part)) == split]
+
+    held = [part for part in parts if subset_of(part) in held_out]
+    rest = [part for part in parts if subset_of(part) not in held_out]
+    if only:
+        training = [part for part in rest if subset_of(part) in only]
+    else:
+        training = in_split(rest, "train") or in_split(rest, "val") or rest
     # Subsets of one split share photos, so only another split can stand in for unseen ones.
-    if not held and not _in_split(training, "val"):
-        held = _in_split(usable, "val")
-    return Split(rows(training), rows(held), "subset") if held else _hold_out(rows(training))
+    if not held_out and not in_split(training, "val"):
+        held = in_split(parts, "val")
+    return training, held
 
 
-def _in_split(subsets: list[str], split: str) -> list[str]:
-    return [subset for subset in subsets if split_of(subset) == split]
-
-
-def _hold_out(rows: Rows) -> Split:
-    """Hold out whole photos; or, where only one or none is known, whole reference patches."""
-    photos, references = [], []
-    for start in range(0, len(rows), ROWS_AT_A_TIME):
-        positions = np.arange(start, min(start + ROWS_AT_A_TIME, len(rows)))
-        photos += [origin.get("photo_sha256") for origin in rows.provenance(positions)]
-        references += [hashlib.sha256(patch).hexdigest() for patch in rows.pixels(positions)["ref"]]
-    by_photo = len(set(photos) - {None}) > 1
-    keys = [p or r for p, r in zip(photos, references, strict=True)] if by_photo else references
-    # Hashes sort in an order that is as good as random, and the same in every run.
-    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+def _held_out_scenes(scenes: np.ndarray) -> np.ndarray:
+    """Mark about a fifth of the rows, in whole scenes."""
+    # A scene's number is a hash, so their order is as good as random, and the same in every run.
+    _, members, sizes = np.unique(scenes, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
-        raise BappsError("training needs rows with at least two references, to hold one out")
-    last = np.abs(np.cumsum(sizes)[:-1] - HELD_OUT_SHARE * len(rows)).argmin()
-    held = groups <= last
-    return Split(rows.take(~held), rows.take(held), "photo" if by_photo else "reference patch")
+        raise BappsError(
+            "all rows show one scene, so none can be held out: add rows from other photos, or "
+            "name a subset with --hold-out"
+        )
+    return members <= np.abs(np.cumsum(sizes)[:-1] - HELD_OUT_SHARE * len(scenes)).argmin()
 
 
-def _describe(rows: Rows) -> Record:
-    digest = hashlib.sha256(rows.table["name"].tobytes() + rows.table["label"].tobytes())
-    return {"subsets": rows.subsets, "rows": len(rows), "rows_sha256": digest.hexdigest()}
+def _check_alike(parts: list[Rows]) -> bool:
+    """Refuse patches of different sizes. Return whether native rows must join published ones."""
+    if other := next((part for part in parts if part.size != parts[0].size), None):
+        raise BappsError(
+            f"{subset_of(parts[0])} has patches of {parts[0].size} px and {subset_of(other)} of "
+            f"{other.size} px: choose subsets of one size with --only, or import with --size"
+        )
+    as_published = {NATIVE, PUBLISHED} <= set(_views(parts, as_published=False))
+    if as_published:
+        note("Native rows are read in the published view, like the others")
+    if len(views := _views(parts, as_published)) > 1:
+        note(f"warning: the rows were resampled in different ways ({', '.join(views)})")
+    return as_published
+
+
+def _views(parts: list[Rows], as_published: bool) -> list[str]:
+    return sorted({view_of(part) for part in parts} - ({NATIVE} if as_published else set()))

@@ -14,18 +14,20 @@ import torch
 from torch import Tensor
 
 from bapps._support.console import note
+from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError, unknown
 from bapps.evaluation import score_2afc
+from bapps.evaluation.fairness import trained_on
 from bapps.learning import kmeans
-from bapps.learning.checkpoint import RowCache, finished, triplets, workspace
-from bapps.learning.loop import Learner, Settings, check_finite, feature_metric, place, run_epochs
+from bapps.learning.charts import check_chart_path, draw_curve
+from bapps.learning.checkpoint import RowCache, Trained, finished, workspace
+from bapps.learning.loop import Learner, Settings, feature_metric, run_epochs
 from bapps.learning.ranking import Judge, dropped_out, moments
-from bapps.learning.split import Split, labelled_split
-from bapps.loading.opening import open_store
+from bapps.learning.split import Datasets, Split, labelled_split
+from bapps.learning.triplets import Triplets
 from bapps.metrics import FeatureDistance, backbones
-from bapps.metrics.metric_file import Record, save_metric
-from bapps.store.labels import origin_of
-from bapps.store.rows import Rows
+from bapps.metrics.metric_file import check_for_lpips, save_for_lpips, save_metric
+from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store.subsets import Patterns
 
 MODES = ("lin", "tune", "scratch")
@@ -39,34 +41,60 @@ PAPER = Settings()
 
 
 def train(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    source: Datasets,
+    out: str | os.PathLike[str],
     *,
-    backbone: str = "alex",
+    backbone: str | os.PathLike[str] = "alex",
     mode: str = "lin",
     labels: str | None = None,
-    subsets: Patterns | None = None,
+    only: Patterns | None = None,
     held_out: Patterns | None = None,
     settings: Settings = PAPER,
     device: str | None = None,
-) -> Record:
-    """Train a metric, write it to `output` for `bapps.metric`, and return its record.
+    curve: str | os.PathLike[str] | None = None,
+    lpips: str | os.PathLike[str] | None = None,
+) -> Trained:
+    """Train a metric on labelled triplets, and save it for `bapps.metric`.
 
     Args:
-        source: A dataset with labelled triplets.
-        output: A new file. If this very run wrote it, nothing is done; a killed run resumes.
+        source: A dataset or a selection of its rows; or a list of them, to train on all.
+        out: A new file. If this very run wrote it, nothing is done; a killed run resumes.
         backbone: A backbone's name, or a feature metric's name or file to start from.
-        labels: The label set. By default people's.
-        subsets: What to train on. By default the `train` split, or else whatever is labelled.
-        held_out: What to validate on. By default the `val` split, or else a fifth of the rows.
+        mode: `lin` learns the channel weights, `tune` the backbone too, and `scratch` does that
+            from random weights.
+        labels: The label set. By default the one that a source was loaded with, or else people's.
+        only: The subsets to train on. By default the `train` split, or else whatever is labelled.
+        held_out: The subsets to validate on. By default the `val` split, or else a fifth of the
+            rows, in whole scenes.
+        settings: The epochs, batch size, learning rate and seed.
         device: By default CUDA where there is one.
+        curve: A new picture file, for the learning curve.
+        lpips: A new `.pth` file, for the weights of a `lin` run as the `lpips` package reads them.
+
+    Returns:
+        The metric's path and its record. `evaluate` and `metric` take it.
+
+    Example:
+        >>> trained = bapps.train("data", "mine.safetensors", backbone="mini")
+        >>> bapps.evaluate(trained, "data", only="2afc").trained_on
+        {'2afc/train/mix': 24}
     """
-    split = labelled_split(open_store(source), labels, subsets, held_out)
+    backbone = os.fspath(backbone)
+    if curve:
+        check_chart_path(Path(curve))
+    if lpips:
+        check_for_lpips(backbone, mode, Path(lpips))
+    split = labelled_split(source, labels, only, held_out)
     start = starting_point(backbone, mode, split.training, settings.seed)
-    return fit(start, mode, split, Path(output), settings, device)
+    trained = fit(start, mode, split, Path(out), settings, device)
+    if curve:
+        draw_curve(trained.record, Path(curve))
+    if lpips:
+        save_for_lpips(out, lpips)
+    return trained
 
 
-def starting_point(backbone: str, mode: str, rows: Rows, seed: int) -> FeatureDistance:
+def starting_point(backbone: str, mode: str, rows: Triplets, seed: int) -> FeatureDistance:
     """The metric before any training. k-means filters are learnt from the references of `rows`."""
     if mode not in MODES:
         raise BappsError(unknown("mode", mode, MODES))
@@ -88,34 +116,37 @@ def fit(
     start: FeatureDistance,
     mode: str,
     split: Split,
-    output: Path,
+    out: Path,
     settings: Settings = PAPER,
     device: str | None = None,
-) -> Record:
-    """Train `start` in place, and write it to `output`."""
-    label_set = split.training.label_set
-    run = {
+) -> Trained:
+    """Train `start` in place, and write it to `out`."""
+    inherited = trained_on(start)
+    split = split.without(inherited)
+    run: Header = {
         "backbone": start.name,
         "start": start.fingerprint(),
         "mode": mode,
         "data": split.describe(),
-        "labels": {"set": label_set, "origin": origin_of(label_set)},
+        "labels": split.describe_labels(),
         "settings": asdict(settings),
     }
-    if record := finished(output, run):
-        return record
+    if done := finished(out, run):
+        return done
+    start.to(choose_device(device))
     # Tried on one row first, so that patches that are too small leave no folder behind.
-    start.triplet(*triplets(split.training, [0], place(start, device)))
+    start.triplet(*split.training.read([0], start.weights.device))
+    origin = run["labels"]["origin"]
     note(
-        f"Training {start.name} ({mode}) on {len(split.training):,} {origin_of(label_set)} rows, "
+        f"Training {start.name} ({mode}) on {len(split.training):,} {origin} rows, "
         f"with {len(split.held_out):,} held out by {split.held_out_by}"
     )
-    with workspace(output, run) as folder:
+    with workspace(out, run) as folder:
         learner = (_Frozen if mode == "lin" else _Tuned)(start, split, settings, folder)
-        curve = run_epochs(learner, folder, len(split.training), settings)
-        record = run | {"curve": curve}
-        save_metric(start, output, record)
-    return record
+        record = run | {"curve": run_epochs(learner, folder, len(split.training), settings)}
+        start.trained_on = inherited + TrainedOn(split.training.keys)
+        save_metric(start, out, record)
+    return Trained(out, record)
 
 
 class _Ranker(Learner):
@@ -133,7 +164,7 @@ class _Ranker(Learner):
     def training_moments(self, positions: np.ndarray) -> Tensor:
         raise NotImplementedError
 
-    def held_out_distances(self, positions: np.ndarray) -> Tensor:
+    def held_out_distances(self) -> Tensor:
         raise NotImplementedError
 
     def parts(self, positions: np.ndarray) -> Iterator[np.ndarray]:
@@ -147,7 +178,7 @@ class _Ranker(Learner):
         for part in self.parts(positions):
             noise = torch.randn(len(part), 2, generator=random).to(self.device)
             distances = dropped_out(self.training_moments(part), self.metric.weights, noise)
-            votes = torch.from_numpy(self.split.training.table["label"][part]).to(self.device)
+            votes = torch.from_numpy(self.split.training.labels[part]).to(self.device)
             loss = self.judge.loss(distances, votes) / len(positions)
             loss.backward()
             total += loss.item()
@@ -156,10 +187,8 @@ class _Ranker(Learner):
         return total
 
     def held_out_score(self) -> float:
-        rows = self.split.held_out
-        distances = torch.cat([*map(self.held_out_distances, self.parts(np.arange(len(rows))))])
-        check_finite(distances)
-        return score_2afc(distances[:, 0], distances[:, 1], rows.table["label"])
+        distances = self.held_out_distances()
+        return score_2afc(distances[:, 0], distances[:, 1], self.split.held_out.labels)
 
 
 class _Frozen(_Ranker):
@@ -185,8 +214,9 @@ class _Frozen(_Ranker):
     def training_moments(self, positions: np.ndarray) -> Tensor:
         return self._training[positions]
 
-    def held_out_distances(self, positions: np.ndarray) -> Tensor:
-        return self._held_out[positions] @ self.metric.weights
+    def held_out_distances(self) -> Tensor:
+        parts = self.parts(np.arange(len(self.split.held_out)))
+        return torch.cat([self._held_out[part] @ self.metric.weights for part in parts])
 
 
 class _Tuned(_Ranker):
@@ -196,8 +226,7 @@ class _Tuned(_Ranker):
         super().__init__(metric.requires_grad_(), split, settings)
 
     def training_moments(self, positions: np.ndarray) -> Tensor:
-        return moments(self.metric, triplets(self.split.training, positions, self.device))
+        return moments(self.metric, self.split.training.read(positions, self.device))
 
-    def held_out_distances(self, positions: np.ndarray) -> Tensor:
-        sides = self.metric.triplet(*triplets(self.split.held_out, positions, self.device))
-        return torch.stack(sides, dim=1)
+    def held_out_distances(self) -> Tensor:
+        return torch.from_numpy(self.split.held_out.distances(self.metric))

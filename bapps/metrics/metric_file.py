@@ -3,7 +3,6 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -15,28 +14,35 @@ from bapps._support.staging import check_new
 from bapps.metrics.backbones import architecture_of, untrained
 from bapps.metrics.base import ValueRange
 from bapps.metrics.lpips import FeatureDistance
+from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.metrics.trunks import ARCHITECTURES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "bapps"
+TRAINED_ROWS = "trained_rows"
+"""The tensor that holds `TrainedOn.keys`. Version 1 files lack it."""
 
-Record = dict[str, Any]
 
-
-def save_metric(metric: FeatureDistance, path: str | os.PathLike[str], record: Record) -> None:
+def save_metric(metric: FeatureDistance, path: str | os.PathLike[str], record: Header) -> None:
     """Write a metric whole, with `record` saying how it was made."""
-    header = {"format_version": FORMAT_VERSION, "architecture": architecture_of(metric.backbone)}
+    seen = getattr(metric, "trained_on", TrainedOn())
+    header = {
+        "format_version": FORMAT_VERSION,
+        "architecture": architecture_of(metric.backbone),
+        "version_1_runs": seen.version_1,
+    }
     # Copies, because safetensors takes neither channels-last nor shared tensors.
     tensors = {
         key: tensor.cpu().clone(memory_format=torch.contiguous_format)
         for key, tensor in metric.state_dict().items()
     }
+    tensors[TRAINED_ROWS] = torch.from_numpy(seen.keys)
     data = safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(record | header)})
     with atomic(Path(path)) as partial:
         partial.write_bytes(data)
 
 
-def read_header(path: str | os.PathLike[str]) -> Record:
+def read_header(path: str | os.PathLike[str]) -> Header:
     """Read how a metric was made: its backbone, data, labels, settings and learning curve."""
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -54,9 +60,17 @@ def load_metric(
     path: str | os.PathLike[str], value_range: ValueRange | None = None
 ) -> FeatureDistance:
     """Load a metric file, frozen. Nothing is downloaded, and nothing in the file is executed."""
-    architecture = str(read_header(path).get("architecture"))
+    header = read_header(path)
+    architecture = str(header.get("architecture"))
     metric = FeatureDistance(untrained(architecture), name=Path(path).name, value_range=value_range)
     state, expected = safetensors.torch.load_file(path), metric.state_dict()
+    if header["format_version"] == 1:
+        metric.trained_on = TrainedOn(version_1=(header,) if "data" in header else ())
+    elif TRAINED_ROWS in state:
+        runs = tuple(header.get("version_1_runs", ()))
+        metric.trained_on = TrainedOn(state.pop(TRAINED_ROWS).numpy(), runs)
+    else:
+        raise BappsError(f"{path} is damaged: {TRAINED_ROWS} is missing")
     for key in (*expected, *state):
         if key not in state or key not in expected or state[key].shape != expected[key].shape:
             raise BappsError(
@@ -75,6 +89,7 @@ def save_for_lpips(trained: str | os.PathLike[str], path: str | os.PathLike[str]
     check_for_lpips(record["backbone"], record.get("mode"), Path(path))
     taps = metric.weights.split(list(metric.backbone.channels))
     state = {f"lin{n}.model.1.weight": tap.clone().view(1, -1, 1, 1) for n, tap in enumerate(taps)}
+    state[TRAINED_ROWS] = torch.from_numpy(metric.trained_on.keys)  # `lpips` passes over it.
     with atomic(Path(path)) as partial, partial.open("wb") as file:
         torch.save(state, file)
 

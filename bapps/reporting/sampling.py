@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from bapps import metrics
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
 from bapps.evaluation import Candidate, candidate
-from bapps.evaluation.run import made_labels
+from bapps.evaluation.distances import measure as distances_of
+from bapps.evaluation.fairness import made_labels
 from bapps.loading.examples import Example, draw, examples
 from bapps.reporting import reference
 from bapps.store import views
 from bapps.store.folder import Store
-from bapps.store.labels import MODEL_PREFIX, label_sets
+from bapps.store.labels import label_sets
 from bapps.store.rows import Positions, Rows
 
 USUAL_METRICS = ("l2", "ssim", "mini", "lpips-alex", "lpips-vgg")
@@ -26,7 +26,6 @@ _ROWS = 2000
 _SLOW_ROWS = 200
 _SLOW_METRICS = {"lpips-vgg", "vgg", "dists"}
 _MOST_ROWS_A_SUBSET = 600
-_ROWS_AT_ONCE = 25
 
 
 @dataclass
@@ -38,8 +37,8 @@ class Sample:
     provenance: list[dict[str, Any]]
     distances: dict[str, np.ndarray] = field(default_factory=dict)
     """By metric: n×2 for triplets, n×1 for pairs. A slow metric has only the first rows."""
-    labellers: set[str] = field(default_factory=set)
-    """The metrics that made these labels themselves."""
+    scored: list[Candidate] = field(default_factory=list)
+    """The metrics that may be scored on these labels: all but one that made them."""
     published: np.ndarray | None = None
     """LPIPS-Alex in the published view, where real BAPPS has a subset to compare with."""
 
@@ -77,25 +76,25 @@ def measure(
     rows_a_subset: int | None = None,
 ) -> list[Sample]:
     """Load each subset as a user would, draw its sample, and measure it with each metric."""
-    subsets = store.index.subsets
+    subsets, labels = store.index.subsets, labels or store.label_set
+    chosen = [metric.within(None) for metric in chosen]
     # Subsets without the label set are shown unlabelled. If none has it, the loader says so.
     holders = [name for name in subsets if labels in label_sets(store.root, name)] or subsets
     samples, work = [], []
     for name, subset in subsets.items():
-        rows = store.rows(name, labels if name in holders else None)
-        if labels and name not in holders:
-            rows.label_set, rows.table["label"] = labels, np.nan
+        rows = store.rows(name, labels) if name in holders else store.unlabelled(name)
+        rows.label_set = labels or rows.label_set
         share = min(1, (reference.PATCH_SIZE / subset.size) ** 2) / len(subsets)
         rows = draw(rows, rows_a_subset or _bounded(_ROWS * share))
         sample = Sample(name, rows, rows.provenance(range(len(rows))))
         samples.append(sample)
-        if rows.label_set.startswith(MODEL_PREFIX):
-            sample.labellers = {m.name for m in chosen if made_labels(m, name, rows)}
         for metric in chosen:
             limited = metric.name in _SLOW_METRICS and not rows_a_subset
             count = min(len(rows), _bounded(_SLOW_ROWS * share)) if limited else len(rows)
             if subset.size >= getattr(metric.function, "min_size", 1):
                 work.append((sample, metric, count))
+                if not made_labels(metric, rows):
+                    sample.scored.append(metric)
     with progress("Measuring a sample", len(work)) as advance:
         for sample, metric, count in work:
             sample.distances[metric.name] = _distances(metric, sample.rows, count)
@@ -118,14 +117,7 @@ def _published(metric: Candidate, sample: Sample, view: str) -> np.ndarray | Non
 
 
 def _distances(metric: Candidate, rows: Rows, count: int, as_published: bool = False) -> np.ndarray:
-    parts = []
-    for start in range(0, count, _ROWS_AT_ONCE):
-        columns = list(rows.pixels(range(start, min(count, start + _ROWS_AT_ONCE))).values())
-        if as_published:
-            columns = [np.stack([views.published(patch) for patch in c]) for c in columns]
-        batches = [torch.from_numpy(c).permute(0, 3, 1, 2).contiguous() for c in columns]
-        parts.append(metric.distances(*batches))
-    distances = np.concatenate(parts)
+    distances = distances_of(metric, rows.take(np.arange(count)), as_published=as_published)
     if not np.isfinite(distances).all():
-        raise BappsError(f"{metric.name} gave NaN or infinity on {rows.subsets[0]}")
+        raise BappsError(f"{metric.name} gave an infinite distance on {rows.subsets[0]}")
     return distances

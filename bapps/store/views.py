@@ -16,11 +16,26 @@ PUBLISHED = "published"
 
 def enlarge(patch: np.ndarray, size: int = OFFICIAL_SIZE) -> np.ndarray:
     """Enlarge a square H×W×3 patch as the official files were."""
-    source = np.rint(np.arange(size) * (len(patch) - 1) / (size - 1)).astype(np.intp)
+    source = _sources(len(patch), size)
     return patch.take(source, axis=1).take(source, axis=0)
 
 
-def published(patch: np.ndarray) -> np.ndarray:
-    """A native patch as the reference loader would give it, had it been an official file."""
-    stored = Image.fromarray(enlarge(patch, 4 * len(patch)))
-    return np.array(stored.resize(patch.shape[:2], Image.Resampling.BILINEAR))
+def published(patches: np.ndarray) -> np.ndarray:
+    """Native patches as the reference loader would give them, had they been official files.
+
+    Takes one H×W×3 patch, or a stack of them.
+    """
+    side = patches.shape[-2]
+    # Pillow resizes along the width, rounds, and then along the height. One axis at a time, a whole
+    # stack can pass as one long image.
+    for axis in (-2, -3):
+        lines = np.moveaxis(patches, axis, 0)
+        stored = Image.fromarray(lines.reshape(side, -1, 3).take(_sources(side, 4 * side), axis=0))
+        shrunk = stored.resize((stored.width, side), Image.Resampling.BILINEAR)
+        patches = np.moveaxis(np.asarray(shrunk).reshape(lines.shape), 0, axis)
+    return patches.copy()
+
+
+def _sources(side: int, size: int) -> np.ndarray:
+    """For each pixel along an enlarged side, the native one that it repeats."""
+    return np.rint(np.arange(size) * (side - 1) / (size - 1)).astype(np.intp)

@@ -16,7 +16,7 @@ def triplets(gaps0, gaps1, judge=None):
 
 
 @pytest.fixture(scope="session")
-def judged(make_store, tmp_path_factory):
+def flat(make_store, tmp_path_factory):
     """Test data on which a metric that grows with the gap scores 0.7, 0.5, 4 × 0.25 and mAP 5/6."""
     subsets = {
         "2afc/val/traditional": triplets([1, 9, 5, 2], [9, 1, 5, 3], [0, 0.8, 1, 0.5]),
@@ -25,4 +25,4 @@ def judged(make_store, tmp_path_factory):
         "2afc/train/mix": triplets([1, 2, 3], [3, 2, 1]),
         "jnd/val/cnn": {"p0": greys([0, 0, 0]), "p1": greys([1, 2, 3]), "same": [1, 0, 1]},
     }
-    return make_store(tmp_path_factory.mktemp("judged"), subsets).root
+    return make_store(tmp_path_factory.mktemp("flat"), subsets).root

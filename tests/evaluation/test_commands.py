@@ -48,16 +48,16 @@ def rows_of(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
-def test_eval_prints_json_and_saves_distances(cli, judged, tmp_path):
+def test_eval_prints_json_and_saves_distances(run, flat, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_METRICS)
     options = "-m l2 mine:likeness --higher-is-closer --value-range 0 1 --json --distances d.csv"
-    result = json.loads(cli("eval", judged, *options.split(), cwd=tmp_path).stdout)
+    result = json.loads(run("eval", flat, *options.split()).stdout)
     scores = {(score["subset"], score["metric"]): score for score in result["scores"]}
     assert len(scores) == 2 * 7
     own = scores["2afc/val/traditional", "mine:likeness"]
-    assert own["low"] < own["score"] == pytest.approx(0.7)
+    assert (own["score"], own["scenes"], own["low"]) == (pytest.approx(0.7), 1, None)
     assert (own["rows"], own["labels"], own["view"]) == (4, "human", "native")
-    assert {test["p"] for test in result["comparisons"]} == {1}
+    assert {test["difference"] for test in result["comparisons"]} == {0}
 
     saved = {(row["id"], row["metric"]): row for row in rows_of((tmp_path / "d.csv").read_text())}
     triplet = saved["2afc/val/traditional/000001", "mine:likeness"]
@@ -65,23 +65,22 @@ def test_eval_prints_json_and_saves_distances(cli, judged, tmp_path):
     assert float(saved["jnd/val/cnn/000002", "l2"]["d"]) == pytest.approx((3 / 255) ** 2)
 
 
-def test_eval_prints_a_table_and_csv(run, judged, tmp_path):
-    table = run("eval", judged, "-m", "l2").stdout.splitlines()
-    assert table[1].split() == ["subset", "rows", "view", "human", "ceiling", "l2"]
-    assert table[2].split()[:4] == ["2afc/val/traditional", "4", "native", "79.5"]
+def test_eval_prints_a_table_and_csv(run, flat, tmp_path):
+    table = run("eval", flat, "-m", "l2").stdout.splitlines()
+    assert table[1].split() == ["subset", "rows", "scenes", "view", "human", "ceiling", "l2"]
+    assert table[2].split()[:5] == ["2afc/val/traditional", "4", "1", "native", "79.5"]
 
     (tmp_path / "=sum.py").write_text(OWN_METRICS)
     options = "eval -m l2 -m =sum.py:Gap --value-range -1 1 --only 2afc/val/cnn --csv"
-    rows = rows_of(run(options, judged).stdout)
-    assert [(row["metric"], row["score"], row["p"]) for row in rows] == [
+    rows = rows_of(run(options, flat).stdout)
+    assert [(row["metric"], row["score"], row["difference"]) for row in rows] == [
         ("l2", "0.5", ""),
-        ("'=sum.py:Gap", "0.5", "1.0"),
-        ("human ceiling", "1.0", ""),
+        ("'=sum.py:Gap", "0.5", "0.0"),
     ]
 
 
-def test_eval_serves_a_models_labels_only_by_name(run, judged, tmp_path):
-    shutil.copytree(judged, tmp_path / "data")
+def test_eval_serves_a_models_labels_only_by_name(run, flat, tmp_path):
+    shutil.copytree(flat, tmp_path / "data")
     labels = Labels(np.array([b"000000"]), np.array([0.25]), np.zeros(1), "test data")
     Store(tmp_path / "data").write_labels("model:ssim", "2afc/train/mix", labels)
     with pytest.raises(BappsError, match=r"unlabelled.*\(model:ssim\) with --labels"):
@@ -147,7 +146,7 @@ def test_the_heat_map_shows_where_the_images_differ(run, folders, tmp_path):
     ("words", "message"),
     [
         ("a/one.png b/three.BMP -m l2", "one.png is 16×16 and .*three.BMP is 20×20"),
-        ("a/one.png b/one.png -m lpips-alex", "one.png: lpips-alex needs .* 31×31"),
+        ("a/one.png b/one.png -m random", "one.png: random needs .* 31×31"),
         ("a/one.png a/notes.txt -m l2", "cannot read .*notes.txt"),
         ("a/one.png b -m l2", "two files or two folders"),
         ("a c -m l2", "no file or folder c"),
@@ -158,6 +157,6 @@ def test_the_heat_map_shows_where_the_images_differ(run, folders, tmp_path):
         ("a b -m l2 --json --csv", "one of --json and --csv"),
     ],
 )
-def test_distance_refuses_bad_input(run, shared, folders, words, message):
+def test_distance_refuses_bad_input(run, folders, words, message):
     with pytest.raises(BappsError, match=message):
         run(f"distance {words}")

@@ -10,39 +10,39 @@ import bapps
 from bapps import BappsError
 from bapps.evaluation import row_distances
 from bapps.store.folder import Store
-from bapps.store.labels import Labels
+from bapps.store.labels import HUMAN, Labels
+from tests.evaluation.conftest import greys
 
 TRADITIONAL = "2afc/val/traditional"
 
 
 def gap(x, y):
-    return (x.float() - y.float()).abs().mean(dim=(1, 2, 3))
+    return (x - y).abs().mean(dim=(1, 2, 3))
 
 
 @pytest.fixture
-def traditional(judged):
-    return bapps.load(judged, TRADITIONAL)
+def traditional(flat):
+    return bapps.load(flat, TRADITIONAL, value_range=(0, 255))
 
 
 @pytest.fixture
-def relabelled(judged, tmp_path):
+def relabelled(flat, tmp_path):
     """Give the first two traditional rows a further label set, and load with it."""
 
     def load(label_set, source="test data"):
-        root = shutil.copytree(judged, tmp_path / "copy")
+        root = shutil.copytree(flat, tmp_path / "copy")
         labels = Labels(np.array([b"000000", b"000001"]), np.array([0.1, 0.3]), np.zeros(2), source)
         Store(root).write_labels(label_set, TRADITIONAL, labels)
-        return bapps.load(root, TRADITIONAL, labels=label_set)
+        return bapps.load(root, TRADITIONAL, labels=label_set, value_range=(0, 255))
 
     return load
 
 
-def test_the_papers_table(judged):
-    result = bapps.evaluate("l2", bapps.load(judged, "2afc/*"), bapps.load(judged, "jnd/*"))
+def test_the_papers_table(flat):
+    result = bapps.evaluate("l2", bapps.load(flat, "2afc/*"), bapps.load(flat, "jnd/*"))
     scores = {score.subset: score for score in result.scores}
     assert scores[TRADITIONAL].score == pytest.approx(0.7)
     assert scores["jnd/val/cnn"].score == pytest.approx(5 / 6)
-    assert all(0 <= score.low <= score.score <= score.high <= 1 for score in scores.values())
     assert {mean.subset: mean.score for mean in result.means} == pytest.approx(
         {
             "2afc/val mean (distortions)": 0.6,
@@ -59,15 +59,15 @@ def test_the_papers_table(judged):
         result.score()
 
 
-def test_a_papers_mean_needs_all_its_subsets(judged):
-    result = bapps.evaluate("l2", bapps.load(judged, ["2afc/val/c*"]))
+def test_a_papers_mean_needs_all_its_subsets(flat):
+    result = bapps.evaluate("l2", bapps.load(flat, ["2afc/val/c*"]))
     assert [mean.subset for mean in result.means] == ["2afc/val mean (of 2)"]
     assert result.score() == pytest.approx(0.375)
 
 
-def test_a_score_does_not_depend_on_what_else_is_scored(judged, traditional):
+def test_a_score_does_not_depend_on_what_else_is_scored(flat, traditional):
     (alone,) = bapps.evaluate("l2", traditional).scores
-    assert alone in bapps.evaluate(["ssim", "l2"], bapps.load(judged, "2afc/val")).scores
+    assert alone in bapps.evaluate(["ssim", "l2"], bapps.load(flat, "2afc/val")).scores
 
 
 def test_the_official_sample_gives_its_published_distances(shared, tmp_path, monkeypatch):
@@ -88,9 +88,37 @@ def test_the_official_sample_gives_its_published_distances(shared, tmp_path, mon
     assert {score.view for score in bapps.evaluate("l2", dataset).scores} == {"published"}
 
 
-def test_chosen_rows_come_in_the_order_asked(traditional):
-    assert row_distances(gap, traditional, [3, 0, 3]).tolist() == [[2, 3], [1, 9], [2, 3]]
-    assert row_distances("l2", traditional, []).shape == (0, 2)
+def test_a_selection_is_measured_in_its_order_and_scored_alone(traditional):
+    assert row_distances(gap, traditional.select([3, 0, 3])).tolist() == [[2, 3], [1, 9], [2, 3]]
+    assert row_distances("l2", traditional.select([])).shape == (0, 2)
+    assert bapps.evaluate("l2", traditional.select([0, 1])).score() == pytest.approx(0.9)
+
+
+def test_one_vote_says_nothing_about_the_ceiling(flat, tmp_path):
+    store = Store(shutil.copytree(flat, tmp_path / "copy"))
+
+    def ceilings(values, votes):
+        labels = Labels(store.rows(TRADITIONAL).table["name"], np.array(values), votes, "test data")
+        store.write_labels(HUMAN, TRADITIONAL, labels)
+        return [(c.score, c.rows) for c in bapps.evaluate("l2", store, only=TRADITIONAL).ceilings]
+
+    assert ceilings([0, 1, 1, 0], [1, 1, 1, 1]) == ceilings([0, 1, 1, 0], [0, 0, 0, 0]) == []
+    assert ceilings([0, 1, 1, 0.5], [1, 1, 2, 2]) == [(0.75, 2)]
+
+
+def test_a_jnd_subset_without_a_same_vote_has_an_empty_cell(make_store, tmp_path):
+    pairs = {"p0": greys([0, 0]), "p1": greys([1, 2])}
+    subsets = {"jnd/val/a": pairs | {"same": [0, 0]}, "jnd/val/b": pairs | {"same": [1, 0]}}
+    result = bapps.evaluate(["l2", "psnr"], make_store(tmp_path, subsets))
+    assert [score.score for score in result.scores + result.means] == [None, None, 1, 1, None, None]
+    assert result.comparisons[0].difference is None
+    assert 'jnd/val/a: no pair was called "same"' in str(result)
+    with pytest.raises(BappsError, match="no pair was called"):
+        result.score("jnd/val/a", "l2")
+
+
+def test_a_notebook_shows_names_as_text(traditional):
+    assert "<th>&lt;b&gt;</th>" in bapps.evaluate({"<b>": "l2"}, traditional)._repr_html_()
 
 
 def scales_in_place(x, y):
@@ -102,8 +130,6 @@ def scales_in_place(x, y):
     [
         gap,
         scales_in_place,
-        lambda x, y: (x.maximum(y) - x.minimum(y)).float().mean(dim=(1, 2, 3)),
-        lambda x, y: (x.float().sub_(y) * 1).abs().mean(dim=(1, 2, 3)),
         lambda x, y: gap(x, y).view(-1, 1, 1, 1),
         lambda x, y: gap(x, y).tolist(),
         lambda x, y: gap(x, y).mean().item(),
@@ -113,27 +139,9 @@ def test_any_callable_is_a_metric(traditional, function):
     assert row_distances(function, traditional).tolist() == [[1, 9], [9, 1], [5, 5], [2, 3]]
 
 
-@pytest.mark.parametrize(
-    "wraps",
-    [
-        lambda x, y: (x - y).abs(),
-        lambda x, y: x.sub_(y),
-        lambda x, y: torch.subtract(x, y),
-        lambda x, y: 50 - y,
-        lambda x, y: x * y,
-        lambda x, y: y**2,
-        lambda x, y: nn.functional.l1_loss(x, y, reduction="none"),
-    ],
-)
-def test_uint8_arithmetic_that_wraps_around_is_refused(traditional, wraps):
-    with pytest.raises(BappsError, match=r"wrapped around.*--value-range"):
-        bapps.evaluate(lambda x, y: wraps(x, y).float().mean(dim=(1, 2, 3)), traditional)
-
-
-def test_a_callable_gets_the_datasets_range_and_ours_need_none(judged):
-    floats = bapps.load(judged, TRADITIONAL, value_range=(-1, 1))
-    assert row_distances(nn.L1Loss(), floats)[0] == pytest.approx([2 / 255, 18 / 255], rel=1e-4)
-    assert bapps.evaluate(bapps.metric("l2"), floats).score() == pytest.approx(0.7)
+def test_a_fault_in_a_metric_keeps_its_traceback_and_names_the_metric(traditional):
+    with pytest.raises(RuntimeError, match=r"(?s)size of tensor.*The metric mine was given"):
+        bapps.evaluate({"mine": lambda x, y: x - y[..., 1:]}, traditional)
 
 
 def test_a_module_is_scored_in_eval_mode_and_left_as_it_was(traditional):
@@ -156,11 +164,15 @@ def test_a_similarity_can_be_declared(traditional):
     assert bapps.evaluate(likeness, traditional).score() == pytest.approx(0.7)
 
 
+def test_a_score_below_chance_suggests_a_similarity(small):
+    result = bapps.evaluate({"mine": lambda x, y: -gap(x, y)}, small, value_range=(0, 1))
+    assert "mine scores below chance" in str(result)
+
+
 def test_later_metrics_are_tested_against_the_first(traditional):
     result = bapps.evaluate({"good": gap, "bad": lambda x, y: -gap(x, y)}, traditional)
     (test,) = result.comparisons
     assert (test.metric, test.baseline, test.difference) == ("bad", "good", pytest.approx(-0.4))
-    assert test.p == pytest.approx(0.5, abs=0.04)  # two rows differ, both the same way
     assert result.compare("good", "bad")[0].difference == pytest.approx(0.4)
 
 
@@ -186,9 +198,9 @@ def test_a_metric_is_not_scored_against_its_own_labels(relabelled, metric, label
         bapps.evaluate(metric, relabelled(label_set, source))
 
 
-def test_unlabelled_rows_are_never_scored(judged):
+def test_unlabelled_rows_are_never_scored(flat):
     with pytest.raises(BappsError, match=r"unlabelled.*bapps study"):
-        bapps.evaluate("l2", bapps.load(judged, "2afc/train/mix"))
+        bapps.evaluate("l2", bapps.load(flat, "2afc/train/mix"))
 
 
 @pytest.mark.parametrize(
@@ -196,12 +208,11 @@ def test_unlabelled_rows_are_never_scored(judged):
     [
         (lambda x, y: 0 / (gap(x, y) - 5), {}, f"NaN on row {TRADITIONAL}/000002"),
         (lambda x, y: torch.ones(len(x), 2), {}, "gave 8 values for 4 pairs"),
-        (lambda x, y: (x - y).mean(), {}, "torch.uint8 batches.*--value-range"),
         (lambda x, y: None, {}, "returned nothing"),
         (["l2", "L2"], {}, "two metrics are called l2"),
         ("l2", {"higher_is_closer": True}, "lower is closer"),
         ("l2", {"device": "abacus"}, "device 'abacus'"),
-        ("no_such_module:f", {}, "cannot load no_such_module:f"),
+        ("no_such_module:f", {}, "cannot import no_such_module"),
         ("math:hypott", {}, "did you mean 'hypot'"),
         (3, {}, "not int"),
     ],

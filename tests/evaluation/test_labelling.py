@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -37,9 +38,11 @@ def test_labels_take_the_metrics_side(distances):
 
 
 def test_the_command_writes_labels_that_are_served_only_by_name(cli, root):
-    assert "--labels model:l2" in cli("label", root, "-m", "l2").stderr
+    printed = cli("label", root, "-m", "l2", "-m", "ssim").stderr
+    assert "--labels model:l2 or --labels model:ssim" in printed
+    assert len(bapps.load(root, "2afc", labels="model:ssim").labelled()) == 25
     assert "judge" not in bapps.load(root, "2afc")[0]
-    assert "model-labelled" in cli("info", root).stdout
+    assert "model-labelled" in str(bapps.info(root))
 
     rows = bapps.load(root, "2afc", labels="model:l2")[:]
     d0, d1 = (((rows[p].float() - rows["ref"]) ** 2).mean(dim=(1, 2, 3)) for p in ("p0", "p1"))
@@ -53,7 +56,7 @@ def test_the_command_writes_labels_that_are_served_only_by_name(cli, root):
 def test_a_metric_is_not_scored_against_its_own_labels_under_any_name(root, tmp_path):
     save_metric(FeatureDistance(untrained("mini")), tmp_path / "a.safetensors", {})
     shutil.copy(tmp_path / "a.safetensors", tmp_path / "b.safetensors")
-    dataset = bapps.load(root, "2afc", labels=label(root, bapps.metric(tmp_path / "a.safetensors")))
+    dataset = bapps.load(root, "2afc", labels=label(root, tmp_path / "a.safetensors")[0])
     for name in ("a.safetensors", "b.safetensors"):
         with pytest.raises(BappsError, match="own"):
             bapps.evaluate(tmp_path / name, dataset)
@@ -65,7 +68,7 @@ def test_a_metric_is_not_scored_against_its_own_labels_under_any_name(root, tmp_
 
 
 def test_labelling_again_fills_in_new_rows_and_keeps_the_old(root):
-    label_set = label(root, bapps.metric("l2"), "2afc")
+    (label_set,) = label(root, "l2", only="2afc")
     first = read_labels(root, label_set, "2afc/val/a")
     assert read_labels(root, label_set, "jnd/val/a") is None
     fewer = Labels(first.names[:5], np.full(5, 0.25), first.votes[:5], first.source)
@@ -73,3 +76,18 @@ def test_labelling_again_fills_in_new_rows_and_keeps_the_old(root):
     label(root, bapps.metric("l2"))
     expected = [0.25] * 5 + [*first.values[5:]]
     assert read_labels(root, label_set, "2afc/val/a").values.tolist() == expected
+
+
+def test_labelling_a_selection_keeps_the_labels_of_other_rows(root):
+    dataset = bapps.load(root, "2afc")
+    label(dataset.select([0, 1, 2]), "l2")
+    label(dataset.select([2, 7]), "l2")
+    labelled = bapps.load(root, "2afc", labels="model:l2").labelled()
+    assert labelled[:]["id"] == dataset[[0, 1, 2, 7]]["id"]
+
+
+def test_another_callable_cannot_take_over_a_name(root):
+    for _ in range(2):
+        assert label(root, {"mine": torch.nn.L1Loss()}, value_range=(0, 1)) == ["model:mine"]
+    with pytest.raises(BappsError, match="other code"):
+        label(root, {"mine": torch.nn.MSELoss()}, value_range=(0, 1))

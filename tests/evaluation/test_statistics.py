@@ -1,4 +1,4 @@
-"""Intervals and tests against SciPy's, and against their own promises."""
+"""Intervals and tests against SciPy's, and against their own promise of 95%."""
 
 import numpy as np
 import pytest
@@ -6,75 +6,83 @@ from scipy import stats
 
 import bapps
 from bapps.evaluation import score_with_interval
-from bapps.evaluation.statistics import Estimate, Resampler
+from bapps.evaluation.statistics import (
+    estimate_score,
+    mean_of_estimates,
+    mean_of_rows,
+    sampled_difference,
+)
+from benchmarks.intervals import SCENE_COUNTS, coverage, jnd_study, triplet_study
 
 
 def prefers_p0(count):
     return np.tile([0.0, 1.0], (count, 1))
 
 
-@pytest.mark.parametrize(("right", "rows"), [(3, 3), (7, 10), (150, 200)])
-def test_unanimous_rows_get_jeffreys_interval(right, rows):
-    score, low, high = score_with_interval(prefers_p0(rows), np.arange(rows) >= right)
-    expected = stats.beta(right + 0.5, rows - right + 0.5).ppf([0.025, 0.975])
-    assert score == right / rows
-    assert (low, high) == pytest.approx(expected, abs=0.08 * np.ptp(expected))
+@pytest.mark.parametrize("scenes", SCENE_COUNTS)
+def test_intervals_cover_the_truth_95_times_in_100(scenes):
+    of_score, of_difference = coverage(triplet_study, scenes, studies=1500)
+    assert 0.93 <= of_score <= 0.97
+    assert 0.93 <= of_difference <= 0.97
 
 
-def test_many_rows_get_students_interval():
-    judge = np.random.default_rng(0).binomial(5, 0.3, 2000) / 5
-    expected = stats.ttest_1samp(1 - judge, 0).confidence_interval()
-    assert score_with_interval(prefers_p0(2000), judge)[1:] == pytest.approx(expected, abs=1e-3)
+def test_jnd_intervals_cover_the_truth_too():
+    assert coverage(jnd_study, 5, studies=3000) == pytest.approx((0.95, 0.95), abs=0.02)
 
 
-def jnd_pairs(count, seed):
-    stream = np.random.default_rng(seed)
-    distances = stream.random(count)
-    return distances[:, None], stream.binomial(3, 0.9 * (1 - distances) ** 2) / 3
+def test_a_difference_gets_students_test_on_the_scenes_means():
+    gaps = np.random.default_rng(0).normal(0.05, 0.2, (7, 30))
+    found = mean_of_rows(gaps.ravel(), np.repeat(np.arange(7), 30))
+    expected = stats.ttest_1samp(gaps.mean(axis=1), 0)
+    assert found.interval() == pytest.approx(tuple(expected.confidence_interval()))
+    assert found.p_value() == pytest.approx(expected.pvalue)
 
 
-def test_the_jnd_interval_is_as_wide_as_fresh_samples_vary():
-    fresh = []
-    for seed in range(300):
-        distances, same = jnd_pairs(400, seed)
-        fresh.append(bapps.score_jnd(distances, same))
-    score, low, high = score_with_interval(*jnd_pairs(400, 0))
-    assert low < score == fresh[0] < high
-    assert high - low == pytest.approx(2 * 1.96 * np.std(fresh), rel=0.25)
+@pytest.mark.parametrize("right", [150, 199, 200])
+def test_unanimous_rows_of_their_own_scenes_get_wilsons_interval(right):
+    score, low, high = score_with_interval(prefers_p0(200), np.arange(200) >= right)
+    expected = stats.binomtest(right, 200).proportion_ci(method="wilson")
+    assert score == right / 200
+    assert (low, high) == pytest.approx(tuple(expected), abs=1e-3)
 
 
-@pytest.mark.parametrize(("wins", "losses"), [(3, 0), (9, 2), (30, 25), (0, 0)])
-def test_the_paired_test_is_the_sign_test_on_unanimous_rows(wins, losses):
-    first = np.repeat([1.0, 0, 1], [wins, losses, 20])
-    second = np.repeat([0.0, 1, 1], [wins, losses, 20])
-    resampler = Resampler(np.zeros(len(first)), is_jnd=False)
-    expected = stats.binomtest(wins, wins + losses).pvalue if wins else 1
-    actual = resampler.permuted_difference(first, second).p_value()
-    assert actual == pytest.approx(expected, abs=0.03)
+def test_more_rows_of_the_same_scenes_add_no_certainty():
+    judge, scenes = np.random.default_rng(0).random(12), np.arange(12)
+    once = score_with_interval(prefers_p0(12), judge, scenes)
+    often = score_with_interval(prefers_p0(1200), np.tile(judge, 100), np.tile(scenes, 100))
+    assert often == pytest.approx(once)
 
 
-def test_pairing_finds_a_gap_that_separate_intervals_hide():
-    stream = np.random.default_rng(0)
-    weaker = stream.random(1000) * 0.9
-    stronger = weaker + 0.02 * stream.random(1000)
-    resampler = Resampler(np.zeros(1000), is_jnd=False)
-    assert resampler.score(weaker).interval()[1] > resampler.score(stronger).interval()[0]
-    low, high = resampler.difference(stronger, weaker).interval()
-    assert 0 < low < 0.01 < high < 0.02
+def test_four_scenes_are_too_few():
+    judge = np.random.default_rng(0).random(400)
+    assert score_with_interval(prefers_p0(400), judge, np.arange(400) % 4)[1:] == (None, None)
+    assert mean_of_rows(judge, np.arange(400) % 4).p_value() is None
 
 
-def test_the_jnd_test_sees_ranks_and_not_scales():
-    distances, same = jnd_pairs(200, 1)
-    resampler = Resampler(same, is_jnd=True)
-    good, rescaled, blind = map(
-        resampler.outcome, (distances, np.exp(9 * distances), jnd_pairs(200, 2)[0])
-    )
-    assert resampler.permuted_difference(good, rescaled).p_value() == 1
-    assert resampler.permuted_difference(good, blind).p_value() < 0.001
+def test_a_jnd_score_is_left_without_each_scene_in_turn():
+    random = np.random.default_rng(0)
+    distances, same, scenes = random.integers(20, size=60), random.random(60), np.arange(60) % 6
+    rest = np.array([bapps.score_jnd(distances[scenes != s], same[scenes != s]) for s in range(6)])
+    found = estimate_score(distances[:, None], same, scenes)
+    assert found.pulls @ found.pulls == pytest.approx(5 / 6 * ((rest - found.value) ** 2).sum())
 
 
-def test_the_mean_of_four_like_subsets_is_twice_as_certain():
-    outcome = np.random.default_rng(0).random(300)
-    parts = [Resampler(np.zeros(300), False, seed=name).score(outcome) for name in "abcd"]
-    widths = [np.ptp(estimate.interval()) for estimate in (parts[0], Estimate.mean(parts))]
-    assert widths[0] / widths[1] == pytest.approx(2, rel=0.1)
+def test_identical_metrics_do_not_differ():
+    estimate = mean_of_rows(np.random.default_rng(0).random(50), np.arange(50))
+    low, high = (estimate - estimate).interval()
+    assert (estimate - estimate).p_value() == 1
+    assert -0.05 < low < 0 < high < 0.05
+
+
+def test_a_mean_gains_certainty_only_from_subsets_with_other_scenes():
+    values, scenes = np.random.default_rng(0).random(300), np.arange(300) % 30
+    one = mean_of_rows(values, scenes)
+    apart = mean_of_estimates([mean_of_rows(values, scenes + 30 * k) for k in range(4)])
+    assert mean_of_estimates([one] * 4).interval() == pytest.approx(one.interval())
+    assert np.ptp(apart.interval()) == pytest.approx(np.ptp(one.interval()) / 2)
+
+
+def test_a_sample_of_disagreements_is_scaled_by_their_share():
+    gaps = np.random.default_rng(0).uniform(-1, 1, 40)
+    expected = np.array(stats.ttest_1samp(gaps, 0).confidence_interval())
+    assert sampled_difference(gaps, 0.25).interval() == pytest.approx(expected / 4)

@@ -3,9 +3,11 @@ import sys
 
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 import bapps
 from bapps import BappsError
+from bapps.cli import app
 from bapps.evaluation.labelling import label
 from bapps.learning import kmeans
 from bapps.learning.comparison import compare
@@ -35,11 +37,11 @@ def test_every_family_is_scored_on_the_held_out_rows(small, tmp_path, monkeypatc
         compare(small, tmp_path)
 
 
-def test_the_labelling_metric_is_left_out(cli, tmp_path, make_store, make_triplets):
+def test_the_labelling_metric_is_left_out(tmp_path, make_store, make_triplets):
     root = make_store(tmp_path / "data", {"2afc/val/a": make_triplets(20)}).root
     label(root, bapps.metric("ssim"))
-    options = ("--labels", "model:ssim", "--family", "low-level")
-    lines = cli("compare", root, "-o", tmp_path / "out", *options).stdout.splitlines()
+    options = ["-o", str(tmp_path / "out"), "--labels", "model:ssim", "--family", "low-level"]
+    lines = CliRunner().invoke(app, ["compare", str(root), *options]).stdout.splitlines()
     assert "model-labelled" in lines[0]
     assert [line.split()[1] for line in lines[1:3]] == ["l2", "fsim"]
     assert lines[3].split()[:3] == ["left", "out", "ssim"]

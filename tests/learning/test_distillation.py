@@ -5,7 +5,7 @@ import torch
 import bapps
 from bapps.evaluation import row_distances
 from bapps.learning import distillation
-from bapps.learning.cells import LocalDistances, cell_distances
+from bapps.learning.cells import GRID, LocalDistances, _averaging, cell_distances
 from bapps.learning.distillation import distil, fidelity
 from bapps.learning.loop import Settings
 from bapps.learning.muon import orthogonalised
@@ -29,6 +29,13 @@ def test_cells_average_to_each_taps_distance_of_each_pair(make_triplets):
     cells = cell_distances(metric.backbone, by_tap, [ref, p0, p1])
     expected = [metric.layers(*pair) for pair in ((ref, p0), (ref, p1), (p0, p1))]
     torch.testing.assert_close(cells.mean(dim=(3, 4)), torch.stack(expected, dim=1))
+
+
+@pytest.mark.parametrize("size", [(3, 7), (15, 8)])
+def test_uneven_cells_are_those_of_adaptive_pooling(size):
+    maps = torch.rand(2, *size, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.adaptive_avg_pool2d(maps, GRID)
+    torch.testing.assert_close(_averaging(size[0]).T @ maps @ _averaging(size[1]), expected)
 
 
 def test_orthogonalising_evens_out_singular_values():

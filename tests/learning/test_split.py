@@ -1,12 +1,16 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import bapps
 from bapps import BappsError
 from bapps.evaluation.labelling import label
-from bapps.learning.split import labelled_split
+from bapps.learning.split import labelled_split, unlabelled_split
+from bapps.store import views
 from bapps.store.labels import HUMAN, Labels
-from bapps.store.rows import Rows
+from tests.triplets import built
 
 
 @pytest.fixture
@@ -20,29 +24,28 @@ def test_splits_decide_and_only_labelled_rows_count(store):
     names = np.array([b"000001", b"000004"])
     store.write_labels(HUMAN, "2afc/train/a", Labels(names, np.ones(2), [0, 0], "test data"))
     split = labelled_split(store)
-    assert split.training.ids(slice(None)) == ["2afc/train/a/000001", "2afc/train/a/000004"]
-    assert split.held_out.subsets == ["2afc/val/a", "2afc/val/b"]
+    assert split.training.parts[0].ids() == ["2afc/train/a/000001", "2afc/train/a/000004"]
+    assert split.held_out.describe()["subsets"] == ["2afc/val/a", "2afc/val/b"]
 
 
 def test_subsets_can_be_named(store):
-    split = labelled_split(store, subsets="2afc/val", held_out="*/test/*")
-    assert (len(split.training), split.held_out.subsets) == (20, ["2afc/test/a"])
+    split = labelled_split(store, only="2afc/val", held_out="*/test/*")
+    assert (len(split.training), split.held_out.describe()["subsets"]) == (20, ["2afc/test/a"])
     with pytest.raises(BappsError, match="both trained on and held out"):
-        labelled_split(store, subsets="2afc/val", held_out="2afc/val/b")
+        labelled_split(store, only="2afc/val", held_out="2afc/val/b")
     with pytest.raises(BappsError, match="none to train on"):
         labelled_split(store, held_out="*")
     with pytest.raises(BappsError, match="no row of 2afc/train/unjudged"):
-        labelled_split(store, subsets="*/unjudged")
+        labelled_split(store, only="*/unjudged")
 
 
-def test_within_one_split_whole_photos_are_held_out(store, monkeypatch):
-    def photos(rows, positions=slice(None)):
-        return [{"photo_sha256": str(int(name) % 5)} for name in rows.table["name"][positions]]
-
-    monkeypatch.setattr(Rows, "provenance", photos)
-    split = labelled_split(store, subsets="2afc/val")
-    seen, unseen = ({each["photo_sha256"] for each in photos(rows)} for rows in split[:2])
-    assert (len(split.training), len(split.held_out), split.held_out_by) == (16, 4, "photo")
+def test_copies_of_a_photo_are_held_out_together(tmp_path):
+    split = unlabelled_split(built(tmp_path, 48, '"jpeg"', suffixes=("bmp", "jpg")))
+    seen, unseen = (
+        {Path(name).stem for name in bapps.Dataset(rows.parts[0]).to_pandas().photo}
+        for rows in split[:2]
+    )
+    assert (len(split.training), len(split.held_out), split.held_out_by) == (40, 8, "scene")
     assert not seen & unseen
 
 
@@ -50,11 +53,11 @@ def test_without_provenance_rows_that_share_a_reference_stay_together(tmp_path, 
     rows = judged(5)
     split = labelled_split(make_store(tmp_path, {"2afc/val/a": rows, "2afc/val/b": rows}))
     assert len(split.held_out) == 2
-    assert len(set(split.held_out.table["name"])) == 1
+    assert len({part.table["name"][0] for part in split.held_out.parts}) == 1
 
 
 def test_one_row_is_too_few(tmp_path, make_store, judged):
-    with pytest.raises(BappsError, match="at least two references"):
+    with pytest.raises(BappsError, match="one scene"):
         labelled_split(make_store(tmp_path, {"2afc/val/a": judged(1)}))
 
 
@@ -66,3 +69,40 @@ def test_a_models_labels_are_used_only_by_name(tmp_path, make_store, make_triple
     with pytest.raises(BappsError, match="pass --labels model:l2"):
         labelled_split(store)
     assert len(labelled_split(store, "model:l2").training) == 4
+
+
+def test_each_of_several_datasets_gives_training_rows(small, tmp_path, make_store, judged):
+    other = make_store(tmp_path, {"2afc/val/mix": judged(10, seed=7)})
+    split = labelled_split([small, other])
+    assert [[len(part) for part in rows.parts] for rows in split[:2]] == [[24, 8], [12, 2]]
+    first, second = (part.pixels([1])["p1"][0] for part in split.training.parts)
+    read = split.training.read([25, 1])[2].permute(0, 2, 3, 1)
+    np.testing.assert_array_equal(read, [second, first])
+
+
+def test_selections_of_one_dataset_are_split_together(small):
+    selections = [bapps.load(small, "2afc/train").select(range(5)), bapps.load(small, "2afc/val")]
+    assert [len(rows) for rows in labelled_split(selections)[:2]] == [5, 12]
+
+
+def test_a_row_that_is_trained_on_is_not_held_out(tmp_path, make_store, judged):
+    rows = judged(10)
+    subsets = {"2afc/train/a": {key: rows[key][:6] for key in rows}, "2afc/val/a": rows}
+    assert len(labelled_split(make_store(tmp_path, subsets)).held_out) == 4
+
+
+def test_native_rows_join_published_ones_in_their_view(small, tmp_path, make_store, judged):
+    official = make_store(tmp_path, {"2afc/train/a": judged(5, seed=8)})
+    official.index.subsets["2afc/train/a"].view = views.PUBLISHED
+    split = labelled_split([small, official])
+    assert split.describe()["view"] == "published"
+    native, published = (part.pixels([0])["p0"][0] for part in split.training.parts)
+    enlarged = Image.fromarray(views.enlarge(native, 4 * len(native)))
+    expected = [np.array(enlarged.resize(native.shape[:2], Image.Resampling.BILINEAR)), published]
+    np.testing.assert_array_equal(split.training.read([0, 24])[1].permute(0, 2, 3, 1), expected)
+
+
+def test_patches_of_two_sizes_are_refused(small, tmp_path, make_store, make_triplets):
+    other = make_store(tmp_path, {"2afc/val/b": make_triplets(5, size=16)})
+    with pytest.raises(BappsError, match="32 px and 2afc/val/b of 16 px"):
+        unlabelled_split([small, other])

@@ -1,0 +1,157 @@
+"""Other people's metrics, with no options. Each is compared with a call made by its own docs."""
+
+import warnings
+
+import lpips
+import numpy as np
+import piq
+import pytest
+import torch
+import torchmetrics
+from torchmetrics import image
+
+import bapps
+from bapps import BappsError
+from bapps.evaluation import row_distances
+from bapps.metrics import Metric
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory, make_store, make_triplets):
+    """p0 is nearly the reference, and p1 is far from it."""
+    rows = make_triplets(3, size=48)
+    noise = np.random.default_rng(0).normal(size=rows["ref"].shape)
+    for side, level in (("p0", 2), ("p1", 60)):
+        rows[side] = (rows["ref"] + level * noise).clip(0, 255).astype(np.uint8)
+    store = make_store(tmp_path_factory.mktemp("data"), {"2afc/val/a": rows | {"judge": [0] * 3}})
+    return bapps.load(store)
+
+
+def called(function, dataset, value_range, reference_first=False):
+    batch, order = bapps.load(dataset, value_range=value_range)[:], 1 if reference_first else -1
+    with torch.no_grad():
+        return np.array(
+            [
+                [float(function(*(ref[None], side[None])[::order]).mean()) for side in sides]
+                for ref, *sides in zip(batch["ref"], batch["p0"], batch["p1"], strict=True)
+            ]
+        )
+
+
+def check(function, dataset, value_range, sign, **options):
+    found = row_distances(function, dataset)
+    expected = sign * called(function, dataset, value_range, **options)
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
+    assert (found[:, 0] < found[:, 1]).all()
+
+
+@pytest.mark.parametrize("spatial", [False, True])
+def test_lpips_gets_its_own_range_whatever_the_dataset_has(dataset, spatial):
+    torch.manual_seed(0)
+    with warnings.catch_warnings(action="ignore"):
+        module = lpips.LPIPS(net="squeeze", pnet_rand=True, spatial=spatial, verbose=False)
+    check(module, bapps.load(dataset, value_range=(0, 1)), (-1, 1), 1, reference_first=True)
+
+
+@pytest.mark.parametrize(
+    ("module", "value_range", "sign"),
+    [
+        (image.StructuralSimilarityIndexMeasure(data_range=1.0), (0, 1), -1),
+        (image.StructuralSimilarityIndexMeasure(data_range=255, reduction="none"), (0, 255), -1),
+        (image.PeakSignalNoiseRatio(data_range=(-1, 1)), (-1, 1), -1),
+        (image.PeakSignalNoiseRatio(data_range=255), (0, 255), -1),
+        (image.VisualInformationFidelity(), (0, 255), -1),
+        (torchmetrics.MeanSquaredError(), (0, 1), 1),
+        (piq.SSIMLoss(), (0, 1), 1),
+        (piq.VIFLoss(data_range=255), (0, 255), 1),
+        (piq.MDSILoss(reduction="none"), (0, 1), 1),
+        (piq.psnr, (0, 1), -1),
+        (piq.gmsd, (0, 1), 1),
+    ],
+)
+def test_torchmetrics_and_piq(dataset, module, value_range, sign):
+    check(module, dataset, value_range, sign)
+
+
+def test_torchmetrics_ssim_needs_no_range_and_keeps_its_state(dataset):
+    module = image.StructuralSimilarityIndexMeasure()
+    expected = called(image.StructuralSimilarityIndexMeasure(data_range=1.0), dataset, (0, 1))
+    np.testing.assert_allclose(row_distances(module, dataset), -expected, rtol=1e-4)
+    assert (module.update_count, module.data_range) == (0, None)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_torchmetrics_lpips_follows_normalize(dataset, normalize, monkeypatch):
+    real = image.lpip._NoTrainLpips
+    monkeypatch.setattr(image.lpip, "_NoTrainLpips", lambda net: real(net=net, pnet_rand=True))
+    torch.manual_seed(0)
+    module = image.LearnedPerceptualImagePatchSimilarity("squeeze", normalize=normalize)
+    check(module, dataset, (0, 1) if normalize else (-1, 1), 1)
+
+
+class InferenceModel(torch.nn.Module):
+    """What `pyiqa.create_metric` returns, as of pyiqa 0.1.16. Its licence is noncommercial."""
+
+    __module__ = "pyiqa.models.inference_model"
+
+    def __init__(self, metric_name, metric_mode="FR"):
+        super().__init__()
+        self.metric_name, self.metric_mode, self.lower_better = metric_name, metric_mode, False
+
+    def forward(self, target, ref=None):
+        assert 0 <= target.min() <= target.max() <= 1
+        return (ref - (target - ref).abs()).mean(dim=(1, 2, 3))[:, None]
+
+
+def test_pyiqa(dataset):
+    check(InferenceModel("ssim"), dataset, (0, 1), -1)
+    assert bapps.evaluate([*map(InferenceModel, "ab")], dataset).metrics == ["a", "b"]
+    with pytest.raises(BappsError, match="niqe uses no reference"):
+        bapps.evaluate(InferenceModel("niqe", "NR"), dataset)
+
+
+def test_a_declared_direction_is_not_turned_again(dataset):
+    metrics = [piq.SSIMLoss(), image.PeakSignalNoiseRatio(1.0), "l2"]
+    assert {s.score for s in bapps.evaluate(metrics, dataset, higher_is_closer=True).scores} == {1}
+
+
+def test_a_subclass_of_ours_may_be_a_similarity(dataset):
+    class Likeness(Metric):
+        higher_is_closer = True
+
+        def distances(self, images):
+            return torch.stack([-(images[0] - x).abs().mean(dim=(1, 2, 3)) for x in images[1:]])
+
+    assert bapps.evaluate(Likeness("likeness"), dataset).score() == 1
+
+
+def numpy_l1(x, y):
+    return np.abs(x.numpy() - y.numpy()).mean(axis=(1, 2, 3))
+
+
+class OwnTorchmetric(torchmetrics.Metric):
+    def update(self, preds, target):
+        pass
+
+    def compute(self):
+        pass
+
+
+@pytest.mark.parametrize("function", [numpy_l1, torch.nn.L1Loss(), OwnTorchmetric()])
+def test_a_range_is_never_assumed(dataset, function):
+    with pytest.raises(BappsError, match=r"add value_range=\(0, 1\).*--value-range 0 1"):
+        bapps.evaluate(function, dataset)
+
+
+def test_the_range_is_the_callables_own_or_else_the_calls_or_else_the_datasets(dataset):
+    batch, floats = dataset[:], bapps.load(dataset, value_range=(-1, 1))
+    levels = (batch["ref"].int() - batch["p1"]).abs().float().mean(dim=(1, 2, 3)).numpy()
+
+    def unit_of(function, **options):
+        return row_distances(function, floats, **options)[:, 1] / levels
+
+    own = torch.nn.L1Loss()
+    own.value_range = (0, 255)
+    assert unit_of(numpy_l1) == pytest.approx(2 / 255, rel=1e-4)
+    assert unit_of(numpy_l1, value_range=(0, 1)) == pytest.approx(1 / 255, rel=1e-4)
+    assert unit_of(own, value_range=(0, 1)) == pytest.approx(1, rel=1e-4)

@@ -1,0 +1,124 @@
+"""A metric is never scored on rows that it was trained on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import bapps
+from bapps import BappsError
+from bapps.learning.loop import Settings
+from bapps.metrics.pretrained import SHIPPED
+from bapps.store.folder import Store
+from bapps.store.labels import HUMAN, Labels
+
+SUBSET = "2afc/val/a"
+VERSION_1 = Path(__file__).parents[1] / "store" / "version_1"
+QUICK = {"backbone": "mini", "settings": Settings(1)}
+
+
+@pytest.fixture(scope="module")
+def rows(make_triplets):
+    return make_triplets(20, size=64) | {"judge": np.random.default_rng(0).integers(2, size=20)}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, make_store, rows):
+    return make_store(tmp_path_factory.mktemp("data"), {SUBSET: rows}).root
+
+
+@pytest.fixture(scope="module")
+def trained(root, tmp_path_factory):
+    return bapps.train(root, tmp_path_factory.mktemp("metric") / "m.safetensors", **QUICK)
+
+
+def test_only_the_held_out_rows_are_scored_for_every_metric(root, trained, tmp_path):
+    renamed = shutil.copy(trained, tmp_path / "other-name")
+    result = bapps.evaluate(["l2", renamed], root)
+    assert [score.rows for score in result.scores] == [4, 4]
+    assert result.score(metric="other-name") == trained["curve"][-1]["score"]
+    assert result.trained_on == {SUBSET: 16}
+    assert f"trained on them: 16 of {SUBSET}" in str(result)
+
+
+def test_a_copy_with_other_names_and_swapped_sides_is_recognised(
+    trained, rows, make_store, tmp_path
+):
+    copy = {"ref": rows["ref"], "p0": rows["p1"], "p1": rows["p0"], "judge": 1 - rows["judge"]}
+    store = make_store(tmp_path, {"2afc/test/b": {key: copy[key][::-1] for key in copy}})
+    assert bapps.evaluate(trained, store).trained_on == {"2afc/test/b": 16}
+
+
+def test_a_copy_in_the_published_view_is_recognised_both_ways(root, trained, tmp_path, monkeypatch):
+    monkeypatch.setenv("BAPPS_CACHE", str(tmp_path / "cache"))
+    bapps.export(root, tmp_path / "folders", format="folders")
+    # Without its description, the export is a plain official folder.
+    official = shutil.copytree(tmp_path / "folders" / "2afc", tmp_path / "official" / "2afc").parent
+    result = bapps.evaluate(trained, official)
+    assert (result.scores[0].view, result.trained_on) == ("published", {SUBSET: 16})
+    other = bapps.train(official, tmp_path / "m", **QUICK)
+    assert bapps.evaluate(other, root).trained_on == {SUBSET: 16}
+
+
+def test_a_module_that_holds_the_metric_is_recognised(root, trained):
+    class Wrapper(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = bapps.metric(trained, value_range=(0, 1))
+
+        def forward(self, x, y):
+            return 2 * self.inner(x, y)
+
+    assert bapps.evaluate(Wrapper(), root, value_range=(0, 1)).trained_on == {SUBSET: 16}
+
+
+def test_training_further_remembers_both_runs(root, trained, small, tmp_path):
+    further = bapps.train(small, tmp_path / "m", backbone=trained, settings=Settings(1))
+    result = bapps.evaluate(further, root, small)
+    assert result.trained_on == {SUBSET: 16, "2afc/train/mix": 24}
+    fresh = bapps.train(
+        small, tmp_path / "n", backbone=trained, mode="scratch", settings=Settings(1)
+    )
+    assert bapps.evaluate(fresh, root).trained_on == {}
+
+
+def test_with_no_other_rows_there_is_no_score(small, tmp_path):
+    with pytest.raises(BappsError, match="all 24 labelled rows are left out"):
+        bapps.evaluate(bapps.train(small, tmp_path / "m", **QUICK), small, only="*/train/*")
+
+
+@pytest.fixture
+def old(tmp_path):
+    """The header is what the first release wrote on training with `VERSION_1`'s labels of l2."""
+    header = json.loads((Path(__file__).parent / "version_1_header.json").read_text())
+    weights = safetensors.torch.load_file(SHIPPED / "mini.safetensors")
+    safetensors.torch.save_file(weights, tmp_path / "old", {"bapps": json.dumps(header)})
+    return tmp_path / "old"
+
+
+def test_a_version_1_file_is_scored_on_its_held_out_rows(old, small, tmp_path):
+    result = bapps.evaluate(old, VERSION_1, only="2afc", labels="model:l2")
+    assert result.trained_on == {"2afc/val/mix": 5}
+    assert result.score() == pytest.approx(
+        bapps.learning.checkpoint.read_record(old)["curve"][0]["score"]
+    )
+    further = bapps.train(small, tmp_path / "m", backbone=old, settings=Settings(1))
+    result = bapps.evaluate(further, VERSION_1, only="2afc", labels="model:l2")
+    assert result.trained_on == {"2afc/val/mix": 5}
+
+
+def test_a_version_1_file_whose_labels_are_gone_still_knows_its_dataset(old, tmp_path):
+    store = Store(shutil.copytree(VERSION_1, tmp_path / "data", ignore=lambda *_: ["labels"]))
+    names = store.rows("2afc").table["name"]
+    store.write_labels(HUMAN, "2afc/val/mix", Labels(names, np.ones(6), np.ones(6), "test data"))
+    with pytest.raises(BappsError, match="all 6 labelled rows are left out"):
+        bapps.evaluate(old, store, only="2afc")
+
+
+def test_a_version_1_file_warns_of_what_it_cannot_tell(old, small, capsys):
+    assert bapps.evaluate(old, small).trained_on == {}
+    assert "cannot tell whether these are the same rows" in capsys.readouterr().err
