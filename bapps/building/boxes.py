@@ -15,14 +15,17 @@ from distortions import Stream
 BLANK_DEVIATION = 5
 """A patch is *blank* if its grey levels have a smaller standard deviation than this."""
 
-# *Detail* is the mean absolute difference between neighbouring grey levels. These equally likely
-# targets, in tenths of a level, follow real BAPPS: 3.1, 9.1 and 16.9 at 10%, 50% and 90%.
+# A box's *detail* is b² / s, where s and b are the mean absolute first and second differences of
+# its grey levels (steps and bends). By s alone, soft edges would count as much as fine texture,
+# though blur and upscaling leave them as they are.
+# These targets, in tenths of a level, are equally likely. They follow 24 real BAPPS references,
+# which have 4, 15 and 33 at 10%, 50% and 90%.
 _TARGETS = (
-    *(20, 28, 36, 44, 52, 60, 67, 74, 81, 88),
-    *(95, 102, 110, 118, 127, 137, 148, 161, 180, 220),
+    *(24, 38, 51, 64, 78, 93, 108, 124, 140, 156),
+    *(173, 191, 210, 230, 251, 274, 300, 330, 375, 450),
 )
-_SPREAD = 8
-"""A row is drawn from the eighth of the boxes that are nearest to its target, never from one."""
+_SPREAD = 12
+"""A row is drawn from the twelfth of the boxes that are nearest to its target, never from one."""
 _STRIDE = 4
 """Measured boxes are this many measured pixels apart."""
 _MOST_FLAT_BOXES = 16
@@ -91,11 +94,16 @@ class _Grid:
         self._first = left, top
         self._last = photo.width - size - left, photo.height - size - top
         pixels = photo.cut((left, top, photo.width - left, photo.height - top))
-        grey = _channel_sum(pixels[:-1:pitch, :-1:pitch])
-        steps = cv2.absdiff(grey, _channel_sum(pixels[:-1:pitch, 1::pitch]))
-        steps += cv2.absdiff(grey, _channel_sum(pixels[1::pitch, :-1:pitch]))
+        inner = slice(1, -1, pitch)
+        grey = _channel_sum(pixels[inner, inner])
+        before, after = slice(None, -2, pitch), slice(2, None, pitch)
+        steps, bends = np.zeros_like(grey), np.zeros_like(grey)
+        for neighbours in ((inner, before), (inner, after)), ((before, inner), (after, inner)):
+            one, other = (_channel_sum(pixels[where]) for where in neighbours)
+            steps += cv2.absdiff(grey, other)
+            bends += cv2.absdiff(2 * grey, one + other)
 
-        end = (size - 1) // pitch
+        end = (size - 2) // pitch
         count = (end - _STRIDE) ** 2
         rows, columns = ((side - size) // self._stride + 1 for side in pixels.shape[:2])
 
@@ -107,8 +115,9 @@ class _Grid:
         # These sums are whole numbers below 2**53, which float64 holds exactly.
         sums, squares = map(box_sums, cv2.integral2(grey, sdepth=cv2.CV_64F, sqdepth=cv2.CV_64F))
         self.blank = count * squares - sums**2 < (3 * BLANK_DEVIATION * count) ** 2
-        tenths = 10 * box_sums(cv2.integral(steps, sdepth=cv2.CV_64F)) // (2 * 3 * count)
-        self.detail = tenths.astype(np.uint16)
+        step, bend = (box_sums(cv2.integral(each, sdepth=cv2.CV_64F)) for each in (steps, bends))
+        tenths = 10 * bend**2 // (np.maximum(step, 1) * 2 * 3 * count)
+        self.detail = tenths.clip(max=2**16 - 1).astype(np.uint16)
 
     def draw(self, number: int, stream: Stream) -> Place:
         row, column = divmod(number, self.detail.shape[1])
