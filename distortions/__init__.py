@@ -8,6 +8,8 @@ Pixels are `uint8` sRGB: H×W×3 in NumPy, 3×H×W in torch. A `Distortion` hold
     distorted = recipe(image)
 """
 
+from typing import TYPE_CHECKING, Any
+
 from distortions import operators, presets
 from distortions.base import Chain, Distortion, OneOf, SomeOf
 from distortions.errors import OperatorError, SpecError
@@ -19,6 +21,9 @@ from distortions.recipe import Recipe, Step, apply_many
 from distortions.registry import custom_operators, names, register, register_preset
 from distortions.spec import from_spec, get
 from distortions.stream import Stream
+
+if TYPE_CHECKING:
+    from distortions.transform import Transform
 
 __all__ = [
     "Chain",
@@ -35,6 +40,7 @@ __all__ = [
     "SpecError",
     "Step",
     "Stream",
+    "Transform",
     "Uniform",
     "apply_many",
     "check_known_bytes",
@@ -48,3 +54,11 @@ __all__ = [
     "register",
     "register_preset",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Transform":  # It is a torch module, so it is imported only when asked for.
+        from distortions.transform import Transform
+
+        return Transform
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -151,7 +151,7 @@ class _Weighted(Distortion):
         return {key: members} | {name: value for name, value in options.items() if value}
 
 
-def _flag(name: str, value: object) -> bool:
+def checked_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise SpecError(f"must be true or false, not {value!r}", (name,))
     return value
@@ -167,7 +167,7 @@ class OneOf(_Weighted):
         shared: bool = False,
     ) -> None:
         super().__init__(members, weights)
-        self.shared = _flag("shared", shared)
+        self.shared = checked_flag("shared", shared)
 
     def draw(self, stream: Stream) -> Recipe:
         return stream.choice(self.members, self.weights).draw(stream)
@@ -192,7 +192,7 @@ class SomeOf(_Weighted):
         shuffle: bool = False,
     ) -> None:
         super().__init__(members, weights)
-        self.shuffle = _flag("shuffle", shuffle)
+        self.shuffle = checked_flag("shuffle", shuffle)
         self._chances = self.weights or [1.0] * len(self.members)
         with inside("count"):
             self.count, self._draw_count = Uniform(0, sum(map(bool, self._chances))).given(count)

@@ -9,7 +9,7 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-from distortions.errors import SpecError, not_among
+from distortions.errors import SpecError, inside, not_among
 from distortions.stream import Stream
 
 Draw = Callable[[Stream, Any], Any]
@@ -129,3 +129,12 @@ class Seed(Parameter):
 
 
 SEVERITY = Uniform(0.0, 1.0)
+
+
+def checked_range(value_range: Any) -> tuple[float, float]:
+    """The floats that stand for black and for white."""
+    with inside("value_range"):
+        ends = Uniform(-1e6, 1e6).given(value_range)[0]
+        if not isinstance(ends, list):
+            raise SpecError(f"must be the values of black and of white, not {value_range!r}")
+    return ends[0], ends[1]

@@ -3,6 +3,8 @@
 from typing import Any
 
 from distortions.base import Distortion, OneOf, SomeOf
+from distortions.rates import Codecs
+from distortions.realesrgan import Realesrgan
 from distortions.registry import register_preset
 from distortions.spec import get
 
@@ -72,3 +74,5 @@ def extended(severity: Any = _AS_IN_BAPPS) -> Distortion:
 
 for _preset in (traditional, traditional_jnd, extended):
     register_preset(_preset.__name__, _preset)
+register_preset(Codecs.name, Codecs)
+register_preset(Realesrgan.name, Realesrgan)

@@ -28,16 +28,25 @@ class Jpeg(Operator):
         return simplejpeg.decode_jpeg(data, buffer=bgr)
 
 
-def _encoded(image: Pixels, codec: str, largest: int = LARGEST_SIDE, **options: Any) -> io.BytesIO:
+def _encoded(image: Pixels, codec: str, largest: int = LARGEST_SIDE, **options: Any) -> bytes:
     if max(image.shape) > largest:
         raise SpecError(f"{codec} holds at most {largest:,} pixels a side: use a smaller image")
     file = io.BytesIO()
     Image.fromarray(image).save(file, codec, **options)
-    return file
+    return file.getvalue()
 
 
-def _decoded(file: io.BytesIO) -> Pixels:
-    with Image.open(file) as image:
+def webp_file(image: Pixels, quality: int, effort: int) -> bytes:
+    return _encoded(image, "WEBP", 16_383, quality=quality, method=effort)
+
+
+def avif_file(image: Pixels, quality: int, speed: int) -> bytes:
+    # The bytes would otherwise depend on the number of cores.
+    return _encoded(image, "AVIF", 16_384, quality=quality, speed=speed, max_threads=1)
+
+
+def decoded(file: bytes) -> Pixels:
+    with Image.open(io.BytesIO(file)) as image:
         return np.array(image)
 
 
@@ -50,7 +59,7 @@ class Jpeg2000(Operator):
 
     @staticmethod
     def apply(image: Pixels, psnr: float) -> Pixels:
-        return _decoded(
+        return decoded(
             _encoded(
                 image, "JPEG2000", quality_mode="dB", quality_layers=[psnr], mct=1, no_jp2=True
             )
@@ -66,8 +75,7 @@ class Webp(Operator):
 
     @staticmethod
     def apply(image: Pixels, quality: int, effort: int) -> Pixels:
-        file = _encoded(image, "WEBP", 16_383, quality=quality, method=effort)
-        data = np.frombuffer(file.getbuffer(), np.uint8)
+        data = np.frombuffer(webp_file(image, quality, effort), np.uint8)
         return cast(Pixels, cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
 
 
@@ -80,7 +88,4 @@ class Avif(Operator):
 
     @staticmethod
     def apply(image: Pixels, quality: int, speed: int) -> Pixels:
-        # The bytes would otherwise depend on the number of cores.
-        return _decoded(
-            _encoded(image, "AVIF", 16_384, quality=quality, speed=speed, max_threads=1)
-        )
+        return decoded(avif_file(image, quality, speed))

@@ -58,9 +58,8 @@ class MaskedNoise(Operator):
 _FEW_PHOTONS = 30
 
 
-@functools.lru_cache(maxsize=256)
-def _shot_table(photons: int) -> np.ndarray:
-    """For each of 256 levels, 256 equally likely readings."""
+def photon_counts(photons: int) -> np.ndarray:
+    """For each of 256 levels, 256 equally likely counts, where white's mean is `photons`."""
     mean = np.arange(256)[:, None] * photons / 255
     z = exact.normal_quantiles(256)
     # The Cornish–Fisher expansion serves where counts are high; low ones are summed term by term.
@@ -69,7 +68,12 @@ def _shot_table(photons: int) -> np.ndarray:
     ratios = np.hstack([np.exp(-low), low / np.arange(1, 2 * _FEW_PHOTONS)])
     for level, cumulative in enumerate(ratios.cumprod(axis=1).cumsum(axis=1)):
         counts[level] = cumulative.searchsorted((np.arange(256) + 0.5) / 256)
-    return np.rint(np.minimum(counts * 255 / photons, 255)).astype(np.uint8).ravel()
+    return counts
+
+
+@functools.lru_cache(maxsize=256)
+def _shot_table(photons: int) -> np.ndarray:
+    return np.rint(np.minimum(photon_counts(photons) * 255 / photons, 255)).astype(np.uint8).ravel()
 
 
 class ShotNoise(Operator):

@@ -42,7 +42,7 @@ class Vae(Operator):
     autoencoder inside a whole pipeline, where it is usually "vae".
     """
 
-    step = Graded(0.0, 0.2, 0.45, 0.9, 2.0, limits=(0, 10))
+    step = Graded(0.0, 0.45, 0.85, 1.45, 2.5, limits=(0, 10))
     # These three are empty for a folder, whose files a dataset keeps under their hashes.
     model = Text(f"({_HUB_ID})?", "a Hub id")
     revision = Text("([0-9a-f]{40})?", "the hash of a commit")

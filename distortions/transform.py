@@ -1,0 +1,202 @@
+"""A distortion as a transform for training loops. This is the only module that imports torch."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+
+from distortions.base import Distortion, NotAnAlbumentation, seed_from_torch
+from distortions.errors import SpecError, inside
+from distortions.images import Pixels
+from distortions.parameters import Uniform, checked_range
+from distortions.recipe import Recipe, apply_many
+from distortions.spec import from_spec
+from distortions.stream import Stream
+
+# How far floats may lie outside their range, as a share of it. Bicubic resizing overshoots.
+_OVERSHOOT = 0.3
+
+
+class Transform(torch.nn.Module):
+    """Distorts the images of a sample, as a torchvision v2 transform does, and passes the rest.
+
+    Each image of a batch gets its own recipe, drawn from torch's random generator. As in
+    torchvision, a plain tensor or array counts as an image only if it is the sample's first, and
+    the sample has no Pillow image, `tv_tensors.Image` or `tv_tensors.Video`.
+
+    Args:
+        distortion: A distortion, or its name or table as in a manifest.
+        p: The chance that each image is distorted.
+        value_range: The values of black and of white in float images.
+
+    Returns:
+        When called, the sample in the same form. Images keep their type, dtype, device and
+        channels. Tensors are ...×C×H×W and arrays are ...×H×W×C, with C of 1, 3 or 4 (alpha,
+        which is kept); either may be H×W.
+
+    Example:
+        >>> transform = distortions.Transform(distortions.get("jpeg"), p=0.5)
+        >>> images, labels = transform(torch.rand(4, 3, 32, 32), torch.arange(4))
+        >>> images.shape, labels
+        (torch.Size([4, 3, 32, 32]), tensor([0, 1, 2, 3]))
+    """
+
+    def __init__(
+        self, distortion: Any, p: float = 1.0, value_range: Sequence[float] = (0, 1)
+    ) -> None:
+        super().__init__()
+        self.distortion = (
+            distortion if isinstance(distortion, Distortion) else from_spec(distortion)
+        )
+        with inside("p"):
+            self.p = Uniform(0.0, 1.0).check(p)
+        self.value_range = checked_range(value_range)
+
+    def __getattr__(self, name: str) -> Any:
+        # `nn.Module` would hide the explanation behind its own "has no attribute".
+        if name == "available_keys":
+            return NotAnAlbumentation().available_keys
+        return super().__getattr__(name)
+
+    def extra_repr(self) -> str:
+        return f"{self.distortion!r}, p={self.p}"
+
+    def forward(self, *inputs: Any, **from_albumentations: Any) -> Any:
+        if "seed" in from_albumentations:
+            raise SpecError("a Transform takes no seed: call torch.manual_seed")
+        sample = inputs[0] if len(inputs) == 1 else inputs
+        items: list[Any] = []
+        _mapped(items.append, sample)
+        positions = _image_positions(items)
+        # The images of one sample share their recipes, as the two of a stereo pair should.
+        seed = seed_from_torch()
+        for at in positions:
+            items[at] = self._distorted(items[at], seed)
+        results = iter(items)
+        return _mapped(lambda _: next(results), sample)
+
+    def _recipe(self, seed: int, position: int) -> Recipe | None:
+        stream = Stream(seed, position)
+        return self.distortion.draw(stream) if stream.uniform() < self.p else None
+
+    def _distorted(self, image: Any, seed: int) -> Any:
+        if isinstance(image, torch.Tensor):
+            return self._distorted_tensor(image, seed)
+        if isinstance(image, np.ndarray):
+            return self._distorted_array(image, seed)
+        if image.mode in ("L", "RGB", "RGBA"):
+            return Image.fromarray(self._distorted_array(np.asarray(image), seed))
+        recipe = self._recipe(seed, 0)
+        return image if recipe is None else recipe(image)
+
+    def _distorted_tensor(self, image: torch.Tensor, seed: int) -> torch.Tensor:
+        if image.requires_grad and torch.is_grad_enabled():
+            raise SpecError("no gradient passes through a distortion: give it image.detach()")
+        plain = image.detach().as_subclass(torch.Tensor)
+        if plain.ndim < 2 or (plain.ndim > 2 and plain.shape[-3] not in (1, 3, 4)):
+            raise SpecError(
+                f"an image tensor is ...×C×H×W, with C of 1, 3 or 4, not {tuple(plain.shape)}"
+            )
+        array = (plain.float() if plain.dtype == torch.bfloat16 else plain).cpu().numpy()
+        frames = plain.shape[-4] if _is_torchvision(image, "Video") else 1
+        if plain.ndim == 2:
+            array = self._distorted_array(array, seed)
+        else:
+            array = self._distorted_array(np.moveaxis(array, -3, -1), seed, frames)
+            array = np.moveaxis(array, -1, -3)
+        result = torch.from_numpy(np.ascontiguousarray(array)).to(plain.device, plain.dtype)
+        return result.as_subclass(type(image)) if _is_torchvision(image, "TVTensor") else result
+
+    def _distorted_array(self, array: np.ndarray, seed: int, frames: int = 1) -> np.ndarray:
+        """Distort ...×H×W×C or H×W. Each run of `frames` images shares a recipe."""
+        if array.ndim == 2:
+            return self._distorted_array(array[..., None], seed)[..., 0]
+        if array.ndim < 3 or array.shape[-1] not in (1, 3, 4):
+            raise SpecError(f"an image array is ...×H×W×C, with C of 1, 3 or 4, not {array.shape}")
+        if array.dtype != np.uint8 and array.dtype.kind != "f":
+            raise SpecError(f"an image holds uint8 or floats, not {array.dtype}")
+        results = list(array.reshape(-1, *array.shape[-3:]))
+        recipes = {at: self._recipe(seed, at // frames) for at in range(len(results))}
+        chosen = {at: recipe for at, recipe in recipes.items() if recipe is not None}
+        if not chosen:
+            return array.copy()
+        done = apply_many(list(chosen.values()), [self._pixels(results[at]) for at in chosen])
+        for at, pixels in zip(chosen, done, strict=True):
+            results[at] = self._like(results[at], pixels)
+        if len({result.shape for result in results}) > 1:
+            raise SpecError("the images of a batch must end at one size: resize all, with p=1")
+        together = results[0] if len(results) == 1 else np.stack(results)
+        return together.reshape(*array.shape[:-3], *results[0].shape)
+
+    def _pixels(self, image: np.ndarray) -> Pixels:
+        """H×W×C of any type, as RGB levels."""
+        if image.shape[2] == 3 and image.flags.c_contiguous:
+            return self._levels(image)
+        # A tensor's channels lie one after another, and OpenCV interleaves them fastest.
+        planes = [self._levels(image[..., at]) for at in range(min(image.shape[2], 3))]
+        return cv2.merge(planes * 3 if len(planes) == 1 else planes)
+
+    def _levels(self, values: np.ndarray) -> np.ndarray:
+        if values.dtype == np.uint8:
+            return values
+        (low, high), floats = self.value_range, values.astype(np.float32, copy=False)
+        least, most, slack = floats.min(), floats.max(), _OVERSHOOT * (high - low)
+        if not (low - slack <= least and most <= high + slack):
+            raise SpecError(
+                f"the image has values from {least:.3g} to {most:.3g}, not {low:g} to {high:g}: "
+                "distort it before it is normalised, or give Transform its `value_range`"
+            )
+        gain = 255 / (high - low)
+        return cv2.convertScaleAbs(
+            floats.clip(min=low) if least < low else floats, None, gain, -low * gain
+        )
+
+    def _like(self, image: np.ndarray, pixels: Pixels) -> np.ndarray:
+        """RGB levels, with the type and the channels of `image`."""
+        # Grey takes one channel, since a mean of three would weaken noise.
+        result = pixels[..., 1:2] if image.shape[2] == 1 else pixels
+        if image.dtype != np.uint8:
+            table = np.linspace(*self.value_range, 256).astype(image.dtype)
+            result = cv2.LUT(result, table).reshape(result.shape)
+        if image.shape[2] < 4:
+            return result
+        if result.shape[:2] != image.shape[:2]:
+            raise SpecError("an image with alpha cannot be resized: convert it to RGB")
+        return np.dstack([result, image[..., 3]])
+
+
+def _is_torchvision(item: Any, *kinds: str) -> bool:
+    tv_tensors = sys.modules.get("torchvision.tv_tensors")  # whoever holds one has imported it
+    return tv_tensors is not None and isinstance(
+        item, tuple(getattr(tv_tensors, kind) for kind in kinds)
+    )
+
+
+def _image_positions(items: Sequence[Any]) -> list[int]:
+    marked = [
+        at
+        for at, item in enumerate(items)
+        if isinstance(item, Image.Image) or _is_torchvision(item, "Image", "Video")
+    ]
+    plain = [
+        at
+        for at, item in enumerate(items)
+        if isinstance(item, torch.Tensor | np.ndarray) and not _is_torchvision(item, "TVTensor")
+    ]
+    if not marked and not plain:
+        raise SpecError("the sample holds no image: give a tensor, an array or a Pillow image")
+    return marked or plain[:1]
+
+
+def _mapped(function: Callable[[Any], Any], sample: Any) -> Any:
+    """The sample's dicts, lists and tuples, with `function` applied to all that they hold."""
+    if isinstance(sample, Mapping):
+        return {key: _mapped(function, part) for key, part in sample.items()}
+    if isinstance(sample, list | tuple):
+        parts = [_mapped(function, part) for part in sample]
+        return sample._make(parts) if hasattr(sample, "_make") else type(sample)(parts)
+    return function(sample)
