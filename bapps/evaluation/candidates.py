@@ -2,12 +2,12 @@
 
 import copy
 import functools
-import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -126,8 +126,8 @@ def candidate(
         return given
     function: Function
     if isinstance(given, str) and _is_reference(given):
-        found = load_callable(given)
-        name, function = given, found() if inspect.isclass(found) else found
+        found: Any = load_callable(given)
+        name, function = given, found() if isinstance(found, type) else found
     elif isinstance(given, str | os.PathLike):
         function = metric(given)
         name, device = function.name, str(choose_device(device))

@@ -23,9 +23,10 @@ from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import USER_BATCH_PIXELS
 from bapps.evaluation.output import Captioned, as_html
 from bapps.metrics.base import ValueRange
+from bapps.photos.aligning import align, why_sizes_differ
 from bapps.photos.finding import find_photos
 from bapps.photos.pairing import pair_names
-from bapps.photos.reading import read_photo
+from bapps.photos.reading import open_photo
 
 MAP_SUFFIXES = (".png", ".npy")
 
@@ -185,13 +186,14 @@ def _batches(pairs: Sequence[FilePair], crop: bool) -> Iterator[tuple[list[FileP
 
 
 def _read(pair: FilePair, crop: bool) -> np.ndarray:
-    first, second = read_photo(pair.truth), read_photo(pair.output)
-    if first.shape != second.shape:
-        raise BappsError(
-            f"{pair.truth} is {first.shape[1]}×{first.shape[0]} and {pair.output} is "
-            f"{second.shape[1]}×{second.shape[0]}; crop or resize them to match"
-        )
-    return np.stack([first, second])
+    """Both images, as `uint8`; or as floats, if either has 16 bits."""
+    truth, output = open_photo(pair.truth), open_photo(pair.output)
+    if reason := why_sizes_differ((truth.width, truth.height), (output.width, output.height), crop):
+        raise BappsError(f"{pair.output} {reason}")
+    is_backwards = truth.with_profile_of(output) is not None
+    photos = align(output, [truth])[::-1] if is_backwards else align(truth, [output])
+    as_floats = truth.has_16_bits or output.has_16_bits
+    return np.stack([photo.pixels(as_floats=as_floats) for photo in photos])
 
 
 def _measure(metric: Candidate, pairs: list[FilePair], images: Tensor) -> list[float]:

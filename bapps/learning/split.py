@@ -89,12 +89,11 @@ def unlabelled_split(source: Datasets) -> Split:
 
 
 def _open(source: Datasets) -> list[Store]:
-    stores = [
-        open_store(each) for each in (source if isinstance(source, list | tuple) else [source])
-    ]
-    if not stores:
+    if isinstance(source, str) or not isinstance(source, Sequence):
+        return [open_store(source)]
+    if not source:
         raise BappsError("give at least one dataset")
-    return stores
+    return [open_store(each) for each in source]
 
 
 def _triplet_subsets(subsets: list[str]) -> list[str]:
@@ -122,7 +121,7 @@ def _split(parts: list[Rows], only: set[str], held_out: set[str]) -> Split:
     datasets: dict[Path, list[Rows]] = defaultdict(list)
     for part in parts:
         datasets[part.root].append(part)
-    training, held, undivided = [], [], []
+    training, held, undivided = list[Rows](), list[Rows](), list[Rows]()
     for subsets in datasets.values():
         ours, theirs = _by_subset(subsets, only, held_out)
         (training if theirs or held_out else undivided).extend(ours)

@@ -1,5 +1,6 @@
 """From a file's samples to 8-bit sRGB."""
 
+import copy
 import functools
 import io
 
@@ -26,7 +27,7 @@ class Converter:
         if colour.dtype == np.uint8:
             pixels = self._convert(colour)
         elif self._transform:
-            pixels = self._convert_deep(colour)
+            pixels = ((self._convert_deep(colour) + 128) // 257).astype(np.uint8)
         else:
             pixels = self._convert(((colour.astype(np.uint32) + 128) // 257).astype(np.uint8))
         if not self.has_alpha:
@@ -34,6 +35,25 @@ class Converter:
         opaque = np.iinfo(samples.dtype).max
         ink = (255 - pixels) * samples[..., -1:].astype(np.uint32)
         return (255 - (ink + opaque // 2) // opaque).astype(np.uint8)
+
+    def floats(self, samples: np.ndarray) -> np.ndarray:
+        """Convert to floats on [0, 1], which keep all 16 bits."""
+        if samples.dtype == np.uint8:
+            return self(samples) / np.float32(255)
+        samples = np.atleast_3d(samples)
+        colour = samples[..., :-1] if self.has_alpha else samples
+        levels = self._convert_deep(colour) if self._transform else colour
+        pixels = np.broadcast_to(levels, (*levels.shape[:2], 3)).astype(np.float32) / 65535
+        return 1 - (1 - pixels) * samples[..., -1:] / 65535 if self.has_alpha else pixels
+
+    def with_profile_of(self, other: "Converter") -> "Converter | None":
+        """This converter with the other's profile, if only the other has one, and it fits."""
+        fitting = ("L", "RGB") if self._mode == "L" else (self._mode,)
+        if self._transform or not other._transform or other._transform.input_mode not in fitting:
+            return None
+        borrowing = copy.copy(self)
+        borrowing._transform = other._transform
+        return borrowing
 
     def _convert(self, colour: np.ndarray) -> np.ndarray:
         if self._mode == "RGB" and not self._transform:
@@ -44,6 +64,7 @@ class Converter:
         return np.asarray(image.convert("RGB"))
 
     def _convert_deep(self, colour: np.ndarray) -> np.ndarray:
+        """From 16-bit samples to 16-bit sRGB."""
         # Pillow converts only 8-bit colour, and rounding a wide gamut to 8 bits first leaves
         # bands. So interpolate between the conversions of the corners of the enclosing simplex.
         corner, rest = np.divmod(colour, 257)
@@ -52,7 +73,7 @@ class Converter:
         for level in [*np.moveaxis(np.sort(rest)[..., ::-1, None], 2, 0), 0]:
             total += (above - level) * self._convert((corner + (rest >= above)).astype(np.uint8))
             above = level
-        return ((total + 128) // 257).astype(np.uint8)
+        return total
 
 
 @functools.lru_cache(maxsize=16)

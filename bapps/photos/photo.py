@@ -35,6 +35,7 @@ class Photo:
         factor: int = 1,
     ) -> None:
         self._samples, self._convert, self.factor = samples, convert, factor
+        self._orientation = orientation
         self._transposed, self._mirrored, self._flipped = _TURNS.get(orientation, (False,) * 3)
         self._stored_size = (
             samples.size if isinstance(samples, Image.Image) else samples.shape[1::-1]
@@ -58,13 +59,29 @@ class Photo:
         pixels = self._cut(left + over[2], top + over[0], right - over[3], bottom - over[1])
         return cv2.copyMakeBorder(pixels, *over, cv2.BORDER_REFLECT_101) if any(over) else pixels
 
-    def pixels(self) -> np.ndarray:
-        """The whole photo, as a new array."""
-        whole = np.empty((self.height, self.width, 3), np.uint8)
+    @property
+    def has_16_bits(self) -> bool:
+        return isinstance(self._samples, np.ndarray) and self._samples.dtype == np.uint16
+
+    def pixels(self, *, as_floats: bool = False) -> np.ndarray:
+        """The whole photo, as a new array: of `uint8`, or of floats on [0, 1] that keep 16 bits."""
+        whole = np.empty((self.height, self.width, 3), np.float32 if as_floats else np.uint8)
+        convert = self._convert.floats if as_floats else self._convert
         step = max(1, _BAND_PIXELS // self.width)
         for top in range(0, self.height, step):
-            whole[top : top + step] = self._cut(0, top, self.width, min(top + step, self.height))
+            band = self._stored(0, top, self.width, min(top + step, self.height))
+            whole[top : top + step] = self._turn(convert(band))
         return whole
+
+    def cropped(self, box: Box) -> "Photo":
+        if box == (0, 0, self.width, self.height):
+            return self
+        return Photo(self._stored(*box), self._convert, self._orientation, self.factor)
+
+    def with_profile_of(self, other: "Photo") -> "Photo | None":
+        """These samples in the other's colour space, if they may have lost that profile."""
+        convert = self._convert.with_profile_of(other._convert)
+        return convert and Photo(self._samples, convert, self._orientation, self.factor)
 
     def reduced(self, factor: int) -> "Photo":
         """Each square of `factor` pixels averaged, in integers: the same bytes on every CPU.

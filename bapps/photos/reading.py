@@ -55,11 +55,15 @@ def read_photo(path: str | os.PathLike[str]) -> np.ndarray:
         >>> pixels.shape, pixels[0, 0].tolist()
         ((3, 4, 3), [255, 255, 255])
     """
-    path = Path(path)
+    return open_photo(Path(path)).pixels()
+
+
+def open_photo(path: Path) -> Photo:
+    """Decode an image file. An error names it."""
     if not path.is_file():
         raise BappsError(f"there is no file {path}")
     try:
-        return decode(read_bytes(path), path.suffix).pixels()
+        return decode(read_bytes(path), path.suffix)
     except BappsError as error:
         raise BappsError(f"cannot read {path}: {error}") from error
     except MemoryError:

@@ -145,7 +145,7 @@ def test_the_heat_map_shows_where_the_images_differ(run, folders, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("a/one.png b/three.BMP -m l2", "one.png is 16×16 and .*three.BMP is 20×20"),
+        ("a/one.png b/three.BMP -m l2", "three.BMP is 20×20, but its truth is 16×16.*crop"),
         ("a/one.png b/one.png -m random", "one.png: random needs .* 31×31"),
         ("a/one.png a/notes.txt -m l2", "cannot read .*notes.txt"),
         ("a/one.png b -m l2", "two files or two folders"),
