@@ -11,18 +11,25 @@ from distortions import Stream, exact
 from distortions.images import Pixels
 from distortions.operators.compression import Jpeg
 from generators.canvas import Canvas, Span, cut, widened
+from generators.hints import DOT, hint_reads, with_hints
 
 LEVELS = {
     "none": (0, 0),
     "white_noise": (0, 255),
     "pink_noise": (0, 255),
     "grey": (0, 0),
+    "hints": (8, 128),
     "downsample": (2, 8),
     "defocus": (0.5, 8),
-    "shake": (0.5, 8),
+    "shake": (0.5, 12),
     "jpeg": (1, 100),
 }
-"""The limits of each kind's level: a deviation in levels, a factor, a radius, or a quality."""
+"""The limits of each kind's level.
+
+That is the deviation of noise, the spacing of hints, the factor of shrinking, the radius of a blur
+or the quality of JPEG.
+"""
+WHOLE_LEVELS = ("hints", "downsample", "jpeg")
 SENSOR_NOISE = 1.0
 """The deviation of the noise that follows a blur."""
 CUBIC_REACH = 2
@@ -41,7 +48,7 @@ class Corruption:
         if self.kind not in LEVELS:
             raise ValueError(f"a corruption is one of {', '.join(LEVELS)}, not {self.kind!r}")
         low, high = LEVELS[self.kind]
-        whole = self.kind in ("downsample", "jpeg")
+        whole = self.kind in WHOLE_LEVELS
         if not low <= self.level <= high or (whole and self.level % 1):
             number = "a whole number" if whole else "a number"
             raise ValueError(f"the level of {self.kind} is {number} from {low} to {high}")
@@ -53,7 +60,8 @@ class Corruption:
 
     @property
     def period(self) -> int:
-        return _JPEG_BLOCK if self.kind == "jpeg" else self.factor
+        """The step of the grid that it works on, in pixels."""
+        return {"jpeg": _JPEG_BLOCK, "hints": DOT}.get(self.kind, self.factor)
 
     @property
     def radius(self) -> int:
@@ -64,7 +72,7 @@ class Corruption:
     def kernel(self) -> np.ndarray:
         """The blur's weights, as a correlation uses them: a square of integers."""
         if self.kind == "shake":
-            return _shake_kernel(self.level, Stream("shake", self.seed))
+            return shake_kernel(self.level, self.seed)
         if self.kind == "defocus":
             disc = exact.disc_kernel(self.level)
             return np.pad(disc, self.radius - len(disc) // 2)
@@ -76,6 +84,8 @@ class Corruption:
             return widened(span, CUBIC_REACH * self.factor, self.factor)
         if self.kind == "jpeg":  # chroma is interpolated across the edges of blocks
             return widened(span, 1, _JPEG_BLOCK)
+        if self.kind == "hints":
+            return hint_reads(span)
         return widened(span, self.radius)
 
     def degraded(self, clean: Canvas, rows: Span, columns: Span) -> Pixels:
@@ -87,6 +97,9 @@ class Corruption:
                 return self._noisy(pixels, rows, columns, self.level)
             case "grey":
                 return cv2.cvtColor(exact.luma(pixels), cv2.COLOR_GRAY2RGB)
+            case "hints":
+                hinted = with_hints(pixels, held, int(self.level), self.seed)
+                return cut(hinted, held, rows, columns)
             case "downsample":
                 inner = slice(CUBIC_REACH, -CUBIC_REACH)
                 return shrink(pixels, self.factor)[inner, inner]
@@ -124,12 +137,15 @@ def enlarge(pixels: Pixels, factor: int, kernel: str = "cubic") -> Pixels:
     return exact.resize(pixels, (pixels.shape[0] * factor, pixels.shape[1] * factor), kernel)
 
 
-def _shake_kernel(radius: float, stream: Stream) -> np.ndarray:
+def shake_kernel(radius: float, seed: int, degrees: float = 0) -> np.ndarray:
     """The trace of a hand with inertia, centred on its mean so that the picture does not move."""
+    stream = Stream("shake", seed)
     pushes = np.array([[stream.uniform(-1, 1) for _ in "yx"] for _ in range(_SHAKE_POINTS)])
     pushes[0] *= 2
     path = pushes.cumsum(axis=0).cumsum(axis=0)
     path -= path.cumsum(axis=0)[-1] / _SHAKE_POINTS
+    cos, sin = exact.polar(1.0, degrees)
+    path = path * cos + path[:, ::-1] * (sin, -sin)
     path *= radius / math.sqrt((path[:, 0] * path[:, 0] + path[:, 1] * path[:, 1]).max())
     taps = np.arange(-math.ceil(radius), math.ceil(radius) + 1)
     # Whole-number shares, since a matrix product of fractions depends on the order of its sums.

@@ -13,7 +13,7 @@ from torch.nn import functional
 from distortions import Stream
 from distortions.images import Pixels
 from generators.canvas import random_canvas
-from generators.corruptions import Corruption
+from generators.corruptions import WHOLE_LEVELS, Corruption
 from generators.networks.exact import ExactNetwork
 from generators.networks.layers import PIXEL_UNIT, Discriminator, EncoderDecoder
 from generators.networks.settings import GeneratorSettings
@@ -23,7 +23,6 @@ PerceptualLoss = Callable[[Tensor, Tensor], Tensor]
 
 ROUND = 50
 """Steps between cuts of fresh examples. A round depends on the seed and its number alone."""
-BATCH_PIXELS = 16 * 32 * 32
 PERCEPTUAL_PIXELS = 2 * 32 * 32
 """A pretrained trunk costs thirty times a small generator, so on a CPU it sees part of a batch."""
 CHECKPOINT_SECONDS = 30
@@ -38,11 +37,14 @@ def _examples(
     settings: GeneratorSettings, photos: Sequence[Pixels], side: int, count: int, stream: Stream
 ) -> Tensor:
     """2×count×side×side×3 inputs and targets. Crops share windows, which corrupt faster."""
-    span = (0, _CROPS_ACROSS * side)
+    span, kind = (0, _CROPS_ACROSS * side), settings.corruption
     windows = []
     for _ in range(math.ceil(count / _CROPS_ACROSS**2)):
         clean = random_canvas(photos, span[1], stream)
-        corruption = Corruption(settings.corruption, settings.level, stream.seed())
+        level = settings.level
+        if (lowest := settings.learning.lowest_level) is not None:
+            level = round(stream.uniform(lowest, level), 0 if kind in WHOLE_LEVELS else 2)
+        corruption = Corruption(kind, level, stream.seed())
         windows.append((corruption.full_size(clean, span, span), clean(span, span)))
     grid = torch.from_numpy(np.array(windows)).view(-1, 2, *(_CROPS_ACROSS, side) * 2, 3)
     crops = grid.permute(1, 0, 2, 4, 3, 5, 6).flatten(1, 3)
@@ -55,7 +57,9 @@ class _Trainer:
     ) -> None:
         self.learning, self.perceptual = settings.learning, perceptual
         self.network = EncoderDecoder(settings.architecture)
-        self.critic = Discriminator(self.learning.discriminator_depth)
+        self.critic = Discriminator(
+            self.learning.discriminator_depth, self.learning.discriminator_width
+        )
         self.modules = nn.ModuleList([self.network, self.critic])
         self.modules.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         momentum = 0.5 if self.learning.adversarial else 0.9
@@ -70,11 +74,13 @@ class _Trainer:
         self.optimizer.zero_grad()
         output = self.network(corrupted)
         loss = learning.l1 * functional.l1_loss(output, clean) / PIXEL_UNIT
-        if learning.perceptual and self.perceptual:
+        is_warm = done > learning.warm_up
+        if is_warm and learning.perceptual and self.perceptual:
             seen = None if output.is_cuda else max(PERCEPTUAL_PIXELS // output[0, 0].numel(), 1)
             distances = self.perceptual(output[:seen] / 255, clean[:seen] / 255)
             loss = loss + learning.perceptual * distances.mean()
-        if learning.adversarial:  # least squares (Mao et al. 2017); both players move at once
+        if is_warm and learning.adversarial:
+            # Least squares (Mao et al. 2017). Both players move at once.
             verdict = self.critic(output)
             loss = loss + learning.adversarial * (verdict - 1).square().mean()
             mistakes = verdict.square().mean() + (self.critic(clean) - 1).square().mean()
@@ -100,8 +106,8 @@ def train(
     trainer = _Trainer(settings, perceptual, device)
     shape = trainer.network.export()
     grid = math.lcm(shape.period, Corruption(settings.corruption, settings.level).factor)
-    side = math.ceil(max(32, 2 * shape.margin) / grid) * grid
-    batch = max(round(BATCH_PIXELS / side**2), 2)
+    side = math.ceil(max(settings.learning.crop, 2 * shape.margin) / grid) * grid
+    batch = max(round(settings.learning.batch_pixels / side**2), 2)
 
     losses: list[float] = []
     if checkpoint and checkpoint.exists():

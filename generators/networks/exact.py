@@ -13,7 +13,9 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
+from distortions import exact
 from generators.canvas import Span, cut, margin_of, widened
+from generators.chroma import chroma_of, colored
 
 PEAK = 1023
 """The largest activation."""
@@ -103,8 +105,8 @@ class Layer:
 class ExactNetwork:
     """Layers in a row. It pads nothing, and computes only what the asked-for pixels depend on."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self.layers = tuple(layers)
+    def __init__(self, layers: Sequence[Layer], keeps_luma: bool = False) -> None:
+        self.layers, self.keeps_luma = tuple(layers), keeps_luma
         self.period = prod(layer.stride for layer in layers)
         """The step of its coarsest grid, in pixels."""
         self.margin = margin_of(self.reads, self.period)
@@ -131,4 +133,8 @@ class ExactNetwork:
                 sums = sums + cut(features[layer.skip], boxes[layer.skip], *box)
             if layer is not self.layers[-1]:
                 features.append(sums.clip(np.float32(0), np.float32(PEAK), order="C"))
-        return (sums + 128).clip(0, 255).astype(np.uint8)
+        outputs = (sums + 128).clip(0, 255).astype(np.uint8)
+        if self.keeps_luma:
+            for output, given in zip(outputs, cut(pixels, boxes[0], rows, columns), strict=True):
+                output[...] = colored(exact.luma(given), chroma_of(output))
+        return outputs

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from generators.chroma import LUMA_WEIGHTS
 from generators.networks.exact import PEAK, ExactNetwork, Layer
 from generators.networks.settings import Architecture
 
@@ -77,17 +78,19 @@ class Stage(nn.Module):
 
     @torch.no_grad()
     def export(self, input_unit: int, output_unit: int) -> Layer:
+        """The layer in integers. That takes float64, which Apple's GPUs lack: it runs on the CPU."""
         weight, bias = (
-            part.double().unflatten(0, (-1, self.spread**2)) for part in self.coarse_kernel()
+            part.cpu().double().unflatten(0, (-1, self.spread**2)) for part in self.coarse_kernel()
         )
         if isinstance(norm := self.norm, nn.BatchNorm2d):
             assert norm.running_mean is not None and norm.running_var is not None
-            gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+            gain = (norm.weight / (norm.running_var + norm.eps).sqrt()).cpu()
+            mean, offset = norm.running_mean.cpu(), norm.bias.cpu()
             weight = weight * gain.view(-1, 1, 1, 1, 1)
-            bias = (bias - norm.running_mean[:, None]) * gain[:, None] + norm.bias[:, None]
+            bias = (bias - mean[:, None]) * gain[:, None] + offset[:, None]
         return Layer.quantize(
-            weight.permute(3, 4, 2, 1, 0).flatten(3).cpu().numpy() * output_unit / input_unit,
-            bias.T.flatten().cpu().numpy() * output_unit,
+            weight.permute(3, 4, 2, 1, 0).flatten(3).numpy() * output_unit / input_unit,
+            bias.T.flatten().numpy() * output_unit,
             self.stride,
             self.spread,
             self.skip,
@@ -130,7 +133,7 @@ class EncoderDecoder(nn.Module):
             for parameter in head.parameters():  # start as a copy of the input
                 nn.init.zeros_(parameter)
         self.stages = nn.ModuleList([*stages, head])
-        self._stages = (*stages, head)
+        self._stages, self._keeps_luma = (*stages, head), architecture.keeps_luma
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Map N×3×H×W levels, 0 to 255, to levels. H and W are multiples of the total stride."""
@@ -141,19 +144,22 @@ class EncoderDecoder(nn.Module):
                 sums = sums + features[stage.skip]
             if stage is not self._stages[-1]:
                 features.append(functional.hardtanh(sums, 0, PEAK / FEATURE_UNIT))
-        return sums * PIXEL_UNIT + 128
+        output = sums * PIXEL_UNIT + 128
+        if self._keeps_luma:
+            channels = (pixels - output).split(1, dim=1)
+            output = output + sum(map(torch.mul, channels, LUMA_WEIGHTS))
+        return output
 
     def export(self) -> ExactNetwork:
         units = [PIXEL_UNIT, *[FEATURE_UNIT] * (len(self._stages) - 1), PIXEL_UNIT]
-        return ExactNetwork(
-            [stage.export(*units[at : at + 2]) for at, stage in enumerate(self._stages)]
-        )
+        layers = [stage.export(*units[at : at + 2]) for at, stage in enumerate(self._stages)]
+        return ExactNetwork(layers, self._keeps_luma)
 
 
 class Discriminator(nn.Module):
     """A PatchGAN critic: it scores each neighbourhood as real (1) or generated (0)."""
 
-    def __init__(self, depth: int, width: int = 16) -> None:
+    def __init__(self, depth: int, width: int) -> None:
         super().__init__()
         widths = [3, *(width << level for level in range(depth))]
         self.layers = nn.Sequential()

@@ -8,6 +8,7 @@ TASKS = {
     "white_noise": "denoise",
     "pink_noise": "denoise",
     "grey": "colorize",
+    "hints": "colorize",
     "downsample": "superres",
     "defocus": "deblur",
     "shake": "deblur",
@@ -36,6 +37,8 @@ class Architecture:
     width: int = 16
     max_width: int = 32
     """Channels double at each halving, up to this."""
+    keeps_luma: bool = False
+    """Whether only the output's chroma is used, under the luma of the input."""
 
     def __post_init__(self) -> None:
         for value, valid in ((self.upsampling, UPSAMPLINGS), (self.normalization, NORMALIZATIONS)):
@@ -45,12 +48,22 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Learning:
+    """`l1`, `perceptual` and `adversarial` are the weights of the three losses."""
+
     steps: int = 1000
     rate: float = 3e-3
     l1: float = 1.0
     perceptual: float = 0.0
     adversarial: float = 0.0
     discriminator_depth: int = 2
+    discriminator_width: int = 16
+    warm_up: float = 0.0
+    """The share of the steps, at the start, that use the L1 loss alone."""
+    crop: int = 32
+    """The least side of an example, in pixels. It grows to twice the network's reach."""
+    batch_pixels: int = 16 * 32 * 32
+    lowest_level: float | None = None
+    """If given, examples are corrupted at any level from this to the generator's own."""
 
 
 @dataclass(frozen=True)

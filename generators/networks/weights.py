@@ -13,7 +13,8 @@ from safetensors.numpy import load_file, save
 from generators.networks.exact import ExactNetwork, Layer
 from generators.networks.settings import GeneratorSettings
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds settings, all of which have defaults, so version 1 reads in the same way."""
 SHIPPED = Path(__file__).parents[1] / "zoo"
 SUFFIX = ".safetensors"
 _TENSORS = ("weight", "bias", "shift")
@@ -62,7 +63,7 @@ class Generator:
         try:
             with safe_open(path, "numpy") as file:
                 stored = json.loads(file.metadata()["generator"])
-            if stored["version"] == VERSION:
+            if stored["version"] in (1, VERSION):
                 settings = GeneratorSettings.from_dict(stored["settings"])
                 return cls(path.resolve(), pin(path), settings, stored["record"], stored["wiring"])
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -85,7 +86,7 @@ class Generator:
         for at, (stride, spread, skip) in enumerate(self.wiring):
             weight, bias, shift = (tensors[f"{at}.{part}"] for part in _TENSORS)
             layers.append(Layer(weight, bias, shift, stride, spread, skip))
-        return ExactNetwork(layers)
+        return ExactNetwork(layers, self.settings.architecture.keeps_luma)
 
 
 def write_generator(

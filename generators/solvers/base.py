@@ -1,5 +1,6 @@
 """The base of every restoration method."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -40,6 +41,8 @@ class Solver(Operator):
 
     context: ClassVar[int] = 16
     """How far `restore` looks from a pixel, in pixels of the degraded image."""
+    grid: ClassVar[int] = 1
+    """`restore` is given boxes whose edges lie on a grid of this step, in the same pixels."""
 
     restore: ClassVar[Callable[..., Pixels]]
     """Maps `degraded` and `corruption` to the image as it was: `corruption.factor` times larger."""
@@ -55,7 +58,7 @@ class Solver(Operator):
     @classmethod
     def _window(cls, span: Span, corruption: Corruption, own: Mapping[str, Any]) -> Span:
         context = cls.reach(corruption, **own) if cls.reach else cls.context
-        return widened(span, context * corruption.factor, corruption.factor)
+        return widened(span, context * corruption.factor, cls.grid * corruption.factor)
 
     @classmethod
     def solve(
@@ -78,9 +81,8 @@ class Solver(Operator):
     @classmethod
     def margin(cls, **parameters: Any) -> int:
         corruption, own = _split(parameters)
-        return margin_of(
-            lambda span: corruption.reads(cls._window(span, corruption, own)), corruption.period
-        )
+        period = math.lcm(corruption.period, cls.grid * corruption.factor)
+        return margin_of(lambda span: corruption.reads(cls._window(span, corruption, own)), period)
 
     @classmethod
     def batch_key(cls, **parameters: Any) -> Hashable:
