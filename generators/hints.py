@@ -13,7 +13,7 @@ DOT = 4
 """The side of a hint, in pixels. Hints lie on a grid of this step."""
 _SLIP = 6
 """A hint takes its colour from up to this many pixels away, which may be another object."""
-_WARMTH_ERROR, _TINT_ERROR = 90, 40
+_WARMTH_ERROR, _TINT_ERROR = 84, 34
 """The largest errors in a hint's colour, in levels: orange to blue, and green to magenta."""
 
 

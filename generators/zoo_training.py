@@ -1,4 +1,4 @@
-"""Training a zoo: draw settings, train, and draw again where the result is of no use."""
+"""Training networks into a folder: a whole zoo, or one network of given settings."""
 
 import hashlib
 import time
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from distortions import SpecError
 from distortions.images import Pixels
 from generators.networks.probe import Probe, psnr
 from generators.networks.sampler import sample_settings
@@ -20,7 +21,9 @@ ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
-class Plan:
+class ZooDesign:
+    """What decides the settings of every generator in a zoo."""
+
     count: int = 96
     seed: int = 0
     size: float = 1.0
@@ -31,94 +34,109 @@ class Plan:
     def __post_init__(self) -> None:
         for name, most in (("count", 10_000), ("size", 16), ("effort", 10_000)):
             if not 0 < getattr(self, name) <= most:
-                raise ValueError(f"{name} must be above 0 and at most {most:,}")
+                raise SpecError(f"{name} must be above 0 and at most {most:,}")
 
     def settings(self, number: int, attempt: int = 0) -> GeneratorSettings:
         return sample_settings(number, self.seed, self.size, self.effort, attempt)
 
 
-def _digest(photos: Sequence[Pixels]) -> str:
-    digest = hashlib.sha256()
-    for photo in photos:
-        digest.update(np.ascontiguousarray(photo).data)
-    return digest.hexdigest()
-
-
-def _finished(folder: Path, run: dict[str, Any]) -> dict[int, Generator]:
-    found = [Generator.read(path) for path in folder.glob(f"[!.]*{SUFFIX}")]
-    for generator in found:
-        earlier = generator.record.get("run", {})
-        if changed := [key for key in run if earlier.get(key) != run[key]]:
-            raise ValueError(
-                f"{folder} holds a zoo that differs in {' and '.join(changed)}: "
-                "repeat its command to continue it, or choose another folder"
-            )
-    return {generator.record["number"]: generator for generator in found}
-
-
-def train_zoo(
-    folder: Path,
-    plan: Plan,
-    photos: Sequence[Pixels],
-    held_out: Sequence[Pixels] = (),
-    *,
-    perceptual: PerceptualLoss,
-    device: str = "cpu",
-    advance: Callable[[int], None] = lambda steps: None,
-) -> Iterator[Generator]:
-    """Yield each generator once it is in `folder`. Those that are there already are kept.
+class FolderTrainer:
+    """Trains networks on one set of photos, and writes each into `folder` with its record.
 
     The recorded PSNR is that on `held_out`, or without them on the training photos.
     """
-    run = {key: value for key, value in asdict(plan).items() if key != "count"}
-    run["photos"] = _digest([*photos, *held_out])
-    run["held_out"] = len(held_out)
-    folder.mkdir(parents=True, exist_ok=True)
-    finished = _finished(folder, run)
-    probe, exam = Probe(photos), Probe(held_out or photos)
-    seen: list[np.ndarray] = []
 
-    def attempt(number: int, tried: int) -> Generator:
-        settings, start = plan.settings(number, tried), time.process_time()
-        key = hashlib.sha256(repr((run, settings)).encode()).hexdigest()[:16]
+    def __init__(
+        self,
+        folder: Path,
+        photos: Sequence[Pixels],
+        held_out: Sequence[Pixels],
+        perceptual: PerceptualLoss | None,
+        device: str,
+    ) -> None:
+        self.folder, self._photos = folder, photos
+        self._perceptual, self._device = perceptual, device
+        self._probe, self._exam = Probe(photos), Probe(held_out or photos)
+        digest = hashlib.sha256()
+        for photo in (*photos, *held_out):
+            digest.update(np.ascontiguousarray(photo).data)
+        self._run: dict[str, Any] = {"photos": digest.hexdigest(), "held_out": len(held_out)}
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def train_one(
+        self,
+        settings: GeneratorSettings,
+        advance: Callable[[int], None],
+        others: Sequence[np.ndarray] = (),
+        **record: Any,
+    ) -> Generator:
+        """Raises `FailedTraining` if the network is of no use beside the `others`' outputs."""
+        record, start = {"run": self._run} | record, time.process_time()
+        key = hashlib.sha256(repr((record["run"], settings)).encode()).hexdigest()[:16]
+        checkpoint = self.folder / f".{key}.checkpoint"
         network, losses = train(
             settings,
-            photos,
-            perceptual=perceptual,
-            device=device,
-            checkpoint=folder / f".{key}.checkpoint",
-            advance=(lambda steps: None) if tried else advance,
+            self._photos,
+            perceptual=self._perceptual,
+            device=self._device,
+            checkpoint=checkpoint,
+            advance=advance,
         )
-        if fault := probe.fault(settings, probe.outputs(settings, network), seen):
+        checkpoint.unlink(missing_ok=True)
+        if fault := self._probe.fault(settings, self._probe.outputs(settings, network), others):
             raise FailedTraining(fault)
-        record = {
-            "run": run,
-            "number": number,
-            "attempt": tried,
+        record |= {
             "cpu_seconds": round(time.process_time() - start, 1),
             "losses": [round(loss, 4) for loss in losses[:: len(losses) // 50 + 1]],
-            "input_psnr": psnr(exam.corrupted(settings), exam.clean),
-            "psnr": psnr(exam.outputs(settings, network), exam.clean),
+            "input_psnr": psnr(self._exam.corrupted(settings), self._exam.clean),
+            "psnr": psnr(self._exam.outputs(settings, network), self._exam.clean),
         }
-        return write_generator(folder / f"{settings.name}{SUFFIX}", settings, network, record)
+        return write_generator(self.folder / f"{settings.name}{SUFFIX}", settings, network, record)
 
-    def first_success(number: int) -> Generator:
-        for tried in range(ATTEMPTS):
+    def train_zoo(self, design: ZooDesign, advance: Callable[[int], None]) -> Iterator[Generator]:
+        """Yield each generator once it is in the folder. Those that are there already are kept."""
+        run = {key: value for key, value in asdict(design).items() if key != "count"} | self._run
+        finished = self._finished(run)
+        others: list[np.ndarray] = []
+        for number in range(design.count):
+            if generator := finished.get(number):
+                advance(design.settings(number).learning.steps)
+            else:
+                generator = self._first_success(design, number, run, others, advance)
+            others.append(self._probe.outputs(generator.settings, generator.network))
+            yield generator
+
+    def _finished(self, run: dict[str, Any]) -> dict[int, Generator]:
+        found = [Generator.read(path) for path in self.folder.glob(f"[!.]*{SUFFIX}")]
+        for generator in found:
+            earlier = generator.record.get("run", {})
+            if changed := [key for key in run if earlier.get(key) != run[key]]:
+                raise SpecError(
+                    f"{self.folder} holds a zoo that differs in {' and '.join(changed)}: "
+                    "repeat its command to continue it, or choose another folder"
+                )
+        return {generator.record["number"]: generator for generator in found}
+
+    def _first_success(
+        self,
+        design: ZooDesign,
+        number: int,
+        run: dict[str, Any],
+        others: Sequence[np.ndarray],
+        advance: Callable[[int], None],
+    ) -> Generator:
+        """Draw settings for generator `number` until its network is of use."""
+        for attempt in range(ATTEMPTS):
+            settings = design.settings(number, attempt)
+            # Progress was planned for the first attempt alone.
+            count = (lambda steps: None) if attempt else advance
             try:
-                return attempt(number, tried)
+                return self.train_one(
+                    settings, count, others, run=run, number=number, attempt=attempt
+                )
             except FailedTraining as failure:
                 reason = str(failure)
-        raise ValueError(
+        raise SpecError(
             f"generator {number} failed {ATTEMPTS} times, the last time because {reason}: "
             "raise the effort, or use more varied photos"
         )
-
-    for number in range(plan.count):
-        if generator := finished.get(number):
-            advance(plan.settings(number).learning.steps)
-        else:
-            generator = first_success(number)
-            for checkpoint in folder.glob(".*.checkpoint"):
-                checkpoint.unlink()
-        seen.append(probe.outputs(generator.settings, generator.network))
-        yield generator

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
+import bapps
 from bapps._support.console import note, results
-from bapps.cli.options import out_option
+from bapps.cli.options import Device, out_option
 
 if TYPE_CHECKING:
     from generators import Generator
@@ -22,16 +23,14 @@ app.add_typer(commands, name="generators")
 @commands.command("list")
 def list_zoo(
     zoo: Annotated[
-        Path | None, typer.Argument(help="A zoo's folder; else the shipped one.")
+        Path | None, typer.Argument(help="A zoo's folder; else every shipped network.")
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every setting, hash and training record.")
     ] = False,
 ) -> None:
     """Show each generator's input, network, losses and PSNR."""
-    from generators import read_zoo
-
-    generators = read_zoo(zoo)
+    generators = bapps.list_generators(zoo)
     if as_json:
         entries = [
             {**asdict(each.settings), "sha256": each.sha256, "record": each.record}
@@ -61,7 +60,7 @@ def _cells(generator: "Generator") -> list[str]:
 @commands.command()
 def train(
     photos: Annotated[Path, typer.Argument(help="A folder of photos.")],
-    output: Annotated[Path, out_option("The zoo's folder.")],
+    out: Annotated[Path, out_option("The zoo's folder.")],
     count: Annotated[int, typer.Option(help="How many generators; raise it to add more.")] = 96,
     size: Annotated[float, typer.Option(help="Multiplies each network's channels.")] = 1.0,
     effort: Annotated[float, typer.Option(help="Multiplies each network's steps.")] = 1.0,
@@ -69,14 +68,18 @@ def train(
     hold_out: Annotated[
         int, typer.Option(min=0, help="Measure on the last N photos, and do not train on them.")
     ] = 0,
-    device: Annotated[
-        str | None, typer.Option(help="Such as cpu or cuda:1; by default CUDA if there is one.")
-    ] = None,
+    device: Device = None,
 ) -> None:
     """Train a zoo on your photos. Run it again to continue where it stopped."""
-    from bapps.learning.zoo import train_from_folder
-    from generators.zoo_training import Plan
-
-    zoo = train_from_folder(photos, output, Plan(count, seed, size, effort), hold_out, device)
-    note(f"{len(zoo)} generators are in {output}. In a manifest:")
-    note(f'  distortion = {{ name = "cnn", zoo = {json.dumps(str(output.resolve()))} }}')
+    zoo = bapps.train_generators(
+        photos,
+        out,
+        count=count,
+        size=size,
+        effort=effort,
+        seed=seed,
+        hold_out=hold_out,
+        device=device,
+    )
+    note(f"{len(zoo)} generators are in {out}. In a manifest:")
+    note(f'  distortion = {{ name = "cnn", zoo = {json.dumps(str(out.resolve()))} }}')

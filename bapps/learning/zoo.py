@@ -1,7 +1,6 @@
 """Training a zoo from a folder of photos: `generators` knows nothing of files or metrics."""
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -16,24 +15,87 @@ from bapps.metrics.trunks import Trunk
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
 from distortions import Stream
-from generators.networks.weights import Generator
-from generators.zoo_training import Plan, train_zoo
+from generators import Generator
+from generators.networks.sampler import FIXED
+from generators.training import PerceptualLoss
+from generators.zoo_training import FolderTrainer, ZooDesign
 
 MOST_PIXELS = 300_000_000
 """What training keeps in memory. Past their share of it, photos are sampled as tiles."""
 TILE = 192
 SMALLEST_SIDE = 64
 _VGG_TAPS = 2
+"""Up to relu2_2. The later taps cost twice as much again, and see past a zoo's small crops."""
 
 
-def shallow_vgg() -> FeatureDistance:
-    """LPIPS-VGG up to relu2_2. The later taps cost twice as much again, and see past a crop."""
+def train_generators(
+    photos: str | Path,
+    out: str | Path,
+    *,
+    count: int = 96,
+    size: float = 1.0,
+    effort: float = 1.0,
+    seed: int = 0,
+    hold_out: int = 0,
+    device: str | None = None,
+) -> list[Generator]:
+    """Train a zoo of CNN generators on your photos, or whatever `out` still lacks of it.
+
+    Args:
+        photos: A folder of photos.
+        out: The zoo's folder, for `distortions.get("cnn", zoo=out)` or a manifest.
+        count: How many generators. A larger count extends a zoo.
+        size: Multiplies each network's channels.
+        effort: Multiplies each network's training steps.
+        seed: Draws other settings and other starting weights.
+        hold_out: The last so many photos by path only measure the networks.
+        device: Such as "cpu" or "cuda:1". By default CUDA, if there is one.
+
+    Returns:
+        The zoo's generators, each with its `settings` and the `record` of its training.
+
+    Example:
+        >>> zoo = bapps.train_generators("photos", "zoo", count=1, size=0.5, effort=0.04)
+        >>> zoo[0].name
+        '000-superres'
+    """
+    design, folder = ZooDesign(count, seed, size, effort), Path(out).expanduser()
+    if folder.is_file():
+        raise BappsError(f"{out} is a file: a zoo needs a folder")
+    device = str(choose_device(device))
+    training, held_out = read_training_photos(find_photos(Path(photos).expanduser()), hold_out)
+    learnings = [design.settings(number).learning for number in range(count)]
+    # The first generators have fixed settings without this loss, and so need no VGG trunk.
+    perceptual = vgg_loss(_VGG_TAPS, device) if count > len(FIXED) else None
+    trainer = FolderTrainer(folder, training, held_out, perceptual, device)
+    steps = sum(learning.steps for learning in learnings)
+    with progress(f"Training {count} generators, steps", steps) as advance:
+        return list(trainer.train_zoo(design, advance))
+
+
+def vgg_loss(taps: int, device: str) -> PerceptualLoss:
+    """LPIPS-VGG, cut off after its first `taps` taps."""
     full = pretrained_distance("lpips-vgg")
     trunk = full.backbone
     assert isinstance(trunk, Trunk)
-    trunk.taps, trunk.channels = trunk.taps[:_VGG_TAPS], trunk.channels[:_VGG_TAPS]
+    trunk.taps, trunk.channels = trunk.taps[:taps], trunk.channels[:taps]
     trunk.features = torch.nn.Sequential(*list(trunk.features)[: trunk.taps[-1]])
-    return FeatureDistance(trunk, full.weights[: sum(trunk.channels)])
+    shallow = FeatureDistance(trunk, full.weights[: sum(trunk.channels)]).to(device)
+    return lambda output, target: shallow.distances([target, output])[0]
+
+
+def read_training_photos(
+    paths: Sequence[Path], hold_out: int
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The pixels to train on, and those of the last `hold_out` usable photos."""
+    photos = _read(paths)
+    if not 0 <= hold_out < len(photos):
+        raise BappsError(
+            f"there are {len(photos)} usable photos, and {hold_out} cannot be held out: "
+            "training needs at least one"
+        )
+    kept = len(photos) - hold_out
+    return list(chain(*photos[:kept])), list(chain(*photos[kept:]))
 
 
 def _pieces(photo: np.ndarray, share: int) -> list[np.ndarray]:
@@ -62,35 +124,3 @@ def _read(paths: Sequence[Path]) -> list[list[np.ndarray]]:
                 note(f"skipped: {error}")
             advance(1)
     return photos
-
-
-def train_from_folder(
-    photo_folder: Path, output: Path, plan: Plan, hold_out: int = 0, device: str | None = None
-) -> list[Generator]:
-    """Train what `output` still lacks. The last `hold_out` photos only measure."""
-    if output.is_file():
-        raise BappsError(f"{output} is a file: a zoo needs a folder")
-    device = str(choose_device(device))
-    photos = _read(find_photos(photo_folder))
-    if len(photos) <= hold_out:
-        raise BappsError(
-            f"{photo_folder} has {len(photos)} usable photos, and {hold_out} are to be held out: "
-            "training needs at least one more"
-        )
-    kept = len(photos) - hold_out
-    training, held_out = list(chain(*photos[:kept])), list(chain(*photos[kept:]))
-
-    learnings = [plan.settings(number).learning for number in range(plan.count)]
-    vgg = cache(lambda: shallow_vgg().to(device))
-    if any(learning.perceptual for learning in learnings):
-        vgg()  # if its trunk cannot be fetched, say so now and not minutes into the run
-
-    def perceptual(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return vgg().distances([target, output])[0]
-
-    steps = sum(learning.steps for learning in learnings)
-    with progress(f"Training {plan.count} generators, steps", steps) as advance:
-        zoo = train_zoo(
-            output, plan, training, held_out, perceptual=perceptual, device=device, advance=advance
-        )
-        return list(zoo)

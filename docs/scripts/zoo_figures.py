@@ -19,7 +19,7 @@ from bapps.reporting import findings, reference, sampling
 from bapps.store.folder import Store
 from docs.scripts.operator_catalogue import table
 from generators.canvas import mirrored, whole
-from generators.networks.sampler import RESTORERS
+from generators.networks.sampler import FIXED
 
 PAGE = Path(__file__).parents[1] / "generators.md"
 HELD_OUT = 6
@@ -28,7 +28,7 @@ ROWS = 2000
 
 def restorers(photos):
     rows = []
-    for generator in generators.read_zoo()[: len(RESTORERS)]:
+    for generator in generators.read_zoo()[: len(FIXED)]:
         settings, scores = generator.settings, []
         if settings.task in ("autoencode", "colorize"):
             continue

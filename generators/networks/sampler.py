@@ -1,7 +1,7 @@
 """The space that a zoo is drawn from.
 
 Generator `n` depends on the seed and `n` alone, so a larger zoo extends a smaller one. The first
-are restorers, with settings that are chosen to do well. The others are drawn at random and trained
+eight have fixed settings, chosen to do well. The others are drawn at random and trained
 briefly, as in the paper: their faults are the point.
 """
 
@@ -20,7 +20,7 @@ from generators.networks.settings import (
 _PLAIN = Architecture(depth=0, skips=0, blocks=3, top_skip=True, width=32)
 _DEEP = Architecture(depth=2, skips=2, top_skip=True, width=16, max_width=32)
 
-RESTORERS = (
+FIXED = (
     ("downsample", 2, _PLAIN, 2500),
     ("white_noise", 25, _PLAIN, 2500),
     ("defocus", 2, _PLAIN, 1500),
@@ -89,11 +89,11 @@ def sample_settings(
     """Generator `number` of a zoo. `size` multiplies its channels, and `effort` its steps."""
     stream = Stream("zoo", seed, number, attempt)
     level: float
-    if number < len(RESTORERS):
-        corruption, level, architecture, steps = RESTORERS[number]
+    if number < len(FIXED):
+        corruption, level, architecture, steps = FIXED[number]
         learning = Learning(steps)
     else:
-        corruption, level = _deal(seed, number - len(RESTORERS))
+        corruption, level = _deal(seed, number - len(FIXED))
         architecture, learning = _architecture(stream, corruption), _learning(stream)
     width, max_width = (
         max(round(n * size), 2) for n in (architecture.width, architecture.max_width)
