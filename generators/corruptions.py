@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from distortions import Stream, exact
+from distortions import SpecError, Stream, exact
 from distortions.images import Pixels
 from distortions.operators.compression import Jpeg
 from generators.canvas import Canvas, Span, cut, widened
@@ -20,15 +20,11 @@ LEVELS = {
     "grey": (0, 0),
     "hints": (8, 128),
     "downsample": (2, 8),
-    "defocus": (0.5, 8),
+    "defocus": (0.5, 12),
     "shake": (0.5, 12),
     "jpeg": (1, 100),
 }
-"""The limits of each kind's level.
-
-That is the deviation of noise, the spacing of hints, the factor of shrinking, the radius of a blur
-or the quality of JPEG.
-"""
+"""The limits of each kind's level."""
 WHOLE_LEVELS = ("hints", "downsample", "jpeg")
 SENSOR_NOISE = 1.0
 """The deviation of the noise that follows a blur."""
@@ -40,18 +36,34 @@ _SHAKE_TOTAL = 900  # small enough for the fast path of `exact.convolve`
 
 @dataclass(frozen=True)
 class Corruption:
+    """One way to degrade an image, with everything random fixed.
+
+    Args:
+        kind: "none", "white_noise", "pink_noise", "grey", "hints" (grey, with dots of colour),
+            "downsample", "defocus", "shake" or "jpeg".
+        level: The deviation of noise, the spacing of hints, the factor of shrinking, the radius of
+            a blur, or the quality of JPEG.
+        seed: Fixes the noise, the hints or the path of the shake.
+
+    Example:
+        >>> Corruption("downsample", 4).factor
+        4
+        >>> Corruption("shake", 3, seed=1).kernel.shape
+        (7, 7)
+    """
+
     kind: str
     level: float = 0
     seed: int = 0
 
     def __post_init__(self) -> None:
         if self.kind not in LEVELS:
-            raise ValueError(f"a corruption is one of {', '.join(LEVELS)}, not {self.kind!r}")
+            raise SpecError(f"a corruption is one of {', '.join(LEVELS)}, not {self.kind!r}")
         low, high = LEVELS[self.kind]
         whole = self.kind in WHOLE_LEVELS
         if not low <= self.level <= high or (whole and self.level % 1):
             number = "a whole number" if whole else "a number"
-            raise ValueError(f"the level of {self.kind} is {number} from {low} to {high}")
+            raise SpecError(f"the level of {self.kind} is {number} from {low} to {high}")
 
     @property
     def factor(self) -> int:
@@ -71,11 +83,16 @@ class Corruption:
     @cached_property
     def kernel(self) -> np.ndarray:
         """The blur's weights, as a correlation uses them: a square of integers."""
+        return self.altered_kernel(1, 0)
+
+    def altered_kernel(self, stretch: float, degrees: float) -> np.ndarray:
+        """The kernel, `stretch` times as wide and turned by `degrees`."""
+        radius = self.level * stretch
         if self.kind == "shake":
-            return shake_kernel(self.level, self.seed)
+            return _shake_kernel(radius, degrees, Stream("shake", self.seed))
         if self.kind == "defocus":
-            disc = exact.disc_kernel(self.level)
-            return np.pad(disc, self.radius - len(disc) // 2)
+            disc = exact.disc_kernel(radius)
+            return np.pad(disc, math.ceil(radius) - len(disc) // 2)
         return np.ones((1, 1), np.int32)
 
     def reads(self, span: Span) -> Span:
@@ -137,9 +154,8 @@ def enlarge(pixels: Pixels, factor: int, kernel: str = "cubic") -> Pixels:
     return exact.resize(pixels, (pixels.shape[0] * factor, pixels.shape[1] * factor), kernel)
 
 
-def shake_kernel(radius: float, seed: int, degrees: float = 0) -> np.ndarray:
+def _shake_kernel(radius: float, degrees: float, stream: Stream) -> np.ndarray:
     """The trace of a hand with inertia, centred on its mean so that the picture does not move."""
-    stream = Stream("shake", seed)
     pushes = np.array([[stream.uniform(-1, 1) for _ in "yx"] for _ in range(_SHAKE_POINTS)])
     pushes[0] *= 2
     path = pushes.cumsum(axis=0).cumsum(axis=0)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from distortions import Stream
+from distortions import SpecError, Stream
 from distortions.images import Pixels
 from generators.canvas import random_canvas
 from generators.corruptions import WHOLE_LEVELS, Corruption
@@ -101,7 +101,7 @@ def train(
 ) -> tuple[ExactNetwork, list[float]]:
     """Return the network and each round's mean loss. With `checkpoint`, a stopped run goes on."""
     if settings.learning.perceptual and perceptual is None:
-        raise ValueError(f"{settings.name} has a perceptual weight: pass a perceptual loss")
+        raise SpecError(f"{settings.name} has a perceptual weight: pass a perceptual loss")
     torch.manual_seed(settings.seed)
     trainer = _Trainer(settings, perceptual, device)
     shape = trainer.network.export()

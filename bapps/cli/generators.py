@@ -23,14 +23,16 @@ app.add_typer(commands, name="generators")
 @commands.command("list")
 def list_zoo(
     zoo: Annotated[
-        Path | None, typer.Argument(help="A zoo's folder; else every shipped network.")
+        Path | None, typer.Argument(help="A zoo's folder; else the shipped one.")
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every setting, hash and training record.")
     ] = False,
 ) -> None:
     """Show each generator's input, network, losses and PSNR."""
-    generators = bapps.list_generators(zoo)
+    from generators import read_zoo
+
+    generators = read_zoo(zoo)
     if as_json:
         entries = [
             {**asdict(each.settings), "sha256": each.sha256, "record": each.record}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from distortions import SpecError
+
 TASKS = {
     "none": "autoencode",
     "white_noise": "denoise",
@@ -43,7 +45,7 @@ class Architecture:
     def __post_init__(self) -> None:
         for value, valid in ((self.upsampling, UPSAMPLINGS), (self.normalization, NORMALIZATIONS)):
             if value not in valid:
-                raise ValueError(f"{value!r} is not one of {', '.join(valid)}")
+                raise SpecError(f"{value!r} is not one of {', '.join(valid)}")
 
 
 @dataclass(frozen=True)

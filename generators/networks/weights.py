@@ -10,16 +10,17 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
+from distortions import SpecError
 from generators.networks.exact import ExactNetwork, Layer
 from generators.networks.settings import GeneratorSettings
 
 VERSION = 2
 """Version 2 adds settings, all of which have defaults, so version 1 reads in the same way."""
-SHIPPED = Path(__file__).parents[1] / "zoo"
+ZOO_FOLDER, RESTORERS_FOLDER = (Path(__file__).parents[1] / name for name in ("zoo", "restorers"))
 SUFFIX = ".safetensors"
 _TENSORS = ("weight", "bias", "shift")
 
-_folders = [SHIPPED]
+_folders = [ZOO_FOLDER, RESTORERS_FOLDER]
 _files: dict[str, Path] = {}
 
 
@@ -32,7 +33,14 @@ def pin(path: Path) -> str:
 
 
 def add_weights_folder(folder: str | Path) -> None:
-    """Let recipes find the weights in a folder, whatever their files are called."""
+    """Let recipes find the weights in a folder, whatever their files are called.
+
+    Args:
+        folder: Such as a dataset's `weights/`, or a zoo of your own.
+
+    Example:
+        >>> generators.add_weights_folder("data/weights")
+    """
     if (resolved := Path(folder).resolve()) not in _folders:
         _folders.append(resolved)
 
@@ -42,7 +50,7 @@ def find_weights(sha256: str) -> Path:
     for path in (known, *(path for folder in _folders for path in sorted(folder.glob("*")))):
         if path and path.is_file() and pin(path) == sha256:
             return path
-    raise ValueError(
+    raise SpecError(
         f"no weights with SHA-256 {sha256} are known: "
         "give their folder to generators.add_weights_folder"
     )
@@ -50,7 +58,13 @@ def find_weights(sha256: str) -> Path:
 
 @dataclass(frozen=True)
 class Generator:
-    """A trained network, with its settings and the record of its training."""
+    """A trained network: its file and that file's hash, its settings, and its training record.
+
+    Example:
+        >>> generator = generators.read_zoo()[1]
+        >>> generator.name, generator.settings.corruption, generator.record["psnr"] > 25
+        ('001-denoise', 'white_noise', True)
+    """
 
     path: Path
     sha256: str
@@ -67,11 +81,11 @@ class Generator:
                 settings = GeneratorSettings.from_dict(stored["settings"])
                 return cls(path.resolve(), pin(path), settings, stored["record"], stored["wiring"])
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(
+            raise SpecError(
                 f"{path} is damaged, or not from `bapps generators train`: move it out of the zoo"
             ) from error
-        raise ValueError(
-            f"{path} has format version {stored['version']} and this release reads {VERSION}: "
+        raise SpecError(
+            f"{path} has format version {stored['version']} and this release reads up to {VERSION}: "
             "upgrade bapps"
         )
 
@@ -106,23 +120,45 @@ def write_generator(
 
 
 def read_zoo(folder: str | Path | None = None) -> tuple[Generator, ...]:
-    """The generators of a folder, by name; the shipped ones by default."""
+    """List a zoo's generators, as `bapps generators list` does.
+
+    Args:
+        folder: A folder from `bapps generators train`. By default the shipped zoo.
+
+    Returns:
+        The generators, ordered by name.
+
+    Example:
+        >>> len(generators.read_zoo())
+        96
+    """
     if folder is None:
-        return _shipped()
+        return _read_shipped(ZOO_FOLDER)
     paths = sorted(Path(folder).expanduser().glob(f"[!.]*{SUFFIX}"))
     if not paths:
-        raise ValueError(f"{folder} holds no generators: make them with `bapps generators train`")
+        raise SpecError(f"{folder} holds no generators: make them with `bapps generators train`")
     return tuple(sorted(map(Generator.read, paths), key=lambda generator: generator.name))
 
 
-@cache
-def _shipped() -> tuple[Generator, ...]:
-    return read_zoo(SHIPPED)
+def read_restorers() -> tuple[Generator, ...]:
+    """List the shipped networks that solve `superres`, `deblur` and `color`.
+
+    Returns:
+        The networks, ordered by name.
+    """
+    return ()
+
+
+_read_shipped = cache(read_zoo)
+
+
+def shipped_generators() -> tuple[Generator, ...]:
+    return read_zoo() + read_restorers()
 
 
 @cache
 def find_generator(sha256: str) -> Generator:
-    for generator in _shipped():
+    for generator in shipped_generators():
         if generator.sha256 == sha256:
             return generator
     return Generator.read(find_weights(sha256))

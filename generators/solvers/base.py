@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from distortions import Choice, Operator, Recipe, Seed, Stream, Uniform
+from distortions import Choice, Operator, Recipe, Seed, SpecError, Stream, Uniform
 from distortions.errors import inside
 from distortions.images import Pixels
 from generators.canvas import Canvas, Span, cut, margin_of, mirrored, tiles, whole, widened
@@ -22,7 +22,8 @@ _TRIAL_DRAWS = 8
 _SHARED = ("corruption", "level", "seed")
 
 
-def _split(parameters: Mapping[str, Any]) -> tuple[Corruption, dict[str, Any]]:
+def split_parameters(parameters: Mapping[str, Any]) -> tuple[Corruption, dict[str, Any]]:
+    """A step's corruption, and the values that are the solver's own."""
     own = dict(parameters)
     return Corruption(*(own.pop(key) for key in _SHARED)), own
 
@@ -53,7 +54,7 @@ class Solver(Operator):
         super().__init__(severity, **settings)
         with inside("level"):  # it has to suit the corruption, which no parameter sees alone
             for seed in range(_TRIAL_DRAWS):
-                _split(self.sample(seed).steps[0].parameters)
+                split_parameters(self.sample(seed).steps[0].parameters)
 
     @classmethod
     def _window(cls, span: Span, corruption: Corruption, own: Mapping[str, Any]) -> Span:
@@ -72,7 +73,7 @@ class Solver(Operator):
             restored = cls.restore(degraded, corruption, **own)
             shape = (*(end - start for start, end in held), 3)
             if getattr(restored, "shape", None) != shape or restored.dtype != np.uint8:
-                raise ValueError(
+                raise SpecError(
                     f"{cls.name}.restore was given {degraded.shape} and must return uint8 {shape}"
                 )
             results.append(cut(restored, held, rows, columns))
@@ -80,7 +81,7 @@ class Solver(Operator):
 
     @classmethod
     def margin(cls, **parameters: Any) -> int:
-        corruption, own = _split(parameters)
+        corruption, own = split_parameters(parameters)
         period = math.lcm(corruption.period, cls.grid * corruption.factor)
         return margin_of(lambda span: corruption.reads(cls._window(span, corruption, own)), period)
 
@@ -101,7 +102,7 @@ class Solver(Operator):
     ) -> Sequence[Pixels]:
         alike: dict[tuple, dict[int, Case]] = defaultdict(dict)
         for row, image in enumerate(images):
-            corruption, own = _split(parameters[row])
+            corruption, own = split_parameters(parameters[row])
             for box in tiles(*whole(image, borders[row])):
                 alike[box, tuple(own.items())][row] = mirrored(image), corruption
         results = [np.empty_like(image) for image in images]

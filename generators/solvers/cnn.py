@@ -16,7 +16,7 @@ from distortions.images import Pixels
 from distortions.parameters import SEVERITY
 from generators.canvas import Span, margin_of
 from generators.corruptions import Corruption
-from generators.networks.weights import Generator, find_generator, read_zoo
+from generators.networks.weights import Generator, find_generator, read_zoo, shipped_generators
 from generators.solvers.base import Case, Solver
 
 MILD = (0.0, 0.25)
@@ -76,8 +76,17 @@ def _within(zoo: Sequence[Generator], severity: Any) -> Sequence[Generator]:
 class Cnn(Solver):
     """A generator of a zoo, given the corruption that it was trained on.
 
-    `zoo` is a folder from `bapps generators train`; `sha256` names generators by their hashes
-    instead. `task`, `generator` (names) and `severity` narrow the choice.
+    Args:
+        severity: A place or a range in the order of falling PSNR, from 0 to 1.
+        zoo: A folder from `bapps generators train`. By default the shipped zoo.
+        task: Only generators of this task, such as "denoise", or of these tasks.
+        generator: Only those of this name or these names. Shipped restorers can be named too.
+        sha256: The generators' hashes, in place of `zoo`.
+
+    Example:
+        >>> recipe = generators.Cnn(generator="001-denoise").sample(seed=7)
+        >>> print(recipe)
+        cnn(corruption=white_noise, level=25.0, generator=001-denoise)
     """
 
     generator = Text(".+", "a generator's name")
@@ -96,7 +105,9 @@ class Cnn(Solver):
             with inside(key):
                 raise not_among("cnn option", key, ("severity", "zoo", "task", "generator"))
         chosen: Sequence[Generator]
-        if sha256 is None:
+        if sha256 is None and zoo is None and generator is not None:
+            chosen = shipped_generators()
+        elif sha256 is None:
             with inside("zoo"):
                 chosen = read_zoo(None if zoo is None else str(zoo))
         elif zoo is None:
@@ -115,6 +126,10 @@ class Cnn(Solver):
 
     def spec(self) -> Spec:
         return {"name": self.name, "sha256": [generator.sha256 for generator in self.generators]}
+
+    def weight_files(self) -> Sequence[Path]:
+        shipped = {generator.sha256 for generator in shipped_generators()}
+        return [each.path for each in self.generators if each.sha256 not in shipped]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, ([generator.path for generator in self.generators],)
@@ -174,7 +189,7 @@ def _unpickled(paths: Sequence[Path]) -> Cnn:
     return Cnn(sha256=[Generator.read(path).sha256 for path in paths])
 
 
-def restorers(zoo: str | Path | None) -> list[Cnn]:
+def improving_generators(zoo: str | Path | None) -> list[Cnn]:
     """Each generator that improves on its input, as a method of restoration would."""
     return [
         Cnn(sha256=generator.sha256)

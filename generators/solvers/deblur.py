@@ -1,4 +1,4 @@
-"""Classical deblurring. Wiener and Richardson-Lucy know the kernel; unsharp masking does not."""
+"""Classical deblurring: with the true kernel, with a wrong estimate of it, or with none."""
 
 from functools import cache
 
@@ -7,11 +7,12 @@ import numpy as np
 
 from distortions import Uniform, exact
 from distortions.images import Pixels
-from generators.corruptions import Corruption
+from generators.corruptions import LEVELS, Corruption
 from generators.solvers.base import Deblurrer
 
 _LAPLACIAN = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]])
 _WIENER_TOTAL = 2**16
+_LONGEST_REACH = 48
 # Richardson-Lucy keeps whole numbers that, times a kernel's total (under 1,024), stay below 2^24.
 _LEVEL, _RATIO, _LARGEST = 32, 2048, 2**14 - 1
 _DIRECT_TAPS = 49
@@ -29,14 +30,42 @@ class Wiener(Deblurrer):
 
     @staticmethod
     def restore(degraded: Pixels, corruption: Corruption, balance: float) -> Pixels:
-        reach, kernel = Wiener.reach(corruption, balance), corruption.kernel
-        roughness, fade = _wiener_tables(reach)
-        shape = (len(roughness),) * 2
-        blur = np.fft.rfft2(kernel / kernel.sum(), shape)
-        blur /= blur.real**2 + blur.imag**2 + balance * roughness
-        taps = np.arange(-reach, reach + 1) + corruption.radius
-        inverse = np.fft.irfft2(blur, shape)[taps][:, taps]
-        return _convolve_inside(degraded, np.rint(inverse * fade * _WIENER_TOTAL))
+        return _deconvolve(degraded, corruption.kernel, balance, Wiener.reach(corruption, balance))
+
+
+class WrongKernelWiener(Deblurrer):
+    """Wiener's filter for a kernel that was misjudged, as blind deconvolution's often is.
+
+    The estimate is `stretch` times the true size, and turned by `degrees`. One that is too short
+    leaves streaks; one that is too long, or turned, gives ringing and ghosts.
+    """
+
+    level = Uniform(2.0, 10.0, limits=LEVELS["shake"])
+    stretch = Uniform(0.6, 1.25, limits=(0.25, 2))
+    degrees = Uniform(-15, 15, limits=(-180, 180))
+    balance = Uniform(0.005, 0.05, limits=(1e-5, 10))
+
+    @staticmethod
+    def reach(corruption: Corruption, **_: float) -> int:
+        return min(8 * corruption.radius, _LONGEST_REACH)
+
+    @staticmethod
+    def restore(
+        degraded: Pixels, corruption: Corruption, stretch: float, degrees: int, balance: float
+    ) -> Pixels:
+        estimate = corruption.altered_kernel(stretch, degrees)
+        return _deconvolve(degraded, estimate, balance, WrongKernelWiener.reach(corruption))
+
+
+def _deconvolve(degraded: Pixels, kernel: np.ndarray, balance: float, reach: int) -> Pixels:
+    """Apply the kernel's Wiener filter, faded out at `reach` pixels."""
+    roughness, fade = _wiener_tables(reach)
+    shape = (len(roughness),) * 2
+    blur = np.fft.rfft2(kernel / kernel.sum(), shape)
+    blur /= blur.real**2 + blur.imag**2 + balance * roughness
+    taps = np.arange(-reach, reach + 1) + len(kernel) // 2
+    inverse = np.fft.irfft2(blur, shape)[taps][:, taps]
+    return _convolve_inside(degraded, np.rint(inverse * fade * _WIENER_TOTAL))
 
 
 @cache

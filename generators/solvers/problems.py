@@ -11,7 +11,7 @@ from distortions.errors import inside
 from distortions.images import Pixels
 from generators.corruptions import LEVELS, Corruption, enlarge
 from generators.solvers.base import Deblurrer, Solver
-from generators.solvers.cnn import listed, restorers
+from generators.solvers.cnn import improving_generators, listed
 from generators.solvers.deblur import RichardsonLucy, UnsharpMasking, Wiener
 from generators.solvers.superres import BackProjection, Interpolate
 
@@ -48,7 +48,7 @@ class Problem(Distortion):
     ) -> None:
         self.options = options
         if solvers is None:
-            offered = [*self.usual, *restorers(zoo)]
+            offered = [*self.usual, *improving_generators(zoo)]
         elif zoo is None:
             with inside("solvers"):
                 offered = [_solver(at, each) for at, each in enumerate(listed(solvers))]

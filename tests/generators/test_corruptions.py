@@ -13,6 +13,7 @@ EVERY_KIND = [
     Corruption("white_noise", 25, 1),
     Corruption("pink_noise", 25, 1),
     Corruption("grey"),
+    Corruption("hints", 21, 1),
     Corruption("downsample", 3),
     Corruption("defocus", 2.2, 1),
     Corruption("shake", 3, 1),
@@ -22,14 +23,14 @@ BOX = (0, 288), (0, 288)
 
 
 @pytest.mark.parametrize("corruption", EVERY_KIND, ids=lambda each: each.kind)
-def test_any_box_is_a_part_of_one_degraded_scene(corruption, photo):
+def test_any_box_is_a_part_of_one_degraded_canvas(corruption, photo):
     canvas = mirrored(photo)
     everything = corruption.full_size(canvas, (-200, 200), (-200, 200))
     part = corruption.full_size(canvas, (-37, 5), (101, 170))
     np.testing.assert_array_equal(part, everything[163:205, 301:370])
 
 
-def test_a_scene_continues_by_reflection(photo):
+def test_a_canvas_continues_by_reflection(photo):
     small = photo[:3, :5]
     expected = np.pad(small, ((9, 9), (9, 9), (0, 0)), "symmetric")
     np.testing.assert_array_equal(mirrored(small, (0, 0))((-9, 12), (-9, 14)), expected)
@@ -62,7 +63,7 @@ def test_noise_has_the_stated_deviation_and_colour(kind):
 
 @pytest.mark.parametrize("kind", ["defocus", "shake"])
 def test_a_blur_is_its_kernel_plus_slight_noise_and_moves_nothing(kind, photo):
-    for seed, radius in enumerate((0.5, 1.2, 3, 8)):
+    for seed, radius in enumerate((0.5, 1.2, 3, 12)):
         corruption = Corruption(kind, radius, seed)
         kernel = corruption.kernel / corruption.kernel.sum()
         assert kernel.shape == (2 * corruption.radius + 1,) * 2
@@ -70,6 +71,23 @@ def test_a_blur_is_its_kernel_plus_slight_noise_and_moves_nothing(kind, photo):
         expected = ndimage.correlate(photo[:96, :96].astype(float), kernel[..., None])[:64, :64]
         found = corruption.degraded(mirrored(photo, (0, 0)), (0, 64), (0, 64))
         assert (found - expected).std() == pytest.approx(1.08, abs=0.1)
+
+
+def test_an_altered_kernel_is_the_true_one_turned_and_stretched():
+    corruption = Corruption("shake", 6, 3)
+    np.testing.assert_array_equal(corruption.altered_kernel(1, 90), np.rot90(corruption.kernel, -1))
+    np.testing.assert_array_equal(corruption.altered_kernel(2, 0), Corruption("shake", 12, 3).kernel)
+
+
+def test_hints_are_one_dot_to_a_square_and_keep_the_luma():
+    orange = mirrored(np.full((8, 8, 3), (200, 120, 60), np.uint8))
+    hinted = Corruption("hints", 32, 5).degraded(orange, *BOX)
+    is_hint = np.ptp(hinted, axis=2) > 0
+    assert (is_hint.reshape(9, 32, 9, 32).sum(axis=(1, 3)) == 4 * 4).all()
+    assert np.abs(hinted @ [0.299, 0.587, 0.114] - 137.08).max() < 0.6
+    # Each hint errs, but without bias.
+    assert np.median(hinted[is_hint], axis=0) == pytest.approx((200, 120, 60), abs=4)
+    assert hinted[is_hint].std(axis=0).max() > 8
 
 
 @pytest.mark.parametrize("arguments", [("fog",), ("downsample", 2.5), ("jpeg", 0), ("shake", 99)])

@@ -13,20 +13,20 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+import bapps
 import distortions
 import generators
 from bapps._support.errors import BappsError
-from bapps.learning.zoo import TILE, _pieces, train_from_folder
+from bapps.learning.zoo import TILE, _pieces
 from generators.networks.probe import Probe, rms
 from generators.networks.sampler import sample_settings
 from generators.networks.settings import Architecture, GeneratorSettings, Learning
 from generators.training import train
-from generators.zoo_training import Plan
 
 SMALL = GeneratorSettings(
     "small", 1, "white_noise", 40, Architecture(width=6, max_width=6, dropout=1)
 )
-QUICK = Plan(count=2, size=0.5, effort=0.04)
+QUICK = {"count": 2, "size": 0.5, "effort": 0.04}
 
 
 def weights_of(network):
@@ -104,7 +104,7 @@ def test_the_shipped_zoo_is_what_the_sampler_draws():
 
 def test_a_zoo_grows_and_keeps_what_it_has(zoo, photos, tmp_path):
     folder = shutil.copytree(zoo, tmp_path / "zoo")
-    grown = train_from_folder(photos, folder, replace(QUICK, count=3), hold_out=1)
+    grown = bapps.train_generators(photos, folder, **QUICK | {"count": 3}, hold_out=1)
     assert [each.sha256 for each in grown[:2]] == [each.sha256 for each in generators.read_zoo(zoo)]
     assert sorted(path.stem for path in folder.iterdir()) == [each.name for each in grown]
     assert len(grown) == 3
@@ -112,18 +112,18 @@ def test_a_zoo_grows_and_keeps_what_it_has(zoo, photos, tmp_path):
 
 def test_another_run_is_not_mixed_into_a_zoo(zoo, photos):
     with pytest.raises(ValueError, match="differs in seed"):
-        train_from_folder(photos, zoo, replace(QUICK, seed=1), hold_out=1)
+        bapps.train_generators(photos, zoo, **QUICK, seed=1, hold_out=1)
 
 
 def test_bad_requests_are_named(photos, tmp_path):
     with pytest.raises(BappsError, match="2 usable photos"):
-        train_from_folder(photos, tmp_path, QUICK, hold_out=2)
+        bapps.train_generators(photos, tmp_path, **QUICK, hold_out=2)
     with pytest.raises(BappsError, match="cannot use the device"):
-        train_from_folder(photos, tmp_path, QUICK, device="abacus")
+        bapps.train_generators(photos, tmp_path, **QUICK, device="abacus")
     with pytest.raises(ValueError, match="size must be above 0"):
-        Plan(size=0)
+        bapps.train_generators(photos, tmp_path, size=0)
     with pytest.raises(ValueError, match="copies its input: raise the effort"):
-        train_from_folder(photos, tmp_path, replace(QUICK, effort=1e-6))
+        bapps.train_generators(photos, tmp_path, **QUICK | {"effort": 1e-6})
 
 
 def test_large_photos_are_kept_as_tiles(photo):
@@ -165,7 +165,7 @@ def test_damaged_and_newer_files_are_refused(zoo, tmp_path):
     with pytest.raises(ValueError, match=r"copy\.safetensors is damaged"):
         generators.read_zoo(tmp_path)
     with safe_open(source, "numpy") as file:
-        stored = json.loads(file.metadata()["generator"]) | {"version": 2}
+        stored = json.loads(file.metadata()["generator"]) | {"version": 3}
     save_file(load_file(source), copy, {"generator": json.dumps(stored)})
-    with pytest.raises(ValueError, match=r"format version 2 .* upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3 .* upgrade"):
         generators.read_zoo(tmp_path)

@@ -37,6 +37,7 @@ ARCHITECTURES = [
     *(Architecture(normalization=each, first_stride=1, blocks=2) for each in NORMALIZATIONS),
     Architecture(first_stride=3, depth=0, skips=0, blocks=1, top_skip=True),
     Architecture(first_stride=4, skips=0, upsampling="transposed", normalization="batch"),
+    Architecture(first_stride=4, upsampling="bilinear", keeps_luma=True),
 ]
 
 

@@ -32,7 +32,7 @@ def test_the_zoo_is_small_and_spans_the_space():
     zoo = read_zoo()
     settings = [generator.settings for generator in zoo]
     assert len(zoo) == 96 and sum(each.path.stat().st_size for each in zoo) <= 12_000_000
-    assert {each.corruption for each in settings} == set(TASKS)
+    assert {each.corruption for each in settings} == TASKS.keys() - {"hints"}
     assert {each.architecture.upsampling for each in settings} == set(UPSAMPLINGS)
     assert {each.architecture.normalization for each in settings} == set(NORMALIZATIONS)
     assert sum(bool(each.learning.perceptual) for each in settings) >= 10

@@ -135,7 +135,7 @@ def test_a_solver_that_returns_the_wrong_size_is_named(photo, own_operators):
         ({"name": "superres", "solvers": ["cnn", "wiener"]}, r"solvers\[1\]: wiener cannot solve"),
         ({"name": "deblur", "solvers": ["jpeg"]}, r"solvers\[0\]: 'jpeg' is not a solver"),
         ({"name": "deblur", "kernel": "shak"}, "did you mean 'shake'"),
-        ({"name": "deblur", "radius": [1, 50]}, "radius: must be a number from 0.5 to 8"),
+        ({"name": "deblur", "radius": [1, 50]}, "radius: must be a number from 0.5 to 12"),
         ({"name": "color", "solvers": ["cnn"], "zoo": "x"}, "list it there"),
         ({"name": "unrestored", "corruption": "jpeg"}, "level: .*whole number from 1 to 100"),
         ({"name": "color", "solver": []}, "did you mean 'solvers'"),
