@@ -16,8 +16,8 @@ from generators.modules.known import add_network_makers
 from generators.modules.solver import from_module, user_networks
 from generators.modules.vae import Vae
 from generators.networks.weights import Generator, add_weights_folder, read_zoo
-from generators.solvers.base import Colorizer, Deblurrer, Solver, SuperResolver
 from generators.solvers import color, deblur, superres  # noqa: F401  (their classes register themselves)
+from generators.solvers.base import Colorizer, Deblurrer, Solver, SuperResolver
 from generators.solvers.cnn import Cnn, cnn_jnd
 from generators.solvers.problems import Color, Deblur, Superres
 from generators.solvers.spandrel import Spandrel

@@ -18,7 +18,7 @@ from generators.modules import known
 from generators.modules.files import existing_file
 from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner, trial_images
 from generators.solvers.base import Case, Solver
-from generators.solvers.base import _split as split_parameters
+from generators.solvers.base import split_parameters
 from generators.solvers.cnn import SHA256, Text
 
 

@@ -78,7 +78,7 @@ class Stage(nn.Module):
 
     @torch.no_grad()
     def export(self, input_unit: int, output_unit: int) -> Layer:
-        """The layer in integers. That takes float64, which Apple's GPUs lack: it runs on the CPU."""
+        """The layer in integers. It is worked out on the CPU, since Apple's GPUs lack float64."""
         weight, bias = (
             part.cpu().double().unflatten(0, (-1, self.spread**2)) for part in self.coarse_kernel()
         )

@@ -85,8 +85,8 @@ class Generator:
                 f"{path} is damaged, or not from `bapps generators train`: move it out of the zoo"
             ) from error
         raise SpecError(
-            f"{path} has format version {stored['version']} and this release reads up to {VERSION}: "
-            "upgrade bapps"
+            f"{path} has format version {stored['version']} and this release reads "
+            f"up to {VERSION}: upgrade bapps"
         )
 
     @property

@@ -76,7 +76,9 @@ def test_a_blur_is_its_kernel_plus_slight_noise_and_moves_nothing(kind, photo):
 def test_an_altered_kernel_is_the_true_one_turned_and_stretched():
     corruption = Corruption("shake", 6, 3)
     np.testing.assert_array_equal(corruption.altered_kernel(1, 90), np.rot90(corruption.kernel, -1))
-    np.testing.assert_array_equal(corruption.altered_kernel(2, 0), Corruption("shake", 12, 3).kernel)
+    np.testing.assert_array_equal(
+        corruption.altered_kernel(2, 0), Corruption("shake", 12, 3).kernel
+    )
 
 
 def test_hints_are_one_dot_to_a_square_and_keep_the_luma():

@@ -42,7 +42,7 @@ def test_the_guess_takes_over_by_fading_and_where_no_hint_reaches(solver):
     assert chroma_of(faded)[:, 70, 70] == pytest.approx(expected, abs=1.5)
     grey = np.full((160, 160, 3), 128, np.uint8)
     guessed = solver.restore(grey, HINTS, tolerance=8, fading=0, guess="sepia")
-    assert (chroma_of(guessed)[:, 64:96, 64:96].T == sepia).all()
+    assert (sepia == chroma_of(guessed)[:, 64:96, 64:96].T).all()
 
 
 @pytest.mark.parametrize("solver", SPREADERS)
