@@ -51,9 +51,4 @@ for _problem in (Superres, Deblur, Color):
 
 def custom_weights(distortion: Distortion) -> list[Path]:
     """The weights files that a distortion needs, other than those that are shipped."""
-    shipped = {generator.path for generator in read_zoo()}
-    files = {file for leaf in distortion.leaves() for file in leaf.weight_files()}
-    files |= {
-        g.path for leaf in distortion.leaves() if isinstance(leaf, Cnn) for g in leaf.generators
-    }
-    return sorted(files - shipped)
+    return sorted({file for leaf in distortion.leaves() for file in leaf.weight_files()})

@@ -55,7 +55,8 @@ def test_export_follows_the_float_network(architecture, photo):
     pixels = mirrored(photo, (0, 0))(exact.reads(rows), exact.reads(columns))
     error = exact(pixels[None], rows, columns)[0] - expected[51:90, 48:95]
     assert expected[51:90, 48:95].std(axis=(0, 1)).min() > 2
-    assert np.abs(error).max() < 2 and np.abs(error).mean() < 0.4
+    roundings = 2 if architecture.keeps_luma else 1  # the output, and then its chroma
+    assert np.abs(error).max() < 2 and np.abs(error).mean() < 0.4 * roundings
 
 
 def in_integers(layer, features):

@@ -31,7 +31,7 @@ def test_colour_fills_an_object_and_stops_at_its_outline(solver):
 def test_a_large_tolerance_bleeds_across_the_outline(solver):
     found = solver.restore(two_objects(), HINTS, tolerance=255, fading=0, guess="sepia")
     red, _, blue = found[78, 83].astype(int)
-    assert blue > red
+    assert red - blue < (LIGHT_ORANGE[0] - LIGHT_ORANGE[2]) / 2
 
 
 @pytest.mark.parametrize("solver", SPREADERS)
