@@ -6,7 +6,7 @@ from skimage.metrics import peak_signal_noise_ratio as psnr
 from generators.interpolation import METHODS, blend
 from tests.conftest import needed
 
-FLOWS = sorted(METHODS.keys() - {"blend"})
+FLOWS = ["farneback", "dis", "dis_fast"]
 
 
 def test_blending_is_the_rounded_mean(photo):
@@ -23,6 +23,22 @@ def test_flow_finds_the_middle_of_a_pan(name, photo):
     ]
     assert errors[0].mean() < errors[1].mean() / 8
     np.testing.assert_array_equal(found, METHODS[name](before, after))
+
+
+def test_blocks_find_the_middle_of_a_pan_exactly(photo):
+    before, middle, after = (photo[2 * at :, 5 * at :][:150, :171] for at in range(3))
+    found = METHODS["blocks"](before, after)
+    assert found.shape == middle.shape
+    assert (found == middle).all(axis=2)[16:-16, 16:-16].mean() > 0.9
+
+
+def test_each_block_moves_by_itself():
+    ground = np.random.default_rng(0).integers(0, 256, (64, 160, 3), np.uint8)
+    frames = [
+        np.vstack([np.roll(ground, 3 * at, 1), np.roll(ground, -8 * at, 1)]) for at in range(3)
+    ]
+    found = METHODS["blocks"](frames[0], frames[2])
+    np.testing.assert_array_equal(found[:, 16:-16], frames[1][:, 16:-16])
 
 
 @pytest.mark.parametrize("name", ["farneback", "dis"])
