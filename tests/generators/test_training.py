@@ -13,11 +13,10 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-import bapps
 import distortions
 import generators
 from bapps._support.errors import BappsError
-from bapps.learning.zoo import TILE, _pieces
+from bapps.learning.zoo import TILE, _pieces, train_generators
 from generators.networks.probe import Probe, rms
 from generators.networks.sampler import sample_settings
 from generators.networks.settings import Architecture, GeneratorSettings, Learning
@@ -104,7 +103,7 @@ def test_the_shipped_zoo_is_what_the_sampler_draws():
 
 def test_a_zoo_grows_and_keeps_what_it_has(zoo, photos, tmp_path):
     folder = shutil.copytree(zoo, tmp_path / "zoo")
-    grown = bapps.train_generators(photos, folder, **QUICK | {"count": 3}, hold_out=1)
+    grown = train_generators(photos, folder, **QUICK | {"count": 3}, hold_out=1)
     assert [each.sha256 for each in grown[:2]] == [each.sha256 for each in generators.read_zoo(zoo)]
     assert sorted(path.stem for path in folder.iterdir()) == [each.name for each in grown]
     assert len(grown) == 3
@@ -112,18 +111,18 @@ def test_a_zoo_grows_and_keeps_what_it_has(zoo, photos, tmp_path):
 
 def test_another_run_is_not_mixed_into_a_zoo(zoo, photos):
     with pytest.raises(ValueError, match="differs in seed"):
-        bapps.train_generators(photos, zoo, **QUICK, seed=1, hold_out=1)
+        train_generators(photos, zoo, **QUICK, seed=1, hold_out=1)
 
 
 def test_bad_requests_are_named(photos, tmp_path):
     with pytest.raises(BappsError, match="2 usable photos"):
-        bapps.train_generators(photos, tmp_path, **QUICK, hold_out=2)
+        train_generators(photos, tmp_path, **QUICK, hold_out=2)
     with pytest.raises(BappsError, match="cannot use the device"):
-        bapps.train_generators(photos, tmp_path, **QUICK, device="abacus")
+        train_generators(photos, tmp_path, **QUICK, device="abacus")
     with pytest.raises(ValueError, match="size must be above 0"):
-        bapps.train_generators(photos, tmp_path, size=0)
+        train_generators(photos, tmp_path, size=0)
     with pytest.raises(ValueError, match="copies its input: raise the effort"):
-        bapps.train_generators(photos, tmp_path, **QUICK | {"effort": 1e-6})
+        train_generators(photos, tmp_path, **QUICK | {"effort": 1e-6})
 
 
 def test_large_photos_are_kept_as_tiles(photo):
