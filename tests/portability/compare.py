@@ -1,0 +1,52 @@
+"""Compare this Python's bytes with another's: `make test-arm` and `make test-opencv4` call this."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import skimage.data
+from PIL import Image
+
+from tests.portability.fingerprints import REFUSED
+
+
+def write_photos(folder):
+    """A PNG, a sideways JPEG, a JPEG large enough for a reduced decode, a grey one and a crop."""
+    Image.fromarray(skimage.data.astronaut()).save(folder / "astronaut.png")
+    Image.fromarray(skimage.data.astronaut()[40:460, 60:500]).save(folder / "crop.jpg")
+    Image.fromarray(skimage.data.camera()).save(folder / "camera.png")
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    Image.fromarray(skimage.data.chelsea()).save(folder / "chelsea.jpg", exif=sideways)
+    Image.fromarray(skimage.data.coffee()).resize((2403, 1601)).save(folder / "coffee.jpg")
+    Image.fromarray(skimage.data.rocket()).save(folder / "rocket.webp")
+
+
+def fingerprints(python, photos):
+    command = [*python, "-m", "tests.portability.fingerprints", photos]
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--may-refuse", action="store_true", help="A refusal is no failure.")
+    parser.add_argument("python", nargs="+", help="The command that starts the other Python.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        write_photos(Path(folder))
+        here, there = (fingerprints(each, folder) for each in ([sys.executable], options.python))
+    refused = [name for name in there if REFUSED in (here.get(name), there[name])]
+    different = [name for name in here | there if here.get(name) != there.get(name)]
+    different = [name for name in different if name not in refused]
+    print(f"{len(here)} compared, {len(different)} different, {len(refused)} refused")
+    for verdict, names in ("different", different), ("refused", refused):
+        if names:
+            print(f"{verdict}: {', '.join(names)}")
+    sys.exit(bool(different or (refused and not options.may_refuse)))
+
+
+if __name__ == "__main__":
+    main()
