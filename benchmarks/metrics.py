@@ -1,80 +1,35 @@
-"""Metrics beside `lpips`, piq and torchmetrics, in float32 and without autograd.
+"""The classical metrics beside piq and torchmetrics, in float32 and without autograd.
 
-Every contender gets the same Kodak patches, the same trunk weights and the same threads. Peers get
+Every contender gets the same Kodak patches and the same threads. Peers get
 floats that were prepared beforehand and run at several batch sizes, of which the best counts. Ours
 gets `uint8` and converts it inside the timing. Contenders take turns, and the best of three rounds
-counts. SqueezeNet has the same random trunk on both sides. Before any timing, values must agree.
+counts. Before any timing, values must agree.
 Names on the command line select metrics.
 """
 
 import functools
-import importlib
 import sys
-import warnings
 from collections.abc import Callable
-from types import SimpleNamespace
-from unittest import mock
 
-import lpips
 import numpy as np
 import piq
 import torch
-import torchvision
-from torch import Tensor, nn
+from torch import Tensor
 from torchmetrics.functional import image as torchmetrics
 
 import bapps
-from bapps.metrics import FeatureDistance, Metric, Trunk
-from bapps.metrics.pretrained import shipped
+from bapps.metrics import Metric
 from benchmarks.harness import KODAK, race, table
 
 Peer = Callable[[Tensor, Tensor], Tensor]
 
 # The largest is also the number of rows. The peers' MS-SSIM refuses 64 px.
 BATCH_SIZES = {
-    "lpips-alex": (20, 40, 200),
-    "lpips-vgg": (4, 10, 20),
-    "lpips-squeeze": (20, 40, 200),
     "ssim": (20, 100, 400),
     "fsim": (4, 20, 100),
     "gmsd": (20, 100, 400),
     "psnr": (20, 100, 400),
-    "dists": (4, 20),
 }
-
-
-def torchvision_trunk(net: str, trunk: Trunk) -> SimpleNamespace:
-    """Torchvision's own layers, holding `trunk`'s weights, so that no peer downloads any."""
-    with torch.device("meta"):
-        name = {"alex": "alexnet", "vgg": "vgg16", "squeeze": "squeezenet1_1"}[net]
-        features = torchvision.models.get_model(name).features
-    features.load_state_dict(trunk.features.state_dict(), assign=True)
-    return SimpleNamespace(features=features)
-
-
-def reference_lpips(net: str, trunk: Trunk, **options: bool) -> nn.Module:
-    build = mock.Mock(return_value=torchvision_trunk(net, trunk))
-    models = SimpleNamespace(alexnet=build, vgg16=build, squeezenet1_1=build)
-    with (
-        mock.patch.object(lpips.pretrained_networks, "tv", models),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        return lpips.LPIPS(net=net, verbose=False, **options)
-
-
-def reference_dists(trunk: Trunk) -> nn.Module:
-    module = importlib.import_module("torchmetrics.functional.image.dists")
-    with mock.patch.object(module, "vgg16", return_value=torchvision_trunk("vgg", trunk)):
-        return module.DISTSNetwork()
-
-
-def lpips_metric(net: str, value_range: tuple[float, float] | None = None) -> FeatureDistance:
-    """Our LPIPS. SqueezeNet's trunk is seeded and random, which needs no download."""
-    if net != "squeeze":
-        return bapps.metric(f"lpips-{net}", value_range)
-    trunk = bapps.metric("random-squeeze").backbone
-    weights = shipped("lpips")[net]
-    return FeatureDistance(trunk, weights, name="lpips-squeeze", value_range=value_range)
 
 
 def images(count: int, size: int) -> Tensor:
@@ -97,7 +52,7 @@ def in_batches(peer: Peer, size: int, ref: Tensor, *others: Tensor) -> Tensor:
 def contest(
     ours: Metric, peers: dict[str, Peer], sides: Tensor, batch_sizes: tuple[int, ...]
 ) -> list[object]:
-    floats = sides / 127.5 - 1 if "lpips" in peers else sides / 255
+    floats = sides / 255
     run_ours = functools.partial(ours.triplet if len(sides) == 3 else ours, *sides)
     expected = torch.cat(run_ours()) if len(sides) == 3 else run_ours()
     contenders: dict[str, Callable[[], object]] = {"ours": run_ours}
@@ -138,37 +93,18 @@ def classical_peers() -> dict[str, dict[str, Peer]]:
     }
 
 
-def contestants(name: str) -> tuple[Metric, dict[str, Peer]]:
-    if name.startswith("lpips-"):
-        net = name.removeprefix("lpips-")
-        ours = lpips_metric(net)
-        return ours, {"lpips": reference_lpips(net, ours.backbone)}
-    if name != "dists":
-        return bapps.metric(name), classical_peers()[name]
-    network = reference_dists(Trunk.pretrained("vgg"))
-
-    def dists(*pair: Tensor) -> Tensor:
-        """torchmetrics leaves the shrinking to its caller."""
-        size = min(256, pair[0].shape[-1])
-        return network(*(nn.functional.interpolate(x, size, mode="bilinear") for x in pair))
-
-    return bapps.metric(name), {"torchmetrics": dists}
-
-
 @torch.no_grad()
 def main(*names: str) -> None:
     patches, large = images(400, 64), images(1, 512)[:2]
-    triplets, pairs, singles = [], [], []
+    pairs, singles = [], []
     for name in names or (*BATCH_SIZES, "ms-ssim"):
-        ours, peers = contestants(name)
+        ours, peers = bapps.metric(name), classical_peers()[name]
         if sizes := BATCH_SIZES.get(name):
-            lines, sides = (triplets, 3) if "lpips" in peers else (pairs, 2)
-            lines.append(contest(ours, peers, patches[:sides, : max(sizes)], sizes))
+            pairs.append(contest(ours, peers, patches[:2, : max(sizes)], sizes))
         singles.append(contest(ours, peers, large, (1,)))
 
     header = ["Metric", "bapps, a second", "Fastest peer", "Peer, a second", "Ratio"]
     threads = f"threads: {torch.get_num_threads()}"
-    table(f"LPIPS triplets, 64 px ({threads})", header, triplets)
     table(f"Other metrics, 64 px pairs ({threads})", header, pairs)
     table(f"Single pairs, 512 px ({threads})", header, singles)
 

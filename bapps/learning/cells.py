@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bapps.metrics.lpips import EPSILON
+from bapps.metrics.blueprint import EPSILON
 from bapps.metrics.trunks import Backbone
 
 GRID = 4
@@ -17,7 +17,9 @@ PAIRS = ((1, -1, 0), (1, 0, -1), (0, 1, -1))
 def cell_distances(backbone: Backbone, weights: Tensor, patches: list[Tensor]) -> Tensor:
     """Return N×3×K×GRID×GRID distances: by pair, and by column of the channels×K `weights`."""
     cells = []
-    taps = backbone(torch.cat(patches) / 255)
+    images = torch.cat(patches) / 255
+    # `tapped` runs compiled loops, which pay for the frozen teacher and not for the small student.
+    taps = backbone(images) if weights.requires_grad else [t for (t,) in backbone.tapped([images])]
     for tap, weight in zip(taps, weights.split(list(backbone.channels)), strict=True):
         local = LocalDistances.apply(tap.permute(0, 2, 3, 1).contiguous(), weight)
         down, across = (_averaging(length).to(local) for length in local.shape[1:3])

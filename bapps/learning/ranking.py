@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bapps.metrics.base import Images
 from bapps.metrics.lpips import FeatureDistance
 
 WIDTH = 32
@@ -22,29 +21,7 @@ RATIO_OFFSET = 0.1
 
 def moments(metric: FeatureDistance, triplets: Sequence[Tensor]) -> Tensor:
     """Return N×2×2×channels: by side, each channel's difference and its variance under dropout."""
-
-    def of_chunk(images: Images) -> Tensor:
-        taps = [_Moments.apply(tap.flatten(2, 3)) for tap in metric.squared_differences(images)]
-        return torch.cat(taps, dim=-1)
-
-    return metric.chunked(of_chunk, *triplets).transpose(0, 1)
-
-
-class _Moments(torch.autograd.Function):
-    """Spelt out, because autograd would pass over the large input five times where one will do."""
-
-    @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, squares: Tensor) -> Tensor:
-        ctx.save_for_backward(squares)
-        places = squares.shape[2]
-        return torch.stack([squares.mean(dim=2), squares.square().sum(dim=2) / places**2], dim=2)
-
-    @staticmethod
-    def backward(ctx: torch.autograd.Function, gradient: Tensor) -> Tensor:
-        (squares,) = ctx.saved_tensors
-        places = squares.shape[2]
-        of_mean, of_variance = gradient.split(1, dim=2)
-        return torch.addcmul(of_mean / places, squares, of_variance, value=2 / places**2)
+    return metric.moments(*triplets).transpose(0, 1)
 
 
 def dropped_out(moments: Tensor, weights: Tensor, noise: Tensor) -> Tensor:

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bapps._support.errors import BappsError, unknown
+from bapps.metrics.backbones import NAMES, backbone_metric, is_backbone
 from bapps.metrics.base import Metric, ValueRange
 from bapps.metrics.dists import DISTS, FullSizeDISTS
 from bapps.metrics.fsim import FSIM
 from bapps.metrics.gmsd import GMSD
 from bapps.metrics.l2 import L2, PSNR
 from bapps.metrics.lpips import FeatureDistance, pretrained_distance
+from bapps.metrics.lpips_file import SUFFIXES, load_lpips_file
+from bapps.metrics.metric_file import load_metric
 from bapps.metrics.ms_ssim import MSSSIM
-from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk
+from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk, is_safetensors
 from bapps.metrics.ssim import SSIM
 from bapps.metrics.trunks import ARCHITECTURES, Backbone, Trunk
 
@@ -29,8 +32,8 @@ __all__ = [
 
 
 def _trained(path: Path, value_range: ValueRange | None) -> Metric:
-    from bapps.metrics.metric_file import load_metric  # late, because it builds on this package
-
+    if path.suffix.lower() in SUFFIXES and not is_safetensors(path):
+        return load_lpips_file(path, value_range)
     return load_metric(path, value_range=value_range)
 
 
@@ -56,20 +59,39 @@ _BUILDERS: dict[str, Callable[[str, ValueRange | None], Metric]] = {
 
 
 def names() -> list[str]:
-    """List the bundled metrics."""
+    """List the bundled metrics.
+
+    Returns:
+        The names that `metric` takes, apart from backbones such as `dino` and `timm:MODEL`.
+
+    Example:
+        >>> names()[:3]
+        ['l2', 'psnr', 'ssim']
+    """
     return list(_BUILDERS)
 
 
 def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) -> Metric:
-    """Return a bundled metric or a backbone's by its name, or a trained one by its path.
+    """Build a metric: a torch module that maps two batches of images to their distances.
 
-    It takes `uint8` images, and floats too once `value_range` states their range. A trunk that is
-    neither on this machine nor fetchable raises `WeightsUnavailable`.
+    Args:
+        name: One of `bapps.metrics.names()`, a backbone such as `dino`, or the path of a file that
+            `bapps train` or the `lpips` package wrote.
+        value_range: The `(low, high)` of float images. `uint8` images need none.
+
+    Returns:
+        The metric, with frozen weights.
+
+    Raises:
+        WeightsUnavailable: Its trunk is not on this machine, and could not be fetched.
+
+    Example:
+        >>> l2 = bapps.metric("l2", value_range=(0, 1))
+        >>> l2(torch.zeros(2, 3, 8, 8), torch.full((2, 3, 8, 8), 0.5))
+        tensor([0.2500, 0.2500])
     """
     if isinstance(name, str) and name.lower() in _BUILDERS:
         return _BUILDERS[name.lower()](name.lower(), value_range)
-    from bapps.metrics.backbones import NAMES, backbone_metric, is_backbone
-
     if isinstance(name, str) and is_backbone(name):
         return backbone_metric(name, value_range)
     path = Path(name).expanduser()
@@ -81,7 +103,18 @@ def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) 
 
 
 def at_hand(name: str) -> bool:
-    """Tell whether `metric(name)` is a bundled metric that works without any download."""
+    """Tell whether `metric(name)` is a bundled metric that works without any download.
+
+    Args:
+        name: One of `names()`.
+
+    Returns:
+        False if its trunk would have to be fetched first, or if no bundled metric has that name.
+
+    Example:
+        >>> at_hand("mini")
+        True
+    """
     if trunk := {**_TRUNK_OF, "dists": "vgg", "dists-full": "vgg"}.get(name):
         return find_trunk(ARCHITECTURES[trunk].weights) is not None
     return name in _BUILDERS

@@ -81,13 +81,18 @@ class Metric(nn.Module):
         """Check the batches, and pass them to `compute` in chunks, as `distances` takes them."""
         return self.in_chunks(lambda chunk: compute(self.scaled(chunk)), self.checked(batches))
 
-    def checked(self, batches: Images) -> Images:
-        """Refuse what cannot be compared, and make each single image a batch of one."""
+    def shaped(self, batches: Images) -> Images:
+        """Refuse forms and sizes that cannot be compared, and make each single image a batch."""
         for batch in batches:
             self._check_form(batch)
         batches = [batch if batch.ndim == 4 else batch[None] for batch in batches]
         if not torch.jit.is_tracing():  # a trace would warn of every comparison of sizes
             self._check_sizes(batches)
+        return batches
+
+    def checked(self, batches: Images) -> Images:
+        """Like `shaped`, but outside training also refuse values far outside their range."""
+        batches = self.shaped(batches)
         # A network in training may output anything, and so may the one that gives its targets.
         if are_concrete(*batches) and not any(batch.requires_grad for batch in batches):
             for batch in batches:
@@ -112,11 +117,9 @@ class Metric(nn.Module):
             chunks = -(-count // max(1, budget // pixels_a_row))
             if chunks == 1:
                 return compute(batches)
-            parts = [
-                [batch] * chunks if len(batch) == 1 else batch.tensor_split(chunks)
-                for batch in batches
-            ]
-            return torch.cat([compute(chunk) for chunk in zip(*parts, strict=True)], dim=1)
+            rows = -(-count // chunks)
+            parts = [itertools.repeat(b) if len(b) == 1 else b.split(rows) for b in batches]
+            return torch.cat([compute(chunk) for chunk in zip(*parts, strict=False)], dim=1)
 
     def scaled(self, batches: Images) -> Images:
         """Turn checked batches into equally many N×3×H×W floats on [0, 1]."""

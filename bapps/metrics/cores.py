@@ -67,5 +67,7 @@ def spans(count: int, parts: int) -> list[tuple[int, int]]:
 def share_range(loop: Callable[..., object], count: int, *arguments: object) -> None:
     """Call `loop(*arguments, start, stop)` on spans that together cover `range(count)`."""
     threads = thread_count()
-    parts = JOBS_PER_THREAD * threads if threads > 1 else 1
-    share(lambda span: loop(*arguments, *span), spans(count, parts))
+    if threads == 1:
+        loop(*arguments, 0, count)
+    else:
+        share(lambda span: loop(*arguments, *span), spans(count, JOBS_PER_THREAD * threads))

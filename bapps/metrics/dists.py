@@ -15,21 +15,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric, ValueRange
+from bapps.metrics.blueprint import L2Pool
 from bapps.metrics.modes import at_least_single
 from bapps.metrics.pretrained import shipped
 from bapps.metrics.trunks import Trunk
 
 CONSTANT = 1e-6
 LONGEST_SHORT_SIDE = 256
-
-
-class _L2Pool(nn.Module):
-    def forward(self, maps: Tensor) -> Tensor:
-        squares, channels = at_least_single(maps).square(), int(maps.shape[1])
-        hann = squares.new_tensor([0.25, 0.5, 0.25])
-        window = torch.outer(hann, hann).repeat(channels, 1, 1, 1)
-        power = functional.conv2d(squares, window, stride=2, padding=1, groups=channels)
-        return (power + 1e-12).sqrt().to(maps.dtype)
 
 
 def _shrunk(images: Tensor) -> Tensor:
@@ -60,7 +52,7 @@ class FullSizeDISTS(Metric):
         self.backbone = Trunk.pretrained("vgg")
         for position, layer in enumerate(self.backbone.features):
             if isinstance(layer, nn.MaxPool2d):
-                self.backbone.features[position] = _L2Pool()
+                self.backbone.features[position] = L2Pool()
         published = shipped("dists")
         weights = torch.stack([published["alpha"], published["beta"]])
         self.weights = nn.Parameter(weights / weights.sum(), requires_grad=False)

@@ -3,13 +3,9 @@
 At each of a backbone's taps, every position's feature vector is scaled to unit length. Squared
 differences are weighted by channel, averaged over space, and summed over the taps. With the
 authors' channel weights this is LPIPS v0.1; with weights of 1 it is the uncalibrated distance.
-
->>> image = torch.rand(2, 3, 32, 32)
->>> FeatureDistance(Trunk("alex"), value_range=(0, 1)).layers(image, image).shape
-torch.Size([2, 5])
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 import torch
@@ -17,21 +13,33 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bapps.metrics.base import Images, Metric, ValueRange
-from bapps.metrics.modes import at_least_single, is_recording
+from bapps.metrics.blueprint import EPSILON
+from bapps.metrics.modes import are_concrete, at_least_single, is_recording
 from bapps.metrics.pretrained import shipped
+from bapps.metrics.trained_on import TrainedOn
 from bapps.metrics.trunks import REACH, STRIDE, Backbone, Trunk
 
-EPSILON = 1e-10
 # In pixels. VGG's features take about a kilobyte for each pixel of a pair.
 LARGEST_PART = 2**21
 
 
 class FeatureDistance(Metric):
-    """The feature distance on any backbone.
+    """The LPIPS distance on any backbone.
 
-    `weights` holds one value for each channel of each tap, in order, and is frozen until
-    `weights.requires_grad_()` is called. The backbone is trained if its parameters say so.
+    Args:
+        backbone: The network whose features are compared. It is trained if its parameters say so.
+        weights: One value for each channel of each tap, in order; by default all 1. They are
+            frozen until `metric.weights.requires_grad_()` is called.
+        name: What tables and error messages call the metric.
+        value_range: The `(low, high)` of float images.
+
+    Example:
+        >>> image = torch.rand(2, 3, 32, 32)
+        >>> FeatureDistance(Trunk("alex"), value_range=(0, 1)).layers(image, image).shape
+        torch.Size([2, 5])
     """
+
+    trained_on = TrainedOn()
 
     def __init__(
         self,
@@ -54,60 +62,105 @@ class FeatureDistance(Metric):
         self.backbone.eval()
         return self
 
+    def compare(self, ref: Tensor, *others: Tensor) -> Tensor:
+        if type(self).distances is not FeatureDistance.distances:  # a subclass has its own
+            return super().compare(ref, *others)
+        return self.in_chunks(self._shares, self.checked((ref, *others))).sum(dim=-1)
+
     def layers(self, x: Tensor, y: Tensor) -> Tensor:
         """Return each tap's share of the distances: N×taps."""
-        return self.chunked(self._layers, x, y)[0]
+        return self.in_chunks(self._shares, self.checked((x, y)))[0]
 
     def channel_differences(self, ref: Tensor, *others: Tensor) -> Tensor:
         """Return K×N×channels mean squared differences. Times `weights`, they are the distances."""
-        return self.chunked(self._channel_differences, ref, *others)
+        return self.moments(ref, *others)[:, :, 0]
+
+    def moments(self, ref: Tensor, *others: Tensor) -> Tensor:
+        """Return K×N×2×channels: `channel_differences`, and their variances under dropout.
+
+        That dropout is the paper's: half of the squared differences, before they are averaged.
+        """
+        return self.in_chunks(self._moments, self.checked((ref, *others)))
 
     def distances(self, images: Images) -> Tensor:
-        return self._layers(images).sum(dim=-1)
+        return _means(self._local(images)).sum(dim=-1)
 
     def maps(self, images: Images) -> Tensor:
         size = images[0].shape[-2:]
         taps = [functional.interpolate(tap, size, mode="bilinear") for tap in self._local(images)]
         return torch.stack(taps).sum(dim=0)
 
-    def squared_differences(self, images: Images) -> Iterator[Tensor]:
-        """For images as `distances` takes them, yield each tap's K×N×h×w×C squared differences."""
-        for tap in self.backbone.tapped(images):
-            yield torch.stack(_squared_differences([maps.permute(0, 2, 3, 1) for maps in tap]))
+    def _shares(self, batches: Images) -> Tensor:
+        """Return the K×N×taps shares of checked batches."""
+        fixed = are_concrete(self.weights) and not self.weights.requires_grad
+        blueprint = self.backbone.blueprint_for(batches) if fixed else None
+        if blueprint is None or self._is_large(batches):
+            return _means(self._local(self.scaled(batches)))
+        from bapps.metrics.fast import running, summaries  # late, because numba is slow to import
+
+        def in_torch(batches: Images) -> list[Tensor]:
+            local = self._weighted(self.backbone.tapped_by_torch(self.scaled(batches)))
+            return [_means(local)]
+
+        summary = summaries.Shares(self.backbone.channels, self.weights.numpy())
+        run = running.Run(blueprint, summary, [*map(self.range_of, batches)], in_torch)
+        return run(batches)[0]
+
+    def _moments(self, batches: Images) -> Tensor:
+        def in_torch(batches: Images) -> list[Tensor]:
+            taps = self.backbone.tapped_by_torch(self.scaled(batches))
+            return [torch.cat([*map(_tap_moments, taps)], dim=-1)]
+
+        blueprint = self.backbone.blueprint_for(batches)
+        if blueprint is None:
+            return in_torch(batches)[0]
+        from bapps.metrics.fast import running, summaries
+
+        summary = summaries.Moments(self.backbone.channels)
+        run = running.Run(blueprint, summary, [*map(self.range_of, batches)], in_torch)
+        return run(batches)[0]
+
+    def _is_large(self, images: Images) -> bool:
+        height, width = images[0].shape[2:]
+        return bool(self.backbone.strides) and not is_recording() and height * width > LARGEST_PART
 
     def _local(self, images: Images) -> list[Tensor]:
         """Return each tap's K×N×h×w distances. Overlapping halves give the same in less memory."""
+        if not self._is_large(images):
+            return self._weighted(self.backbone.tapped(images))
         height, width = images[0].shape[2:]
-        strides = self.backbone.strides
-        if not strides or is_recording() or height * width <= LARGEST_PART:
-            return list(self._local_at_once(images))
         axis = 2 if height > width else 3
         cut = max(height, width) // (2 * STRIDE) * STRIDE
         before = self._local([batch.tensor_split([cut + REACH], axis)[0] for batch in images])
         after = self._local([batch.tensor_split([cut - REACH], axis)[1] for batch in images])
         return [
             torch.cat([a.narrow(axis, 0, cut // s), b.tensor_split([REACH // s], axis)[1]], axis)
-            for a, b, s in zip(before, after, strides, strict=True)
+            for a, b, s in zip(before, after, self.backbone.strides or (), strict=True)
         ]
 
-    def _local_at_once(self, images: Images) -> Iterator[Tensor]:
+    def _weighted(self, taps: Iterable[Images]) -> list[Tensor]:
         weights = self.weights.split(list(self.backbone.channels))
-        for tap, weight in zip(self.backbone.tapped(images), weights, strict=True):
-            squares = _squared_differences([maps.permute(0, 2, 3, 1) for maps in tap])
-            yield torch.stack([(values * weight).sum(dim=-1) for values in squares])
-
-    def _layers(self, images: Images) -> Tensor:
-        return torch.stack([tap.mean(dim=(2, 3)) for tap in self._local(images)], dim=-1)
-
-    def _channel_differences(self, images: Images) -> Tensor:
-        return torch.cat([tap.mean(dim=(2, 3)) for tap in self.squared_differences(images)], dim=-1)
+        return [
+            torch.stack([(squares * weight).sum(dim=-1) for squares in _squared_differences(tap)])
+            for tap, weight in zip(taps, weights, strict=True)
+        ]
 
 
-def _squared_differences(features: Sequence[Tensor]) -> list[Tensor]:
-    """Compare channels-last features with the first of them, each scaled to unit length."""
+def _means(local: Iterable[Tensor]) -> Tensor:
+    return torch.stack([tap.mean(dim=(2, 3)) for tap in local], dim=-1)
+
+
+def _tap_moments(tap: Images) -> Tensor:
+    squares = torch.stack(_squared_differences(tap)).flatten(2, 3)
+    variances = squares.square().mean(dim=2) / squares.shape[2]
+    return torch.stack([squares.mean(dim=2), variances], dim=2)
+
+
+def _squared_differences(tap: Images) -> list[Tensor]:
+    """Compare features with the first of them, each scaled to unit length: K times N×h×w×C."""
     first, *others = (
         maps / (torch.linalg.vector_norm(maps, dim=-1, keepdim=True) + EPSILON)
-        for maps in map(at_least_single, features)
+        for maps in (at_least_single(batch.permute(0, 2, 3, 1)) for batch in tap)
     )
     return [(other - first).square() for other in others]
 

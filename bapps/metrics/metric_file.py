@@ -25,18 +25,17 @@ TRAINED_ROWS = "trained_rows"
 
 def save_metric(metric: FeatureDistance, path: str | os.PathLike[str], record: Header) -> None:
     """Write a metric whole, with `record` saying how it was made."""
-    seen = getattr(metric, "trained_on", TrainedOn())
     header = {
         "format_version": FORMAT_VERSION,
         "architecture": architecture_of(metric.backbone),
-        "version_1_runs": seen.version_1,
+        "version_1_runs": metric.trained_on.version_1,
     }
     # Copies, because safetensors takes neither channels-last nor shared tensors.
     tensors = {
         key: tensor.cpu().clone(memory_format=torch.contiguous_format)
         for key, tensor in metric.state_dict().items()
     }
-    tensors[TRAINED_ROWS] = torch.from_numpy(seen.keys)
+    tensors[TRAINED_ROWS] = torch.from_numpy(metric.trained_on.keys)
     data = safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(record | header)})
     with atomic(Path(path)) as partial:
         partial.write_bytes(data)

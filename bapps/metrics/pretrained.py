@@ -132,11 +132,23 @@ def _fetch(trunk: str) -> bytes:
 
 
 def read_trunk(path: Path) -> State:
-    """Read the `features.*` tensors of a weights file. Nothing in the file is executed."""
+    """Read the `features.*` tensors of a weights file."""
+    return _trunk_tensors(read_tensors(path))
+
+
+def is_safetensors(path: Path) -> bool:
+    """Tell by the content, whatever the suffix: the header's length, then its opening brace."""
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+def read_tensors(path: Path) -> State:
+    """Read the named tensors of a safetensors or torch file. Nothing in the file is executed."""
     try:
         if path.suffix == ".safetensors":
-            return _trunk_tensors(safetensors.torch.load_file(path))
-        return _trunk_tensors(torch.load(path, map_location="cpu", weights_only=True))
+            return safetensors.torch.load_file(path)
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        return {key: value for key, value in state.items() if isinstance(value, Tensor)}
     except (
         safetensors.SafetensorError,
         pickle.UnpicklingError,

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from bapps.metrics.blueprint import Blueprint
 from bapps.metrics.trunks import Backbone, channels_last
 
 GREY = 0.45
@@ -30,3 +31,7 @@ class Student(Backbone):
             maps = layer(maps).relu_()
             taps.append(maps)
         return taps
+
+    def blueprint(self) -> Blueprint:
+        stages = [(layer,) for layer in self.layers if isinstance(layer, nn.Conv2d)]
+        return Blueprint([GREY] * 3, [1] * 3, stages, range(1, len(stages) + 1))

@@ -4,6 +4,7 @@ They are spelled out here because importing torchvision takes seconds.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 
 from bapps._support.errors import BappsError, unknown
 from bapps.metrics.base import Images, Metric
-from bapps.metrics.convolution import FastConv2d
-from bapps.metrics.modes import is_recording
-from bapps.metrics.pretrained import read_trunk, trunk_file
+from bapps.metrics.blueprint import Blueprint, L2Pool, Stage
+from bapps.metrics.modes import are_concrete, is_recording
+from bapps.metrics.pretrained import State, read_trunk, trunk_file
 
 # LPIPS's input scaling, restated for images on [0, 1]. It equals ImageNet's.
 MEAN = (0.485, 0.456, 0.406)
@@ -23,7 +24,20 @@ STRIDE, REACH = 16, 112
 
 
 class Backbone(nn.Module):
-    """Maps N×3×H×W images on [0, 1] to a list of N×C×h×w feature maps."""
+    """A network whose `forward` maps N×3×H×W images on [0, 1] to a list of N×C×h×w feature maps.
+
+    Each of those maps is a *tap*. A subclass states their `channels`, and the `min_size` in pixels
+    of the images that it takes.
+
+    Example:
+        >>> class Colours(Backbone):
+        ...     channels, min_size = (3,), 1
+        ...     def forward(self, images):
+        ...         return [images]
+        >>> red, green = torch.eye(3)[:2, :, None, None]
+        >>> bapps.metrics.FeatureDistance(Colours(), value_range=(0, 1))(red, green)
+        tensor([2.])
+    """
 
     channels: Sequence[int]
     min_size: int
@@ -33,10 +47,40 @@ class Backbone(nn.Module):
 
     def tapped(self, images: Images) -> Iterator[Images]:
         """Yield, for each tap, the features of each batch."""
+        blueprint = self.blueprint_for(images)
+        if blueprint is None:
+            return self.tapped_by_torch(images)
+        from bapps.metrics.fast import running, summaries  # late, because numba is slow to import
+
+        features = running.Run(
+            blueprint,
+            summaries.Features(self.channels),
+            [(0, 1)] * len(images),
+            lambda batches: [maps for tap in self.tapped_by_torch(batches) for maps in tap],
+        )(images)
+        return (features[at : at + len(images)] for at in range(0, len(features), len(images)))
+
+    def tapped_by_torch(self, images: Images) -> Iterator[Images]:
+        """`tapped`, by torch's own operations alone."""
         if is_recording() or len({batch.requires_grad for batch in images}) > 1:
             # Apart, so that a loss does not propagate back through its target.
             return zip(*map(self, images), strict=True)
         return (tap.chunk(len(images)) for tap in self(torch.cat(list(images))))
+
+    def blueprint(self) -> Blueprint | None:
+        """Describe this network to the compiled loops, if they have all its kinds of layer."""
+        return None
+
+    def blueprint_for(self, images: Images) -> Blueprint | None:
+        """Return the blueprint, if the compiled loops can stand in for torch on these images."""
+        if not (are_concrete(*images) and all(batch.is_cpu for batch in images)):
+            return None
+        if any(layer._forward_hooks or layer._forward_pre_hooks for layer in self.modules()):
+            return None
+        blueprint = self.blueprint()
+        weights = blueprint.parameters() if blueprint else []
+        suited = all(values.is_cpu and values.dtype == torch.float32 for values in weights)
+        return blueprint if suited and are_concrete(*weights) else None
 
 
 def channels_last(maps: Tensor) -> Tensor:
@@ -45,7 +89,7 @@ def channels_last(maps: Tensor) -> Tensor:
 
 
 def _conv(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
-    return [FastConv2d(inputs, outputs, kernel), nn.ReLU(inplace=True)]
+    return [nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2), nn.ReLU(inplace=True)]
 
 
 def _alexnet() -> list[nn.Module]:
@@ -77,7 +121,7 @@ class _Fire(nn.Module):
         super().__init__()
         self.squeeze = nn.Conv2d(inputs, squeezed, 1)
         self.expand1x1 = nn.Conv2d(squeezed, 4 * squeezed, 1)
-        self.expand3x3 = FastConv2d(squeezed, 4 * squeezed, 3)
+        self.expand3x3 = nn.Conv2d(squeezed, 4 * squeezed, 3, padding=1)
 
     def forward(self, maps: Tensor) -> Tensor:
         squeezed = self.squeeze(maps).relu_()
@@ -133,14 +177,28 @@ ARCHITECTURES = {
 }
 
 
+def _architecture(name: str) -> Architecture:
+    if name not in ARCHITECTURES:
+        raise BappsError(unknown("trunk", name, ARCHITECTURES))
+    return ARCHITECTURES[name]
+
+
 class Trunk(Backbone):
-    """`alex`, `vgg` or `squeeze`: trainable and random as built, frozen from `pretrained`."""
+    """The convolutional part of an ImageNet classifier, as a backbone.
+
+    It is random and trainable as built. `Trunk.pretrained(name)` gives the frozen ImageNet one.
+
+    Args:
+        name: `alex`, `vgg` or `squeeze`.
+
+    Example:
+        >>> [tap.shape[1] for tap in Trunk("alex")(torch.rand(1, 3, 64, 64))]
+        [64, 192, 384, 256, 256]
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        if name not in ARCHITECTURES:
-            raise BappsError(unknown("trunk", name, ARCHITECTURES))
-        architecture = ARCHITECTURES[name]
+        architecture = _architecture(name)
         self.features = nn.Sequential(*architecture.layers())
         self.taps = tuple(architecture.taps)
         self.channels = tuple(architecture.taps.values())
@@ -151,10 +209,14 @@ class Trunk(Backbone):
     @classmethod
     def pretrained(cls, name: str) -> "Trunk":
         """Load the ImageNet weights, or raise `WeightsUnavailable`."""
+        path = trunk_file(_architecture(name).weights)
+        return cls.frozen(name, read_trunk(path), path)
+
+    @classmethod
+    def frozen(cls, name: str, state: State, path: Path) -> "Trunk":
+        """Build a trunk from the tensors, under torchvision's keys, that were read from `path`."""
         with torch.device("meta"):  # skips the random start, and leaves the caller's seed alone
             trunk = cls(name)
-        path = trunk_file(ARCHITECTURES[name].weights)
-        state = read_trunk(path)
         expected = trunk.state_dict()
         for key in (*expected, *state):
             if key not in state or key not in expected or state[key].shape != expected[key].shape:
@@ -174,3 +236,21 @@ class Trunk(Backbone):
             if depth in self.taps:
                 tapped.append(maps)
         return tapped
+
+    def blueprint(self) -> Blueprint | None:
+        if type(self) is not Trunk:  # a subclass may compute something else
+            return None
+        stages: list[Stage] = []
+        taps = []
+        for depth, layer in enumerate(self.features, start=1):
+            if type(layer) is nn.Conv2d:
+                stages.append((layer,))
+            elif type(layer) is _Fire:
+                stages += [(layer.squeeze,), (layer.expand1x1, layer.expand3x3)]
+            elif type(layer) is nn.MaxPool2d or type(layer) is L2Pool:
+                stages.append(layer)
+            elif type(layer) is not nn.ReLU:
+                return None
+            if depth in self.taps:
+                taps.append(len(stages))
+        return Blueprint(MEAN, STD, stages, taps)

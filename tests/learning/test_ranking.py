@@ -24,7 +24,8 @@ def test_without_noise_the_moments_give_the_distances(metric, make_triplets):
 def test_the_noise_has_the_spread_of_real_dropout(metric, make_triplets):
     batches = [*map(as_batch, make_triplets(1).values())]
     torch.manual_seed(0)
-    taps = metric.squared_differences([batch / 255 for batch in batches])
+    units = (functional.normalize(tap) for tap in metric.backbone(torch.cat(batches) / 255))
+    taps = [(unit[1:] - unit[0]).square().permute(0, 2, 3, 1)[:, None] for unit in units]
     real = sum(
         (functional.dropout(tap.expand(-1, 1000, -1, -1, -1)) @ weights).mean(dim=(2, 3))
         for tap, weights in zip(taps, metric.weights.split(metric.backbone.channels), strict=True)

@@ -8,7 +8,7 @@ from torch import nn
 
 import bapps
 from bapps.metrics import Backbone, FeatureDistance, Trunk
-from benchmarks.metrics import reference_dists, reference_lpips
+from benchmarks.feature_peers import reference_dists, reference_lpips
 
 NETS = ["alex", "vgg", "squeeze"]
 

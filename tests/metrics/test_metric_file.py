@@ -19,7 +19,7 @@ def metric():
 @pytest.mark.parametrize(
     ("header", "change", "message"),
     [
-        ({"format_version": 2}, {}, "upgrade bapps"),
+        ({"format_version": 99}, {}, "upgrade bapps"),
         ({"architecture": "squeeze"}, {}, "does not fit"),
         ({"architecture": "lenet"}, {}, "unknown trunk"),
         ({}, {"weights": None}, "weights is missing"),

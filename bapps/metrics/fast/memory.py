@@ -1,0 +1,46 @@
+"""Arrays whose memory is used again once they are gone.
+
+The system clears fresh memory page by page, which takes as long as a small convolution writing it.
+"""
+
+import math
+import weakref
+
+import numpy as np
+
+from bapps.metrics.cores import share_range
+from bapps.metrics.fast.lanes import CACHE_LINE, Floats
+
+MOST_SPARE_BYTES = 2**28
+_ALIGNMENT = 4 * CACHE_LINE
+
+# Unused blocks by their size in bytes, a power of two.
+_spare: dict[int, list[memoryview]] = {}
+
+
+def empty(*shape: int) -> Floats:
+    """Allocate an array that starts on a cache line."""
+    count = math.prod(shape)
+    size = 1 << (4 * count - 1).bit_length()
+    try:
+        block = _spare[size].pop()
+    except LookupError:
+        room = np.empty(size + _ALIGNMENT, np.uint8)
+        block = room[-room.ctypes.data % _ALIGNMENT :][:size].data
+    # Every view of `flat` refers to it, so it is the last of them to go.
+    flat = np.frombuffer(block, np.float32, count)
+    weakref.finalize(flat, _keep, block)
+    return flat.reshape(shape)
+
+
+def zeros(*shape: int) -> Floats:
+    array = empty(*shape)
+    flat = array.reshape(-1)
+    share_range(lambda start, stop: flat[start:stop].fill(0), len(flat))
+    return array
+
+
+def _keep(block: memoryview) -> None:
+    _spare.setdefault(len(block), []).append(block)
+    if sum(size * len(blocks) for size, blocks in _spare.copy().items()) > MOST_SPARE_BYTES:
+        _spare.clear()

@@ -1,0 +1,88 @@
+"""Max pooling, and the L2 pooling of DISTS, on N×H×W×C maps."""
+
+from typing import Any
+
+from torch import nn
+
+from bapps._support.compiled import compiled
+from bapps.metrics.blueprint import HANN, LEAST_POWER
+from bapps.metrics.cores import share_range
+from bapps.metrics.fast.convolution import Shape
+from bapps.metrics.fast.convolution_loops import Window
+from bapps.metrics.fast.lanes import LANES, Floats, at, if_less, load, root, spread, store
+
+
+class Pooling:
+    """An `nn.MaxPool2d` without padding, or an `L2Pool`."""
+
+    def __init__(self, layer: Any, given: Shape) -> None:
+        self.is_max = isinstance(layer, nn.MaxPool2d)
+        size, stride, padding = self.window = layer.kernel_size, layer.stride, layer.padding
+        reach = 2 * padding - size + (stride - 1 if layer.ceil_mode else 0)
+        height, width = ((side + reach) // stride + 1 for side in given[:2])
+        self.shape: Shape = height, width, given[2]
+
+    def forward(self, maps: Floats, out: Floats) -> None:
+        share_range(_pool, len(out) * self.shape[0], maps, out, self.window, self.is_max)
+
+    def backward(self, maps: Floats, pooled: Floats, gradient: Floats, out: Floats | None) -> None:
+        """Add the gradient of `maps` to `out`, given that of `pooled`."""
+        assert out is not None  # no network starts with pooling
+        # Windows overlap, so threads divide the images and channels, and not the lines.
+        parts = len(out) * out.shape[3] // LANES
+        share_range(_pool_gradient, parts, maps, pooled, gradient, out, self.window, self.is_max)
+
+
+@compiled
+def _pool(maps: Floats, out: Floats, window: Window, is_max: bool, start: int, stop: int) -> None:
+    _, height, width, channels = maps.shape
+    size, stride, padding = window
+    for line in range(start, stop):
+        image, row = divmod(line, out.shape[1])
+        for column in range(out.shape[2]):
+            top, left = row * stride - padding, column * stride - padding
+            for channel in range(0, channels, LANES):
+                result = spread(0.0)  # no ReLU gives less
+                for y in range(max(top, 0), min(top + size, height)):
+                    for x in range(max(left, 0), min(left + size, width)):
+                        value = load(at(maps, (image, y, x, channel)))
+                        if is_max:
+                            result = if_less(value, result, result, value)
+                        else:
+                            result = result + spread(HANN[y - top] * HANN[x - left]) * value * value
+                if not is_max:
+                    result = root(result + spread(LEAST_POWER))
+                store(at(out, (image, row, column, channel)), result)
+
+
+@compiled
+def _pool_gradient(
+    maps: Floats,
+    pooled: Floats,
+    gradient: Floats,
+    out: Floats,
+    window: Window,
+    is_max: bool,
+    start: int,
+    stop: int,
+) -> None:
+    _, height, width, channels = maps.shape
+    size, stride, padding = window
+    zero = spread(0.0)
+    for part in range(start, stop):
+        image, channel = divmod(part * LANES, channels)
+        for place in range(pooled.shape[1] * pooled.shape[2]):
+            row, column = divmod(place, pooled.shape[2])
+            top, left = row * stride - padding, column * stride - padding
+            result = load(at(pooled, (image, row, column, channel)))
+            owed = load(at(gradient, (image, row, column, channel)))
+            for y in range(max(top, 0), min(top + size, height)):
+                for x in range(max(left, 0), min(left + size, width)):
+                    value = load(at(maps, (image, y, x, channel)))
+                    if is_max:  # the first of the largest values gets it all, as in torch
+                        part_of_it = if_less(value, result, zero, owed)
+                        owed = if_less(value, result, owed, zero)
+                    else:
+                        part_of_it = spread(HANN[y - top] * HANN[x - left]) * value * owed / result
+                    target = at(out, (image, y, x, channel))
+                    store(target, load(target) + part_of_it)
