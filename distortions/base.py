@@ -181,6 +181,27 @@ class OneOf(_Weighted):
         return self._table("one_of", shared=self.shared)
 
 
+class SingleOrPair(Distortion):
+    """Draws a single recipe from its first member, and both sides of a triplet from its second."""
+
+    def __init__(self, members: Iterable[Distortion]) -> None:
+        self.members = _members(members)
+        if len(self.members) != 2:
+            raise SpecError("needs two distortions: for a single image, and for a triplet")
+
+    def draw(self, stream: Stream) -> Recipe:
+        return self.members[0].draw(stream)
+
+    def draw_pair(self, stream: Stream) -> tuple[Recipe, Recipe]:
+        return self.members[1].draw_pair(stream)
+
+    def leaves(self) -> Sequence[Distortion]:
+        return [leaf for member in self.members for leaf in member.leaves()]
+
+    def spec(self) -> Spec:
+        return {"single_or_pair": [member.spec() for member in self.members]}
+
+
 class SomeOf(_Weighted):
     """`count` different members (a number or a range), as listed or, with `shuffle`, as drawn."""
 

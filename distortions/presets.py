@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from distortions.base import Distortion, OneOf, SomeOf
+from distortions.base import Distortion, OneOf, SingleOrPair, SomeOf
 from distortions.rates import Codecs
 from distortions.realesrgan import Realesrgan
 from distortions.registry import register_preset
@@ -10,6 +10,9 @@ from distortions.spec import get
 
 # The range that gives `traditional` the spread of LPIPS distances that real BAPPS has.
 _AS_IN_BAPPS = (0.13, 0.9)
+# The sides of real triplets are closer in strength than two such draws, and more often both gross.
+# So a triplet takes both from one of these ranges, with these weights.
+_TRIPLET_RANGES = {(0.16, 0.71): 4, (0.74, 1.0): 1, (0.1, 1.0): 1}
 
 _NOISES = (
     "uniform_noise",
@@ -50,12 +53,16 @@ _EXTENDED = """
 """
 
 
-def traditional(severity: Any = _AS_IN_BAPPS) -> Distortion:
+def traditional(severity: Any = None) -> Distortion:
     """One of the paper's 20 distortions or, as often, two in a row.
 
     The paper has 308 of the 380 ordered pairs, without saying which. That is the number left by
     never pairing two noises or two spatial distortions.
     """
+    if severity is None:
+        ranges = [traditional(each) for each in _TRIPLET_RANGES]
+        triplets = OneOf(ranges, list(_TRIPLET_RANGES.values()), shared=True)
+        return SingleOrPair([traditional(_AS_IN_BAPPS), triplets])
     families = [OneOf([get(name, severity) for name in family]) for family in (_NOISES, _SPATIAL)]
     members = [*families, *(get(name, severity) for name in _OTHERS)]
     weights = [len(_NOISES), len(_SPATIAL)] + [1] * len(_OTHERS)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, cast
 
-from distortions.base import Chain, Distortion, OneOf, SomeOf
+from distortions.base import Chain, Distortion, OneOf, SingleOrPair, SomeOf
 from distortions.errors import SpecError, inside, not_among
 from distortions.operator import Operator
 from distortions.registry import OPERATORS, PRESETS, load_plugins, newest
@@ -14,6 +14,7 @@ _COMBINATIONS: dict[str, Callable[..., Distortion]] = {
     "chain": Chain,
     "one_of": OneOf,
     "some_of": SomeOf,
+    "single_or_pair": SingleOrPair,
 }
 # Not an argument, because presets call `get` and `from_spec` themselves.
 _reading_stored_spec = ContextVar("reading_stored_spec", default=False)
