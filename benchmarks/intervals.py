@@ -77,7 +77,7 @@ def coverage(study: Study, scenes: int, studies: int, by_row: bool = False) -> t
 def main() -> None:
     runs = [
         ("2AFC", triplet_study, 4000, False),
-        ("JND", jnd_study, 2000, False),
+        ("JND", jnd_study, 1500, False),
         ("2AFC, if rows were the unit", triplet_study, 1000, True),
     ]
     lines = [
@@ -90,7 +90,7 @@ def main() -> None:
         for name, study, studies, by_row in runs
         for scenes in SCENE_COUNTS
     ]
-    table("Coverage of 95% intervals", ["Score", "Scenes", "Studies", "Score", "Difference"], lines)
+    table("Coverage of 95% intervals", ["Kind", "Scenes", "Studies", "Score", "Difference"], lines)
 
 
 if __name__ == "__main__":

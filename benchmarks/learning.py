@@ -23,10 +23,8 @@ import torch
 
 import bapps
 from bapps.evaluation import row_distances
-from bapps.evaluation.labelling import label
 from bapps.learning.distillation import fidelity
 from bapps.learning.loop import Settings
-from bapps.learning.training import train
 from bapps.metrics import Trunk
 from benchmarks.harness import KODAK, SHARED, race, table
 
@@ -57,7 +55,7 @@ def peer(mode: str) -> lpips.LPIPS:
 
 
 def papers_loop(net: lpips.LPIPS, rows: dict[str, torch.Tensor], epochs: int, rate: float) -> None:
-    ranking = lpips.BCERankingLoss()
+    ranking = lpips.BCERankingLoss().to(rows["judge"].device)
     trained = [p for p in (*net.parameters(), *ranking.parameters()) if p.requires_grad]
     optimizer = torch.optim.Adam(trained, rate, betas=(0.5, 0.999))
     net.train()
@@ -77,7 +75,7 @@ def labelled(folder: Path, validation_rows: int) -> Path:
     manifest, root = folder / f"{validation_rows}.toml", folder / str(validation_rows)
     manifest.write_text(MANIFEST.format(validation_rows))
     bapps.build(manifest, root, photos=KODAK, workers=1)
-    label(root, bapps.metric("ssim"))
+    bapps.label(root, "ssim")
     return root
 
 
@@ -101,7 +99,7 @@ def training_in(folder: Path) -> None:
         start = time.perf_counter()
         papers_loop(net, rows, epochs, rate)
         middle = time.perf_counter()
-        train(
+        bapps.train(
             root,
             output,
             mode=mode,

@@ -30,7 +30,7 @@ class Split(NamedTuple):
     training: Triplets
     held_out: Triplets
     held_out_by: str
-    """`subset` or `scene`: what the rows on either side do not have in common."""
+    """`subset`, `scene` or `reference patch`: what the rows on either side do not have in common."""
 
     def without(self, seen: TrainedOn) -> "Split":
         """Hold out only rows that are not among `seen`."""
@@ -129,11 +129,10 @@ def _split(parts: list[Rows], only: set[str], held_out: set[str]) -> Split:
     if not training and not undivided:
         raise BappsError("every labelled subset is held out, which leaves none to train on")
     as_published = _check_alike([*training, *undivided, *held])
+    by = "subset"
     if undivided:
-        pool = Triplets(undivided)
-        marked = _held_out_scenes(np.concatenate([scenes_of(part) for part in undivided]))
+        pool, (marked, by) = Triplets(undivided), _hold_out(undivided)
         training, held = training + pool.take(~marked).parts, held + pool.take(marked).parts
-    by = "scene" if undivided else "subset"
     split = Split(Triplets(training, as_published), Triplets(held, as_published), by)
     return split.without(TrainedOn(split.training.keys))
 
@@ -156,16 +155,17 @@ def _by_subset(parts: list[Rows], only: set[str], held_out: set[str]) -> tuple[l
     return training, held
 
 
-def _held_out_scenes(scenes: np.ndarray) -> np.ndarray:
-    """Mark about a fifth of the rows, in whole scenes."""
-    # A scene's number is a hash, so their order is as good as random, and the same in every run.
-    _, members, sizes = np.unique(scenes, return_inverse=True, return_counts=True)
+def _hold_out(parts: list[Rows]) -> tuple[np.ndarray, str]:
+    """Mark about a fifth of the rows, in whole scenes if there are several. Say in what else."""
+    groups, by = scenes_of(*parts), "scene"
+    if len(set(groups)) < 2:
+        note("warning: all rows show one scene, so the held-out score says little of other photos")
+        groups, by = np.concatenate([part.hashes(["ref"]) for part in parts]), "reference patch"
+    # Both are hashes, so their order is as good as random, and the same in every run.
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
-        raise BappsError(
-            "all rows show one scene, so none can be held out: add rows from other photos, or "
-            "name a subset with --hold-out"
-        )
-    return members <= np.abs(np.cumsum(sizes)[:-1] - HELD_OUT_SHARE * len(scenes)).argmin()
+        raise BappsError("training needs rows with at least two references, to hold one out")
+    return members <= np.abs(np.cumsum(sizes)[:-1] - HELD_OUT_SHARE * len(groups)).argmin(), by
 
 
 def _check_alike(parts: list[Rows]) -> bool:

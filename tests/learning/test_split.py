@@ -47,6 +47,8 @@ def test_copies_of_a_photo_are_held_out_together(tmp_path):
     )
     assert (len(split.training), len(split.held_out), split.held_out_by) == (40, 8, "scene")
     assert not seen & unseen
+    of_one_scene = unlabelled_split(bapps.Dataset(split.held_out.parts[0]))
+    assert (len(of_one_scene.held_out), of_one_scene.held_out_by) == (2, "reference patch")
 
 
 def test_without_provenance_rows_that_share_a_reference_stay_together(tmp_path, make_store, judged):
@@ -57,7 +59,7 @@ def test_without_provenance_rows_that_share_a_reference_stay_together(tmp_path, 
 
 
 def test_one_row_is_too_few(tmp_path, make_store, judged):
-    with pytest.raises(BappsError, match="one scene"):
+    with pytest.raises(BappsError, match="at least two references"):
         labelled_split(make_store(tmp_path, {"2afc/val/a": judged(1)}))
 
 
