@@ -30,7 +30,7 @@ class Split(NamedTuple):
     training: Triplets
     held_out: Triplets
     held_out_by: str
-    """`subset`, `scene` or `reference patch`: what the rows on either side do not have in common."""
+    """`subset`, `scene` or `reference patch`: what the two sides do not have in common."""
 
     def without(self, seen: TrainedOn) -> "Split":
         """Hold out only rows that are not among `seen`."""

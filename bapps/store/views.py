@@ -4,6 +4,7 @@ The official files are nearest-neighbour enlargements to 256 px. The reference l
 bilinearly, which blurs slightly, and published scores are of that view.
 """
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -26,14 +27,18 @@ def published(patches: np.ndarray) -> np.ndarray:
     Takes one H×W×3 patch, or a stack of them.
     """
     side = patches.shape[-2]
-    # Pillow resizes along the width, rounds, and then along the height. One axis at a time, a whole
-    # stack can pass as one long image.
-    for axis in (-2, -3):
-        lines = np.moveaxis(patches, axis, 0)
-        stored = Image.fromarray(lines.reshape(side, -1, 3).take(_sources(side, 4 * side), axis=0))
-        shrunk = stored.resize((stored.width, side), Image.Resampling.BILINEAR)
-        patches = np.moveaxis(np.asarray(shrunk).reshape(lines.shape), 0, axis)
-    return patches.copy()
+    # Pillow resizes along the width, rounds, and then along the height.
+    columns = _blurred(cv2.transpose(patches.reshape(-1, side, 3)))
+    rows = cv2.transpose(columns).reshape(-1, side, side, 3).swapaxes(0, 1)
+    return _blurred(rows).swapaxes(0, 1).copy().reshape(patches.shape)
+
+
+def _blurred(lines: np.ndarray) -> np.ndarray:
+    """Enlarge and shrink along the first axis. All the rest passes as one wide grey image."""
+    side = len(lines)
+    stored = Image.fromarray(lines.reshape(side, -1).take(_sources(side, 4 * side), axis=0))
+    shrunk = stored.resize((stored.width, side), Image.Resampling.BILINEAR)
+    return np.asarray(shrunk).reshape(lines.shape)
 
 
 def _sources(side: int, size: int) -> np.ndarray:
