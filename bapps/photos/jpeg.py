@@ -24,7 +24,8 @@ _MOST_STRAY_BYTES = 16
 
 def decode_jpeg(image: Image.Image, data: bytes, factor: int, lenient: bool) -> np.ndarray:
     """The samples of an opened JPEG, smaller by a `factor` of 1, 2, 4 or 8."""
-    width, height = (-(-side // factor) for side in image.size)
+    # Asked for the full size of a tiny image, simplejpeg may shrink it and round the size back up.
+    width, height = (-(-side // factor) if factor > 1 else 0 for side in image.size)
     try:
         samples = simplejpeg.decode_jpeg(
             data, _SPACE_OF_MODE[image.mode], min_width=width, min_height=height

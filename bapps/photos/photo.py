@@ -41,6 +41,9 @@ class Photo:
             samples.size if isinstance(samples, Image.Image) else samples.shape[1::-1]
         )
         self.width, self.height = self._stored_size[:: -1 if self._transposed else 1]
+        is_bytes = isinstance(samples, np.ndarray) and samples.dtype == np.uint8
+        is_ready = is_bytes and convert.keeps_8_bits and orientation not in _TURNS
+        self._ready = np.asarray(samples) if is_ready else None
 
     @classmethod
     def of(cls, pixels: np.ndarray, factor: int = 1) -> Self:
@@ -49,15 +52,13 @@ class Photo:
 
     def cut(self, box: Box, margin: int = 0) -> np.ndarray:
         """The box and a margin around it. Past the edge of the photo, the margin is a mirror."""
-        left, top, right, bottom = (
-            box[0] - margin,
-            box[1] - margin,
-            box[2] + margin,
-            box[3] + margin,
-        )
+        left, top = box[0] - margin, box[1] - margin
+        right, bottom = box[2] + margin, box[3] + margin
+        if left >= 0 and top >= 0 and right <= self.width and bottom <= self.height:
+            return self._cut(left, top, right, bottom)
         over = max(0, -top), max(0, bottom - self.height), max(0, -left), max(0, right - self.width)
         pixels = self._cut(left + over[2], top + over[0], right - over[3], bottom - over[1])
-        return cv2.copyMakeBorder(pixels, *over, cv2.BORDER_REFLECT_101) if any(over) else pixels
+        return cv2.copyMakeBorder(pixels, *over, cv2.BORDER_REFLECT_101)
 
     @property
     def has_16_bits(self) -> bool:
@@ -127,6 +128,8 @@ class Photo:
         return self._turn(self._convert(averaged))
 
     def _cut(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+        if self._ready is not None:
+            return self._ready[top:bottom, left:right]
         return self._turn(self._convert(self._stored(left, top, right, bottom)))
 
     def _stored(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:

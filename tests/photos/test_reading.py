@@ -231,3 +231,99 @@ def test_a_truncated_file_is_named(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[:-300])
     with pytest.raises(bapps.BappsError, match=rf"cut{suffix}.*damaged"):
         bapps.read_photo(path)
+
+
+def test_an_image_far_larger_than_its_file_is_refused_from_the_header():
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 22_000, 22_000, 8, 2, 0, 0, 0))
+    png = b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", zlib.compress(bytes(10**6)))
+    jpeg = jpeg_of(CAT[:16, :16]).replace(b"\x08\0\x10\0\x10", b"\x08\x55\xf0\x55\xf0")
+    for suffix, claim in {".png": png, ".jpg": jpeg}.items():
+        with pytest.raises(bapps.BappsError, match="claims 22000×22000 pixels"):
+            measure(claim, suffix)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">", "tile": (32, 32)}, {"compression": 8}])
+def test_16_bit_tiff_with_separate_planes(tmp_path, channels, options):
+    deep = np.dstack([CAT, np.full(CAT.shape[:2], 255)])[..., :channels].astype(np.uint16) * 257
+    planar = {"planarconfig": "separate", "photometric": "rgb", **options}
+    turned = [(0x0112, "H", 1, 6)]
+    tifffile.imwrite(tmp_path / "a.tif", deep.transpose(2, 0, 1), extratags=turned, **planar)
+    assert np.array_equal(bapps.read_photo(tmp_path / "a.tif"), np.rot90(CAT, -1))
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+@pytest.mark.parametrize("block", [b"junk" * 9, b"II*\0\xff\xff", b"MM\0*\0\0\0\x08\0\x40\1\x12"])
+def test_an_unreadable_exif_block_is_ignored(tmp_path, suffix, block, recwarn):
+    Image.fromarray(CAT).save(tmp_path / f"a{suffix}", exif=b"Exif\0\0" + block, dpi=(72, 72))
+    Image.fromarray(CAT).save(tmp_path / f"b{suffix}")
+    assert np.array_equal(*(bapps.read_photo(tmp_path / f"{name}{suffix}") for name in "ab"))
+    assert not recwarn
+
+
+def test_a_png_with_megabytes_of_metadata_is_read(tmp_path):
+    png = cv2.imencode(".png", CAT[..., ::-1])[1].tobytes()
+    xmp = png_chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(b"<a/>" * 400_000))
+    for at in (33, len(png) - 12):
+        (tmp_path / "a.png").write_bytes(png[:at] + xmp + png[at:])
+        assert measure((tmp_path / "a.png").read_bytes(), ".png") == (90, 60)
+        assert np.array_equal(bapps.read_photo(tmp_path / "a.png"), CAT)
+
+
+def jpeg_of(pixels, mode="RGB", **options):
+    file = io.BytesIO()
+    Image.fromarray(pixels).convert(mode).save(file, "JPEG", **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("factor", [1, 2, 4, 8])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"subsampling": 1}, {"progressive": True}])
+def test_jpeg_at_every_size_equals_pillows(factor, mode, options):
+    stored = jpeg_of(data.chelsea()[:299], mode, **options)
+    theirs = Image.open(io.BytesIO(stored))
+    theirs.draft(None, (451 // factor, 299 // factor))
+    ours = decode(stored, ".jpg", theirs.height)
+    assert ours.factor == factor
+    assert np.array_equal(ours.pixels(), theirs.convert("RGB"))
+
+
+def test_tiny_jpegs_and_rare_chroma_layouts_equal_pillows():
+    rare = [path.read_bytes() for path in needed(JXL).parent.glob("jxl/flower/*q85_[4ra]*.jpg")]
+    assert len(rare) > 5
+    for stored in (jpeg_of(CAT[:3, :5]), *rare):
+        assert np.array_equal(decode(stored, ".jpg").pixels(), Image.open(io.BytesIO(stored)))
+
+
+@pytest.mark.parametrize("filling", [b"", bytes(6000)], ids=["missing", "zeroed"])
+@pytest.mark.parametrize(
+    "options", [{}, {"optimize": True}, {"progressive": True}, {"restart_marker_rows": 1}]
+)
+def test_a_jpeg_damaged_in_its_middle_is_refused(filling, options):
+    sound = jpeg_of(data.astronaut(), quality=95, **options)
+    for at in range(30_000, 80_000, 5000):
+        with pytest.raises(bapps.BappsError, match="damaged"):
+            decode(sound[:at] + filling + sound[at + 6000 :], ".jpg", 128)
+
+
+def test_a_damaged_jpeg_that_a_dataset_already_uses_gives_the_pixels_that_pillow_gave():
+    sound = jpeg_of(data.astronaut())
+    damaged = sound[:9000] + sound[15_000:]
+    ours = decode(damaged, ".jpg", lenient=True).pixels()
+    assert np.array_equal(ours, Image.open(io.BytesIO(damaged)))
+
+
+def test_the_oddities_of_sound_jpegs_are_no_damage():
+    product = np.full((1024, 1024, 3), 255, np.uint8)
+    product[:60, :90] = CAT
+    sound = jpeg_of(product, optimize=True)
+    assert bytes(1000) in sound
+    body, end = sound[:-2], sound[-2:]
+    stray_in_header = sound[:20] + b"\0" * 40 + sound[20:]
+    for odd in (
+        body + b"twelve bytes" + end,
+        body + bytes(900) + end,
+        sound + b"video",
+        stray_in_header,
+    ):
+        assert np.array_equal(decode(odd, ".jpg").pixels(), Image.open(io.BytesIO(sound)))
