@@ -3,7 +3,7 @@
 200 scripted participants, each on a connection of its own, vote on 64 px triplets over loopback.
 Each vote's reply carries the next trial. The script and the server share the machine.
 
-- Dealing: one after another, each participant joins and is dealt 100 rows and 15 sentinels.
+- Dealing: one after another, each participant joins and is dealt 100 rows and 16 sentinels.
 - Paced: each votes once a second, as people do, for 10 seconds.
 - Flat out: each votes as fast as replies come, to the end of its session. Meanwhile the server is
   killed and restarted three times, and a participant repeats its vote until it is acknowledged.
@@ -33,7 +33,7 @@ from bapps.study.database import open_database
 from benchmarks.harness import BAPPS, table
 
 SUBSET, SIZE, SHARD_ROWS = "2afc/val/noise", 64, 1000
-PEOPLE, ROWS_EACH, TRIALS_EACH, PACED_VOTES, KILLS = 200, 100, 115, 10, 3
+PEOPLE, ROWS_EACH, TRIALS_EACH, PACED_VOTES, KILLS = 200, 100, 116, 10, 3
 TARGET = 20  # So that 1,000 rows give everyone a full session.
 
 

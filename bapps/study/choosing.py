@@ -30,11 +30,11 @@ class Picked(NamedTuple):
 
 def listed(dataset: RowsById, rows: str | os.PathLike[str] | Iterable[str]) -> dict[str, Picked]:
     """By subset: the rows that a file or a list of ids names."""
-    is_file = isinstance(rows, str | os.PathLike)
-    where = rows if is_file else "rows"
-    ids = _read_ids(Path(rows).expanduser()) if isinstance(rows, str | os.PathLike) else rows
+    where = "rows"
+    if isinstance(rows, str | os.PathLike):
+        where, rows = str(rows), _read_ids(Path(rows).expanduser())
     picked: dict[str, Picked] = {}
-    for row in dict.fromkeys(map(str, ids)):
+    for row in dict.fromkeys(map(str, rows)):
         if row not in dataset:
             raise BappsError(f"{where}: {dataset.no_such_row(row)}")
         picked.setdefault(subset_of(row), Picked([], LISTED)).ids.append(row)
@@ -69,7 +69,7 @@ def disputed(
     picked = {}
     for subset in subsets:
         rows = store.unlabelled(subset)
-        positions, choice = disagreements(metrics, rows, device=device)
+        positions, choice = disagreements(list(metrics), rows, device=device)
         note(f"{subset}: the two metrics disagree on {len(positions):,} of {len(rows):,} rows")
         if len(positions):
             picked[subset] = Picked(rows.ids(positions), choice.model_dump())
@@ -95,14 +95,19 @@ def mark_as_listed(db: sqlite3.Connection, subset: str) -> None:
 
 
 def samples_of(db: sqlite3.Connection, subset: str) -> list[Picked]:
-    """Each way in which judged rows of a subset were picked, with the rows that it came to."""
-    samples = []
+    """Each way in which judged rows of a subset were picked, with the rows that it came to.
+
+    Samples for the same comparison are joined, whatever their seeds and the order of the metrics.
+    """
+    samples: dict[str, Picked] = {}
     used = "SELECT id, description, seed, reach FROM choices WHERE subset = ? AND reach NOTNULL"
     for entry, description, seed, reach in db.execute(f"{used} ORDER BY id", [subset]).fetchall():
+        choice = json.loads(description)
+        unordered = str([sorted(v) if isinstance(v, list) else v for v in choice.values()])
         chosen = db.execute("SELECT row FROM chosen WHERE choice = ?", [entry])
-        ids = [row for (row,) in chosen if lot_of(row, seed) <= reach]
-        samples.append(Picked(ids, json.loads(description)))
-    return samples
+        sample = samples.setdefault(unordered, Picked([], choice))
+        sample.ids.extend(row for (row,) in chosen if lot_of(row, seed) <= reach)
+    return list(samples.values())
 
 
 def _entry(db: sqlite3.Connection, subset: str, choice: dict[str, Any], seed: int) -> int:
