@@ -25,5 +25,6 @@ from .metrics import metric as metric
 from .photos.reading import read_photo as read_photo
 from .publishing.exporting import export as export
 from .publishing.run import publish as publish
+from .reporting.page import report as report
 
 __version__: str

@@ -5,9 +5,9 @@ judged by the study's own rule. A leaver stops after a random number of them.
 
 Comparing. The votes are real: those that Lagunas et al. (2019) collected on renders of materials.
 Each replay judges the first rows of a seeded order once, with one of that row's real votes. The
-all-rows answer is the difference of the two metrics' scores on every vote of the subset. Random rows
-get the same kind of interval. One replay also runs through the server's sessions, `collect` and
-`evaluate`, and must give the same figures.
+all-rows answer is the difference of the two metrics' scores on every vote of the subset. Random
+rows get the same kind of interval. One replay also runs through the server's sessions, `collect`
+and `evaluate`, and must give the same figures.
 """
 
 import random
@@ -71,7 +71,7 @@ def screening() -> None:
 
 def through_the_study(root: Path, votes: dict[str, int], budget: int) -> tuple[float, ...]:
     """The difference and its interval, where scripted participants give these votes."""
-    picked = choosing.disputed(Store(root), [SUBSET], METRICS, None)
+    picked = choosing.disputed(Store(root), [SUBSET], METRICS)
     with open_database(root) as db:
         sessions = Sessions(db, root, with_choices(db, Plan(budget=budget), picked), SETTINGS)
         for person in range(bapps.study.status(root).sessions_needed):

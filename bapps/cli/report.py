@@ -3,32 +3,39 @@ from typing import Annotated
 
 import typer
 
-from bapps.cli.options import out_option
+import bapps
+from bapps.cli import options
+from bapps.cli.eval import HigherIsCloser, ValueRange
 
 app = typer.Typer()
 
 
 @app.command()
 def report(
-    source: Annotated[str, typer.Argument(metavar="DIR", help="A dataset.")],
-    output: Annotated[Path, out_option("The page to write.")] = Path("report.html"),
-    metrics: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--metric",
-            "-m",
-            help="A metric; repeat it for more. By default, the usual ones at hand.",
-        ),
-    ] = None,
-    labels: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The label set. By default, people's.")
-    ] = None,
+    source: options.SourceArgument,
+    more_metrics: options.MoreMetrics = None,
+    out: Annotated[Path, options.out_option("The page to write.")] = Path("report.html"),
+    metrics: options.Metrics = None,
+    only: options.Only = None,
+    labels: options.LabelSet = None,
     rows: Annotated[
         int | None, typer.Option(help="Rows to measure in each subset. By default, 2,000 in all.")
     ] = None,
+    value_range: ValueRange = None,
+    higher_is_closer: HigherIsCloser = False,
+    device: options.Device = None,
 ) -> None:
-    """Write one HTML page, which opens offline: contact sheets, distances and scores."""
-    from bapps.reporting.page import write_report
-
-    write_report(source, output.expanduser(), metrics or (), labels, rows)
-    print(f"Report: {output}")
+    """Write one HTML page, which opens offline: pictures, a plain reading, distances and scores."""
+    chosen = list(dict.fromkeys(options.all_metrics(metrics, more_metrics))) or None
+    path = bapps.report(
+        source,
+        out,
+        metrics=chosen,
+        only=only or "*",
+        labels=labels,
+        rows=rows,
+        value_range=value_range,
+        higher_is_closer=higher_is_closer,
+        device=device,
+    )
+    print(f"Report: {path}")

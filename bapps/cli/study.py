@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import bapps
+from bapps.cli.eval import HigherIsCloser, ValueRange
 from bapps.cli.options import AsJson, Device, Only
 
 app = typer.Typer()
@@ -44,6 +45,8 @@ def serve(
     ] = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    value_range: ValueRange = None,
+    higher_is_closer: HigherIsCloser = False,
     device: Device = None,
 ) -> None:
     """Serve the 2AFC and JND studies of a dataset, and print a link to each."""
@@ -60,6 +63,8 @@ def serve(
         settings=settings,
         host=host,
         port=port,
+        value_range=value_range,
+        higher_is_closer=higher_is_closer,
         device=device,
     )
 

@@ -1,4 +1,7 @@
-"""The dataset card, written from the data alone: the same dataset always gives the same bytes."""
+"""The dataset card, written from the data alone: the same dataset gives the same bytes.
+
+Only its comparison with real BAPPS depends on the machine, which must have LPIPS-Alex's weights.
+"""
 
 import json
 import re
@@ -13,6 +16,7 @@ from bapps._support.files import atomic, write_text
 from bapps.formats.description import Export
 from bapps.loading.examples import draw, examples
 from bapps.loading.sheet import contact_sheet
+from bapps.reporting.reading import read
 from bapps.store.folder import Store
 from bapps.store.provenance import operator_counts
 
@@ -60,7 +64,8 @@ def write_card(
             for name, subset in export.subsets.items()
         },
         exported=export.subsets,
-        index=store.index,
+        index=store.selected_index(),
+        reading=read(store),
         operators=operators,
         example=next((by_config[config][0] for config in operators), None),
         preview=PREVIEW_FILE,

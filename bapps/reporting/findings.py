@@ -9,7 +9,7 @@ import numpy as np
 
 from bapps.evaluation.scores import agreement
 from bapps.loading.examples import Example
-from bapps.reporting.reference import QUANTILES, Strength, real_strength
+from bapps.reporting.reference import QUANTILES
 from bapps.reporting.sampling import Sample
 from bapps.store.provenance import steps_of
 from bapps.store.subsets import SIDES
@@ -27,16 +27,6 @@ def quantiles(distances: np.ndarray) -> tuple[float, ...]:
 
 def pooled(samples: Samples, metric: str) -> np.ndarray:
     return np.concatenate([s.distances[metric].ravel() for s in samples if metric in s.distances])
-
-
-def beside_real(samples: Samples) -> dict[str, tuple[Strength, Strength]]:
-    """By subset: how strong its distortions are, and how strong those of its real namesake."""
-    compared = {}
-    for sample in samples:
-        if sample.published is not None and (real := real_strength(sample.subset)):
-            gap = np.median(np.abs(np.diff(np.log(sample.published + 0.01))))
-            compared[sample.subset] = Strength(quantiles(sample.published), float(gap)), real
-    return compared
 
 
 class Agreement(NamedTuple):
@@ -99,6 +89,17 @@ def _earned(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's share of votes for the metric's answer."""
     if distances.shape[1] == 2:
         return agreement(distances[:, 0], distances[:, 1], labels)
-    # A metric has no threshold of its own: let it call as many pairs the same as people did.
-    called_same = distances[:, 0] <= np.quantile(distances, labels.mean())
-    return np.where(called_same, labels, 1 - labels)
+    return np.where(distances[:, 0] <= _threshold(distances, labels), labels, 1 - labels)
+
+
+def thresholds(sample: Sample) -> dict[str, float]:
+    """For labelled JND pairs: the distance up to which each metric is taken to say "same"."""
+    if sample.rows.kind.has_reference or not len(sample.labels):
+        return {}
+    known = {metric: d[: len(sample.labels)] for metric, d in sample.distances.items()}
+    return {metric: _threshold(d, sample.labels[: len(d)]) for metric, d in known.items()}
+
+
+def _threshold(distances: np.ndarray, labels: np.ndarray) -> float:
+    """A metric has no threshold of its own: let it call as many pairs the same as people did."""
+    return float(np.quantile(distances, labels.mean()))

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -12,16 +14,19 @@ from PIL import Image
 
 from bapps._support.errors import BappsError
 from bapps._support.files import write_text
-from bapps.evaluation import candidate
-from bapps.loading.opening import open_store
+from bapps.evaluation.candidates import Metrics, named_candidates
+from bapps.loading.opening import DatasetLike, open_store
 from bapps.loading.summary import info
 from bapps.reporting import charts, findings, reference
+from bapps.reporting.census import beside_real
 from bapps.reporting.findings import Samples
+from bapps.reporting.reading import Reading, read
 from bapps.reporting.sampling import Sample, measure, usual_metrics
-from bapps.reporting.scores import scoreboards
+from bapps.reporting.scores import breakdowns, scoreboards
 from bapps.store.folder import Store
 from bapps.store.labels import origin_of
 from bapps.store.provenance import operator_counts
+from bapps.store.subsets import Kind, Patterns, kind_of
 
 MOST_ROWS_A_SUBSET = 20_000
 _MARK = '<meta name="generator" content="bapps report">'
@@ -31,75 +36,135 @@ _DISAGREEMENTS_SHOWN = 12
 _MOST_OPERATORS = 48
 
 
-def write_report(
-    source: str | os.PathLike[str],
-    target: Path,
-    metric_names: Sequence[str] = (),
+def report(
+    source: DatasetLike,
+    out: str | os.PathLike[str] = "report.html",
+    *,
+    metrics: Metrics | None = None,
+    only: Patterns = "*",
     labels: str | None = None,
     rows: int | None = None,
-) -> None:
-    """Write the report of a dataset. Only an earlier report is ever replaced.
+    value_range: tuple[float, float] | None = None,
+    higher_is_closer: bool = False,
+    device: str | None = None,
+) -> Path:
+    """Write one HTML page that shows a dataset, says what it is, and scores metrics on a sample.
 
     Args:
-        metric_names: By default, the usual metrics that need no download.
-        labels: The label set to score against. By default people's.
-        rows: How many rows of each subset every metric measures.
+        source: A dataset, in any form that `load` takes, or a selection of its rows.
+        out: The file to write. Only an earlier report is ever replaced.
+        metrics: As `evaluate` takes them. By default, the usual ones that need no download.
+        only: The subsets to report on.
+        labels: The label set to score against. By default the source's, or else people's.
+        rows: How many rows of each subset every metric measures. By default 2,000 in all.
+        value_range: The range that your own metrics expect, unless they or `source` state one.
+        higher_is_closer: Declares that your own metrics are similarities.
+        device: Where the given metrics run, such as `cuda:1`.
+
+    Returns:
+        The page's path.
+
+    Example:
+        >>> first_ten = bapps.load("data", "2afc/val/mix").select(range(10))
+        >>> bapps.report(first_ten, "ten.html", metrics=["l2", "gmsd"]).name
+        'ten.html'
     """
-    if target.exists() and not _is_report(target):
-        raise BappsError(f"{target} exists and is not a bapps report: give another file name")
+    path = Path(out).expanduser()
+    if path.exists() and not _is_report(path):
+        raise BappsError(f"{path} exists and is not a bapps report: give another file name")
     if rows is not None and not 1 <= rows <= MOST_ROWS_A_SUBSET:
         raise BappsError(
             f"a report measures from 1 to {MOST_ROWS_A_SUBSET:,} rows a subset, not {rows:,}; "
             "`bapps eval` scores every row"
         )
-    store = open_store(source)
-    chosen = [candidate(name) for name in dict.fromkeys(metric_names)] or usual_metrics()
-    title = Path(source).resolve().name
-    write_text(target, render_page(store, measure(store, chosen, labels, rows), title))
+    store = open_store(source, only).only(only)
+    chosen = (
+        usual_metrics() if metrics is None else named_candidates(metrics, higher_is_closer, device)
+    )
+    value_range = value_range or getattr(source, "value_range", None)
+    samples = measure(store, [metric.within(value_range) for metric in chosen], labels, rows)
+    title = Path(source).resolve().name if isinstance(source, str | Path) else store.root.name
+    title = f"A selection from {title}" if store.selection else title
+    write_text(path, render_page(store, samples, read(store, rows), title))
+    return path
 
 
-def render_page(store: Store, samples: Samples, title: str) -> str:
-    if not samples:
-        raise BappsError(f"{store.root} has no rows to report on")
+def write_report(
+    source: DatasetLike,
+    target: Path,
+    metric_names: Sequence[str] = (),
+    labels: str | None = None,
+    rows: int | None = None,
+) -> None:
+    """Call `report`, under the argument names of release 0.1."""
+    metrics = list(dict.fromkeys(metric_names)) or None
+    report(source, target, metrics=metrics, labels=labels, rows=rows)
+
+
+def render_page(store: Store, samples: Samples, reading: Reading, title: str) -> str:
     names = findings.metric_names(samples)
-    spreads = {
-        name: {
-            s.subset: findings.quantiles(s.distances[name]) for s in samples if name in s.distances
-        }
-        for name in names
-    }
-    compared = findings.beside_real(samples)
     # Severity is plotted with the most perceptual metric that measured the whole sample.
     lead = next((n for n in (reference.METRIC, "mini", "ssim", *names) if n in names), "")
-    trend_axis, trends = charts.trends(findings.by_severity(samples, lead))
     operators = operator_counts(row for sample in samples for row in sample.provenance)
-    boards = scoreboards(samples)
-    lowest = min((score.low for board in boards for score in board.scores.values()), default=0)
-    largest = max(samples, key=lambda sample: sample.rows.size)
     return _template().render(
         mark=_MARK,
         title=title,
+        reading=reading,
         subsets=store.index.subsets,
         summary=info(store),
         samples=samples,
         names=names,
+        lead=lead,
         measured={n: sum(len(s.distances.get(n, ())) for s in samples) for n in names},
         operators=operators.most_common(_MOST_OPERATORS),
-        sheets={s.subset: s.first(min(12, _shown(s, _ROWS_SHOWN / len(samples)))) for s in samples},
-        spreads=spreads,
-        axes={n: charts.Axis.spanning(np.ravel(list(spreads[n].values()))) for n in names},
-        compared=compared,
-        compared_axis=charts.Axis(0.001, 1, log=True),
-        agreements=findings.agreements(samples),
-        lead=lead,
-        trend_axis=trend_axis,
-        trends=dict(list(trends.items())[:_MOST_OPERATORS]),
-        label_set=samples[0].rows.label_set,
-        origin=origin_of(samples[0].rows.label_set),
-        boards=boards,
-        score_axis=charts.Axis(min(0.4, np.floor(10 * lowest) / 10), 1),
-        disagreements=findings.disagreements(samples, _shown(largest, _DISAGREEMENTS_SHOWN)),
+        **_pictures(samples),
+        **_distances(samples, reading, lead),
+        **_scores(samples),
     )
+
+
+def _pictures(samples: Samples) -> dict[str, Any]:
+    sheets = {s.subset: s.first(min(12, _shown(s, _ROWS_SHOWN / len(samples)))) for s in samples}
+    largest = max(samples, key=lambda sample: sample.rows.size)
+    # The page opens with rows of each kind, for which the subsets take turns.
+    turns = [row for rows in itertools.zip_longest(*sheets.values()) for row in rows if row]
+    return {
+        "sheets": sheets,
+        "opening": {k: [row for row in turns if kind_of(row.id) is k][:3] for k in Kind},
+        "disagreements": findings.disagreements(samples, _shown(largest, _DISAGREEMENTS_SHOWN)),
+        "thresholds": {sample.subset: findings.thresholds(sample) for sample in samples},
+    }
+
+
+def _distances(samples: Samples, reading: Reading, lead: str) -> dict[str, Any]:
+    spreads = {
+        name: {
+            s.subset: findings.quantiles(s.distances[name]) for s in samples if name in s.distances
+        }
+        for name in findings.metric_names(samples)
+    }
+    trend_axis, trends = charts.trends(findings.by_severity(samples, lead))
+    return {
+        "spreads": spreads,
+        "axes": {n: charts.Axis.spanning(np.ravel(list(spreads[n].values()))) for n in spreads},
+        "compared": beside_real(reading.census),
+        "compared_axis": charts.Axis(0.001, 1, log=True),
+        "agreements": findings.agreements(samples),
+        "trend_axis": trend_axis,
+        "trends": dict(list(trends.items())[:_MOST_OPERATORS]),
+    }
+
+
+def _scores(samples: Samples) -> dict[str, Any]:
+    boards, label_set = scoreboards(samples), samples[0].rows.label_set
+    ends = (s.low or s.score or 0 for board in boards for s in board.scores.values())
+    return {
+        "label_set": label_set,
+        "origin": origin_of(label_set),
+        "boards": boards,
+        "score_axis": charts.Axis(min(0.4, np.floor(10 * min(ends, default=0)) / 10), 1),
+        "breakdowns": {by: breakdowns(samples, by) for by in ("distortion", "severity")},
+    }
 
 
 def _shown(sample: Sample, budget: float) -> int:
@@ -129,6 +194,7 @@ def _template() -> jinja2.Template:
         percent="{:.0%}".format,
         figure="{:.3g}".format,
         distance="{:#.3g}".format,
+        points=lambda share: f"{100 * share:.1f}",
     )
     return environment.get_template("report.html")
 

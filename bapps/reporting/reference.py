@@ -11,12 +11,20 @@ from bapps.store.subsets import kind_of
 METRIC = "lpips-alex"
 PATCH_SIZE = 64
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+CONTRAST = 9.1
+"""The mean difference between neighbouring grey levels: its median over 24 real references."""
+BLANK_DEVIATION = 5
+"""A patch is blank if its grey levels have a smaller standard deviation. None of those 24 is."""
 
 
 class Strength(NamedTuple):
     quantiles: tuple[float, ...]
     gap: float
     """The median of |ln((d0 + 0.01) / (d1 + 0.01))|: the larger, the easier the choice."""
+
+    @property
+    def median(self) -> float:
+        return self.quantiles[QUANTILES.index(0.5)]
 
 
 _REAL = {

@@ -13,8 +13,7 @@ from bapps.evaluation import Candidate, candidate
 from bapps.evaluation.distances import measure as distances_of
 from bapps.evaluation.fairness import made_labels
 from bapps.loading.examples import Example, draw, examples
-from bapps.reporting import reference
-from bapps.store import views
+from bapps.reporting.census import sample_size
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets
 from bapps.store.rows import Positions, Rows
@@ -22,10 +21,8 @@ from bapps.store.rows import Positions, Rows
 USUAL_METRICS = ("l2", "ssim", "mini", "lpips-alex", "lpips-vgg")
 
 # In rows of 64 px, shared among the subsets. VGG costs thirty times as much as AlexNet.
-_ROWS = 2000
 _SLOW_ROWS = 200
 _SLOW_METRICS = {"lpips-vgg", "vgg", "dists"}
-_MOST_ROWS_A_SUBSET = 600
 
 
 @dataclass
@@ -39,8 +36,6 @@ class Sample:
     """By metric: n×2 for triplets, n×1 for pairs. A slow metric has only the first rows."""
     scored: list[Candidate] = field(default_factory=list)
     """The metrics that may be scored on these labels: all but one that made them."""
-    published: np.ndarray | None = None
-    """LPIPS-Alex in the published view, where real BAPPS has a subset to compare with."""
 
     @property
     def labels(self) -> np.ndarray:
@@ -84,13 +79,12 @@ def measure(
     for name, subset in subsets.items():
         rows = store.rows(name, labels) if name in holders else store.unlabelled(name)
         rows.label_set = labels or rows.label_set
-        share = min(1, (reference.PATCH_SIZE / subset.size) ** 2) / len(subsets)
-        rows = draw(rows, rows_a_subset or _bounded(_ROWS * share))
+        rows = draw(rows, rows_a_subset or sample_size(store, name))
         sample = Sample(name, rows, rows.provenance(range(len(rows))))
         samples.append(sample)
         for metric in chosen:
             limited = metric.name in _SLOW_METRICS and not rows_a_subset
-            count = min(len(rows), _bounded(_SLOW_ROWS * share)) if limited else len(rows)
+            count = min(len(rows), sample_size(store, name, _SLOW_ROWS)) if limited else len(rows)
             if subset.size >= getattr(metric.function, "min_size", 1):
                 work.append((sample, metric, count))
                 if not made_labels(metric, rows):
@@ -98,26 +92,12 @@ def measure(
     with progress("Measuring a sample", len(work)) as advance:
         for sample, metric, count in work:
             sample.distances[metric.name] = _distances(metric, sample.rows, count)
-            if metric.name == reference.METRIC:
-                sample.published = _published(metric, sample, subsets[sample.subset].view)
             advance(1)
     return samples
 
 
-def _bounded(rows: float) -> int:
-    return int(np.clip(rows, 2, _MOST_ROWS_A_SUBSET))
-
-
-def _published(metric: Candidate, sample: Sample, view: str) -> np.ndarray | None:
-    if sample.rows.size != reference.PATCH_SIZE or not reference.real_strength(sample.subset):
-        return None
-    if view == views.NATIVE:
-        return _distances(metric, sample.rows, len(sample.rows), as_published=True)
-    return sample.distances[metric.name] if view == views.PUBLISHED else None
-
-
-def _distances(metric: Candidate, rows: Rows, count: int, as_published: bool = False) -> np.ndarray:
-    distances = distances_of(metric, rows.take(np.arange(count)), as_published=as_published)
+def _distances(metric: Candidate, rows: Rows, count: int) -> np.ndarray:
+    distances = distances_of(metric, rows.take(np.arange(count)))
     if not np.isfinite(distances).all():
         raise BappsError(f"{metric.name} gave an infinite distance on {rows.subsets[0]}")
     return distances

@@ -61,7 +61,7 @@ def breakdowns(samples: Samples, by: str) -> list[Breakdown]:
         for metric, part in parts.items():
             for line in recipe_groups(part, by):
                 groups[str(line.group)][metric] = line.score(metric)
-        if groups:
+        if groups.keys() - {"no severity", "no recipe"}:
             title = next(iter(parts.values())).title
             found.append(Breakdown(title, list(parts), dict(sorted(groups.items()))))
     return found

@@ -1,5 +1,6 @@
 """What a build does last: load the dataset back, measure a sample, and show it."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from bapps._support.console import results
 from bapps._support.files import atomic, write_text
 from bapps.loading.sheet import contact_sheet
 from bapps.reporting import findings
+from bapps.reporting.census import beside_real
 from bapps.reporting.findings import Samples
 from bapps.reporting.page import render_page
+from bapps.reporting.reading import Reading, read
 from bapps.reporting.reference import QUANTILES
 from bapps.reporting.sampling import measure, usual_metrics
 from bapps.store.folder import Store
@@ -25,14 +28,17 @@ def validate(root: Path) -> None:
     """Print the dataset's figures, and write its contact sheet and its report into its folder."""
     store = Store(root)
     samples = measure(store, usual_metrics(fetch=["lpips-vgg"]))
+    reading = read(store)
     _print_subsets(store, samples)
     _print_quantiles(samples)
     _print_agreement(samples)
-    _print_beside_real(samples)
+    _print_beside_real(reading)
+    _print_reading(reading)
     bands = {sample.subset: sample.first(5) for sample in samples}
     with atomic(store.root / SHEET_FILE, sync=False) as partial:
         partial.write_bytes(contact_sheet(bands, across=4))
-    write_text(store.root / REPORT_FILE, render_page(store, samples, store.root.name), sync=False)
+    page = render_page(store, samples, reading, store.root.name)
+    write_text(store.root / REPORT_FILE, page, sync=False)
     print(f"\nContact sheet: {Path(root) / SHEET_FILE}\nReport:        {Path(root) / REPORT_FILE}")
 
 
@@ -76,14 +82,22 @@ def _print_agreement(samples: Samples) -> None:
     )
 
 
-def _print_beside_real(samples: Samples) -> None:
+def _print_beside_real(reading: Reading) -> None:
     rows = []
-    for subset, (ours, real) in findings.beside_real(samples).items():
+    for subset, (ours, real) in beside_real(reading.census).items():
         for name, strength in ((subset, ours), ("  real BAPPS", real)):
             rows.append([name, *(f"{value:.3f}" for value in strength.quantiles)])
     _print_table(
         "lpips-alex beside real BAPPS, in the published view", ["subset", *_PERCENTS], rows
     )
+
+
+def _print_reading(reading: Reading) -> None:
+    print(f"\n{textwrap.fill(reading.facts['Photos'], 80)}")
+    if reading.concerns:
+        results.print("\nWhat looks wrong", style="bold")
+    for concern in reading.concerns:
+        print(textwrap.fill(concern, 80, initial_indent="- ", subsequent_indent="  "))
 
 
 def _print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

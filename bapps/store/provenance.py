@@ -24,15 +24,16 @@ class StoredStep(NamedTuple):
     def kind(self) -> str:
         return f"{self.op} ({self.corruption})" if self.corruption else self.op
 
-    def lines(self) -> list[str]:
-        """Any corruption; then the operator, a word such as its network's name, and severity."""
+    @property
+    def title(self) -> str:
+        """The operator, and a word such as its network's name."""
         words = [v for k, v in self.parameters.items() if isinstance(v, str) and k != "corruption"]
-        severity = [] if self.severity is None else [f"{self.severity:.2f}"]
-        own = " ".join([self.op, *words[:1], *severity])
-        if not self.corruption:
-            return [own]
-        level = self.parameters.get("level")
-        return [f"{self.corruption} {level:.3g}" if level else self.corruption, own]
+        return " ".join([self.op, *words[:1]])
+
+    def lines(self) -> list[str]:
+        """A short caption. Its only number is the severity: parameters each have their own unit."""
+        own = self.title if self.severity is None else f"{self.title} {self.severity:.2f}"
+        return [f"input: {self.corruption}", own] if self.corruption else [own]
 
 
 def steps_of(provenance: dict[str, Any], side: str) -> list[StoredStep]:

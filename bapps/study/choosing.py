@@ -61,15 +61,18 @@ def triplet_subsets(db: sqlite3.Connection, store: Store, only: Sequence[str]) -
 
 
 def disputed(
-    store: Store, subsets: Sequence[str], metrics: Sequence["MetricLike"], device: str | None
+    store: Store, subsets: Sequence[str], metrics: Sequence["MetricLike"], **options: Any
 ) -> dict[str, Picked]:
-    """By subset: the triplets in which two metrics find different sides closer."""
+    """By subset: the triplets in which two metrics find different sides closer.
+
+    `options` are those of `bapps.evaluation.disagreements`.
+    """
     from bapps.evaluation import disagreements  # It needs torch, and a plain study does not.
 
     picked = {}
     for subset in subsets:
         rows = store.unlabelled(subset)
-        positions, choice = disagreements(list(metrics), rows, device=device)
+        positions, choice = disagreements(list(metrics), rows, **options)
         note(f"{subset}: the two metrics disagree on {len(positions):,} of {len(rows):,} rows")
         if len(positions):
             picked[subset] = Picked(rows.ids(positions), choice.model_dump())

@@ -56,6 +56,8 @@ def serve(
     settings: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
+    value_range: tuple[float, float] | None = None,
+    higher_is_closer: bool = False,
     device: str | None = None,
 ) -> None:
     """Serve a dataset's rows to people in a browser, until interrupted.
@@ -75,6 +77,8 @@ def serve(
         settings: A TOML file, or a dict like one, with the consent text and more.
         host: `0.0.0.0` lets other machines in.
         port: 0 takes a free one.
+        value_range: The range that your own metrics expect, unless they or `source` state one.
+        higher_is_closer: Declares that your own metrics are similarities.
         device: Where the metrics of `compare` run, such as `cuda:1`.
 
     Returns:
@@ -108,7 +112,14 @@ def serve(
             check_pixels(db, dataset)
         if compare:
             triplets = choosing.triplet_subsets(db, dataset.store, plan.only)
-            picked = choosing.disputed(dataset.store, triplets, compare, device)
+            picked = choosing.disputed(
+                dataset.store,
+                triplets,
+                compare,
+                value_range=value_range or getattr(source, "value_range", None),
+                higher_is_closer=higher_is_closer,
+                device=device,
+            )
         sessions = Sessions(db, root, with_choices(db, plan, picked), chosen)
         with running(sessions, listener) as server, suppress(KeyboardInterrupt):
             _print_links(server, chosen)

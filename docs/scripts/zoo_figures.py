@@ -14,8 +14,8 @@ from skimage.metrics import peak_signal_noise_ratio as psnr
 import bapps
 import distortions
 import generators
-from bapps.evaluation import candidate
-from bapps.reporting import findings, reference, sampling
+from bapps.reporting import reference
+from bapps.reporting.census import beside_real, take_census
 from bapps.store.folder import Store
 from docs.scripts.operator_catalogue import table
 from generators.canvas import mirrored, whole
@@ -57,10 +57,10 @@ def census():
 
 
 def strengths(dataset):
-    samples = sampling.measure(Store(dataset), [candidate(reference.METRIC)], rows_a_subset=ROWS)
+    counted = take_census(Store(dataset), ROWS)
     rows = [
         [label, *(f"{value:.3f}" for value in strength.quantiles), f"{strength.gap:.2f}"]
-        for subset, (ours, real) in findings.beside_real(samples).items()
+        for subset, (ours, real) in beside_real(counted).items()
         for label, strength in ((f"`{subset}`", ours), ("real BAPPS", real))
     ]
     return table(["Subset", *(f"{share:.0%}" for share in reference.QUANTILES), "Gap"], rows)

@@ -6,8 +6,11 @@ from huggingface_hub import DatasetCard
 from markdown_it import MarkdownIt
 from PIL import Image
 
+import bapps
+from bapps.loading.opening import open_store
 from bapps.publishing.card import _size_category
 from bapps.publishing.exporting import export
+from bapps.reporting.reading import read
 from bapps.store.labels import Labels
 from tests.publishing.conftest import VAL
 from tests.reporting.conftest import write_brightened
@@ -47,6 +50,18 @@ def test_it_states_sizes_labels_and_fingerprint(store, tmp_path):
     assert [config["config_name"] for config in card.data.configs] == ["2afc-cnn", "jnd-cnn"]
     assert "(preview.png)" in card.text
     assert not Image.open(tmp_path / "out" / "preview.png").info
+
+
+def test_it_opens_with_pictures_and_says_what_the_report_says(tmp_path):
+    subsets = ["2afc/val/x", "jnd/val/x"]
+    store = open_store(bapps.load(write_brightened(tmp_path / "d", subsets), "2afc").select([1, 5]))
+    card, reading = card_of(store, tmp_path / "out"), read(store)
+    assert card.text.split("\n\n")[1].startswith("![")
+    said = [reading.lede, *reading.rows.values(), *reading.facts.values(), *reading.concerns]
+    assert all(sentence in card.text for sentence in said)
+    for words in ("2 rows", "two-alternative", "from 1 photo", "few different", "about 190,000"):
+        assert words in card.text
+    assert bapps.info(tmp_path / "out")["fingerprint"] in card.text
 
 
 def test_names_stay_text(tmp_path):

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-import torch
-from PIL import Image
 
 import bapps
 from bapps.evaluation import candidate
@@ -23,7 +21,7 @@ VAL = "2afc/val/traditional"
 
 
 def contrarian(x, y):
-    return -bapps.metric("l2")(x, y)
+    return -bapps.metric("l2", value_range=(0, 1))(x, y)
 
 
 def by_name(samples):
@@ -56,7 +54,7 @@ def test_the_work_is_bounded_and_less_for_a_slow_metric(tmp_path):
     slow = bapps.metric("l2")
     slow.name = "lpips-vgg"
     measured = measure(store, [candidate("l2"), candidate(slow)])
-    assert sum(len(s.distances["l2"]) for s in measured) == sampling._ROWS
+    assert sum(len(s.distances["l2"]) for s in measured) == 2000
     assert sum(len(s.distances["lpips-vgg"]) for s in measured) == sampling._SLOW_ROWS
     assert findings.agreements(measured) == {("l2", "lpips-vgg"): (1, sampling._SLOW_ROWS)}
 
@@ -64,7 +62,7 @@ def test_the_work_is_bounded_and_less_for_a_slow_metric(tmp_path):
 @pytest.mark.parametrize(("subset", "choices"), [(VAL, ROWS), ("jnd/val/cnn", ROWS // 2)])
 def test_opposite_metrics_agree_only_on_ties(tmp_path, subset, choices):
     store = write_brightened(tmp_path, [subset], size=8)
-    measured = measure(store, [candidate("l2"), candidate(contrarian)])
+    measured = measure(store, [candidate("l2"), candidate(contrarian).within((0, 1))])
     ties = np.mean(np.diff(measured[0].distances["l2"].reshape(-1, 2)) == 0)
     assert ties < 0.2
     assert findings.agreements(measured) == {("l2", "contrarian"): (ties, choices)}
@@ -108,24 +106,6 @@ def test_jnd_disagreements_are_pairs_on_the_wrong_side_of_the_threshold(tmp_path
     label(store, "jnd/val/cnn", same[rows], rows=rows)
     found = findings.disagreements(measure(store, [candidate("l2")]), 12)
     assert sorted(row.id[-2:] for row in found) == ["01", "38"]
-
-
-def test_the_comparison_with_real_bapps_is_of_the_published_view(tmp_path, shared):
-    store = write_brightened(tmp_path, [VAL, "2afc/val/mix"], count=4)
-    compared = findings.beside_real(measure(store, [candidate("lpips-alex")]))
-
-    def as_the_reference_loader(patches):
-        source = np.round(np.arange(256) * 63 / 255).astype(int)
-        stored = (Image.fromarray(patch[source][:, source]) for patch in patches)
-        shrunk = [np.array(image.resize((64, 64), Image.BILINEAR)) for image in stored]
-        return torch.from_numpy(np.stack(shrunk)).permute(0, 3, 1, 2)
-
-    columns = map(as_the_reference_loader, store.rows(VAL).pixels(range(4)).values())
-    expected = np.quantile(np.concatenate(bapps.metric("lpips-alex").triplet(*columns)), 0.5)
-    assert list(compared) == [VAL]
-    ours, real = compared[VAL]
-    assert ours.quantiles[2] == pytest.approx(expected, rel=1e-3)
-    assert real.quantiles[2] == 0.116
 
 
 @pytest.mark.parametrize("values", [(0, 0), (0, 0.2), (0.3, 0.3), (1e-9, 0.5), (-40, -12)])

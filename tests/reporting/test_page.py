@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import bapps
 from bapps import BappsError
 from bapps.reporting.page import write_report
 from tests.reporting.conftest import (
     AWKWARD,
     CONTRARY,
+    ROWS,
     label,
     votes_for_p1,
     write_brightened,
@@ -23,7 +25,9 @@ VAL = "2afc/val/traditional"
 @pytest.fixture
 def show(browser):
     """Open a report offline. It may ask for nothing else, and nothing may go wrong in it."""
-    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 900})
+    context = browser.new_context(
+        offline=True, has_touch=True, viewport={"width": 1280, "height": 900}
+    )
     incidents = []
 
     def open_page(path):
@@ -40,20 +44,19 @@ def show(browser):
 
 
 @pytest.fixture(scope="module")
-def report(judged, shared, cli, tmp_path_factory):
+def report(judged, cli, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "report.html"
-    result = cli("report", judged.root, "-o", path, "-m", "l2", "-m", "lpips-alex")
+    result = cli("report", judged.root, "-o", path, "-m", "l2", "mini")
     assert str(path) in result.stdout
     return path
 
 
 def test_the_page_holds_every_part(show, report, judged):
     page = show(report)
-    assert judged.index.fingerprint in page.inner_text("body > header")
+    assert judged.index.fingerprint in page.inner_text("body > footer")
     assert "human: 40 rows, from scripted votes" in page.inner_text("#contents")
     assert page.locator(".operators li").inner_text().split() == ["brighten", "200"]
     assert page.locator(".spreads rect").count() == 3 * 2
-    assert "real BAPPS 0.023 0.053 0.116" in " ".join(page.inner_text("#beside-real").split())
     assert "of 80" in page.inner_text("#agreement")
     assert page.locator(".trend b").all_inner_texts() == ["brighten"]
     assert page.locator("#sheets h3").all_inner_texts() == list(judged.index.subsets)
@@ -67,7 +70,7 @@ def test_the_page_holds_every_part(show, report, judged):
 def test_scores_are_drawn_on_their_scale_with_the_ceiling(show, report):
     board = show(report).locator(".board")
     assert "human ceiling 85.6" in board.inner_text()
-    assert board.locator("tr").first.inner_text().split()[:2] == ["l2", "86.0"]
+    assert board.locator(".bar").first.inner_text().split()[:2] == ["l2", "86.0"]
 
     def centre(selector):
         box = board.locator(selector).first.bounding_box()
@@ -92,15 +95,66 @@ def test_a_patch_reaches_the_screen_pixel_for_pixel_with_its_recipe(show, report
     assert any(np.array_equal(screen[top : top + 128, :128], enlarged) for top in (0, 1))
     levels = 2 + position
     caption = row.locator("figcaption").first
-    assert caption.inner_text() == f"brighten {levels / 100:.2f}"
-    assert f"levels={levels}" in caption.get_attribute("title")
+    assert caption.inner_text() == f"brighten\nseverity {levels / 100:.2f}"
+    row.locator("summary").tap()
+    assert f"Left, brighten levels={levels}\n" in row.inner_text()
 
 
-@pytest.mark.parametrize("width", [390, 800, 1280])
-def test_nothing_widens_the_page(show, report, width):
+def test_real_bapps_is_drawn_beside_its_namesake(show, judged, shared, tmp_path):
+    page = show(bapps.report(judged, tmp_path / "r.html", metrics="l2", only=VAL))
+    told = " ".join(page.inner_text("#beside-real").split())
+    assert "real BAPPS, gap 0.77 0.116 (0.023 to 0.426)" in told
+    assert page.locator("#sheets h3").all_inner_texts() == [VAL]
+
+
+@pytest.mark.parametrize("width", [320, 390, 800, 1280])
+def test_pictures_and_plain_words_come_first_and_all_of_it_fits(show, report, width):
     page = show(report)
     page.set_viewport_size({"width": width, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("img").first.bounding_box()["y"] < 250
+    opening = page.inner_text("main").partition("What it is made of")[0]
+    for words in ("two-alternative forced", "just-noticeable", "from 1 photo", "few different"):
+        assert words in opening
+    page.evaluate("for (const part of document.querySelectorAll('details')) part.open = true")
+    sticking_out = """[...document.querySelectorAll("html, body *:not(svg, svg *)")].filter(
+      (part) => part.getBoundingClientRect().right > innerWidth
+        || (part.clientWidth && part.scrollWidth > part.clientWidth + 1)
+    ).map((part) => part.outerHTML.slice(0, 80))"""
+    assert page.evaluate(sticking_out) == []
+    assert min(strip.bounding_box()["width"] for strip in page.locator(".strip").all()) > 250
+    assert page.locator("[title], svg title").count() == 0, "nothing needs a hover"
+
+
+def test_scores_are_broken_down_by_distortion_and_severity(show, report):
+    page = show(report)
+
+    def lines(by):
+        return [row.inner_text().split() for row in page.locator(f"#by-{by} tr").all()[1:]]
+
+    assert [line[:4] for line in lines("distortion")] == [["brighten", "40", "rows", "86.0"]]
+    # Odd rows are 3 to 41 levels brighter, and even rows 32 to 70.
+    bands = [("0.0–0.2", "9"), ("0.2–0.4", "14"), ("0.4–0.6", "11"), ("0.6–0.8", "6")]
+    assert [tuple(line[:2]) for line in lines("severity")] == bands
+
+
+def test_a_jnd_disagreement_shows_both_verdicts(show, tmp_path):
+    store = write_brightened(tmp_path / "d", ["jnd/val/x"], count=4, size=8)
+    label(store, "jnd/val/x", [1, 0.2, 0, 1])  # They differ by 32, 2, 34 and 4 levels.
+    page = show(bapps.report(store, tmp_path / "r.html", metrics="l2"))
+    first, second = (row.inner_text() for row in page.locator("#disagreements footer").all())
+    assert "100% same" in first and "different (" in first
+    assert "80% different" in second and "same (" in second
+
+
+def test_a_selection_with_a_metric_of_ones_own(show, judged, tmp_path):
+    def mine(x, y):
+        return (x - y).abs().mean((1, 2, 3))
+
+    odd = bapps.load(judged, VAL, value_range=(0, 1)).select(np.arange(ROWS) % 2 == 1)
+    page = show(bapps.report(odd, tmp_path / "r.html", metrics=mine))
+    assert page.inner_text("body > header").startswith("A selection from judged\n\n20 rows")
+    assert page.inner_text(".board .bar").split()[:2] == ["mine", f"{100 * 18 * 0.8 / 20:.1f}"]
+    assert all(int(row[-6:]) % 2 for row in page.locator(".example code").all_inner_texts())
 
 
 def test_names_stay_text(show, tmp_path):
@@ -111,7 +165,7 @@ def test_names_stay_text(show, tmp_path):
     page = show(tmp_path / "r.html")
     assert page.inner_text("h1") == "<b>"
     assert page.inner_text("#sheets h3") == page.inner_text(".board b") == subset
-    assert page.get_attribute(".example header span", "title") == AWKWARD
+    assert page.text_content(".photo") == AWKWARD
     assert page.inner_text(".trend b") == AWKWARD
     assert page.locator("[onerror]").count() == 0
 
@@ -121,13 +175,13 @@ def test_a_models_labels_show_only_by_name_and_never_as_people(show, tmp_path):
     label(store, VAL, votes_for_p1(), label_set="model:ssim", votes=0)
     label(store, "2afc/train/mix", votes_for_p1())
     write_report(store.root, tmp_path / "r.html", ["l2", "ssim"])
-    assert show(tmp_path / "r.html").locator(".board caption b").all_inner_texts() == [
+    assert show(tmp_path / "r.html").locator(".board figcaption b").all_inner_texts() == [
         "2afc/train/mix"
     ]
     write_report(store.root, tmp_path / "r.html", ["l2", "ssim"], labels="model:ssim")
     page = show(tmp_path / "r.html")
     assert "model-labelled" in page.inner_text("#scores h2")
-    assert page.locator(".board caption b").all_inner_texts() == [VAL]
+    assert page.locator(".board figcaption b").all_inner_texts() == [VAL]
     assert "ssim" not in page.inner_text(".board")
     assert page.locator(".ceiling").count() == 0
     assert "people" not in page.inner_text("#disagreements") + page.inner_text("#sheets")
@@ -142,8 +196,8 @@ def test_the_size_does_not_grow_with_the_dataset(tmp_path):
     assert sizes[1] == pytest.approx(sizes[0], rel=0.02)
 
 
-@pytest.mark.parametrize("metrics", [["l2", "psnr"], ["lpips-alex"]])
-def test_one_tiny_flat_row_without_a_recipe(tmp_path, make_store, shared, metrics):
+@pytest.mark.parametrize("metrics", [["l2", "psnr"], ["mini"]])
+def test_one_tiny_flat_row_without_a_recipe(tmp_path, make_store, metrics):
     flat = np.zeros((1, 4, 4, 3), np.uint8)
     store = make_store(tmp_path / "d", {"jnd/val/x": {"p0": flat, "p1": flat, "same": [0]}})
     write_report(store.root, tmp_path / "r.html", metrics)

@@ -9,7 +9,7 @@ NETWORK = {"op": "cnn", "corruption": "downsample", "level": 2.0, "seed": 1, "ge
     ("side", "lines"),
     [
         ({"steps": [{"op": "jpeg", "severity": 0.5, "quality": 20}]}, ["jpeg 0.50"]),
-        ({"steps": [NETWORK]}, ["downsample 2", "cnn sr"]),
+        ({"steps": [NETWORK]}, ["input: downsample", "cnn sr"]),
         ({"steps": [{"op": "cnn", "corruption": "none", "sha256": "ab"}]}, ["cnn"]),
         ({"method": "farneback"}, ["farneback"]),
         (None, []),

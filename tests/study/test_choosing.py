@@ -131,7 +131,7 @@ def compare(start, dataset):
     levels = Store(dataset).rows(TRIPLETS).pixels(range(12))["ref"][:, 0, 0, 0]
 
     def judged(metric, **plan):
-        picked = choosing.disputed(Store(dataset), [TRIPLETS], [FAIR, metric], None)
+        picked = choosing.disputed(Store(dataset), [TRIPLETS], [FAIR, metric])
         start(votes=1, trials=2, picked=picked, plan=plan).fill()
         return np.array(votes_of(dataset)) > 0
 

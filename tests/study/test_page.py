@@ -124,7 +124,7 @@ def test_both_studies_with_a_reload(dataset, open_page, ratio, viewport, by, her
         page = open_page(url, ratio, viewport)
         for kind in ("2afc", "jnd"):
             page.goto(f"{url}/?study={kind}")
-            expect(page.locator("#length")).to_contain_text("4, after 1 for practice")
+            expect(page.locator("#length")).to_contain_text("4 trials, after 1 for practice")
             expect(page.locator("#length")).to_contain_text("about 2 minutes")
             click(page, "#agree")
             answer(page, careful(look(page, kind, hertz)), by)

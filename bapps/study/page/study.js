@@ -61,7 +61,7 @@ async function welcome() {
   for (const part of ["title", "consent", "instructions"]) element(part).textContent = study[part];
   const practice = study.practice.length ? `, after ${study.practice.length} for practice` : "";
   const time = study.minutes > 1 ? `${study.minutes} minutes` : "a minute";
-  element("length").textContent = `Questions: ${study.trials}${practice}. It takes about ${time}.`;
+  element("length").textContent = `${study.trials} trials${practice}: about ${time} in all.`;
   element("length").hidden = !study.trials;
   const checkRoom = () => {
     element("agree").disabled = !trials.fits(study.size);
