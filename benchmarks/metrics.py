@@ -1,112 +1,214 @@
-"""The classical metrics beside piq and torchmetrics, in float32 and without autograd.
+"""LPIPS and DISTS beside `lpips`, torchmetrics, ONNX Runtime and OpenVINO, all in float32.
 
-Every contender gets the same Kodak patches and the same threads. Peers get
-floats that were prepared beforehand and run at several batch sizes, of which the best counts. Ours
-gets `uint8` and converts it inside the timing. Contenders take turns, and the best of three rounds
-counts. Before any timing, values must agree.
-Names on the command line select metrics.
+Every contender gets the same crops of CID22 photos, the same trunk weights and as many threads.
+SqueezeNet has the same random trunk on all sides. Peers get floats that were prepared beforehand,
+and the runtimes a model exported for that very shape. Patches run at two batch sizes, of which the
+peer's better one counts. Values must agree to 1e-5 before any timing. Contenders take turns, and
+the best of three rounds counts.
+
+    python -m benchmarks.metrics [PART...] [METRIC...] [busy] [cuda]
+
+The parts are `triplets`, `pairs`, `loss` and `first-call`. With `busy`, another process keeps one
+core busy throughout. With `cuda`, the contenders that are torch modules run on the GPU.
 """
 
+import contextlib
 import functools
+import math
+import os
+import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from unittest import mock
 
 import numpy as np
-import piq
 import torch
-from torch import Tensor
-from torchmetrics.functional import image as torchmetrics
+from PIL import Image
+from torch import Tensor, nn
 
 import bapps
-from bapps.metrics import Metric
-from benchmarks.harness import KODAK, race, table
+from bapps.metrics import FeatureDistance, Metric, Trunk
+from bapps.metrics.pretrained import shipped
+from benchmarks.feature_peers import Peer, in_runtimes, reference_dists, reference_lpips
+from benchmarks.harness import SHARED, race, run, table
 
-Peer = Callable[[Tensor, Tensor], Tensor]
+LPIPS = ("lpips-alex", "lpips-vgg", "lpips-squeeze")
+# Of 64 px patches: the two batch sizes of the peers. The larger is also the number of rows.
+PATCH_BATCHES = {"lpips-alex": (20, 100), "lpips-vgg": (4, 20), "lpips-squeeze": (10, 100)}
+# Images in a batch of the loss, by their side.
+LOSS_BATCHES = {"cpu": {64: 16, 256: 2}, "cuda": {64: 64, 256: 16}}
+# Quick work is repeated until a round takes this many seconds.
+SHORTEST_ROUND = 0.15
+Line = list[object]
 
-# The largest is also the number of rows. The peers' MS-SSIM refuses 64 px.
-BATCH_SIZES = {
-    "ssim": (20, 100, 400),
-    "fsim": (4, 20, 100),
-    "gmsd": (20, 100, 400),
-    "psnr": (20, 100, 400),
-}
+
+class ShrinkingDISTS(nn.Module):
+    """torchmetrics' network, which leaves the shrinking to its caller, for images on [-1, 1]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = reference_dists(Trunk.pretrained("vgg"))
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        pair = (nn.functional.interpolate(side, 256, mode="bilinear") / 2 + 0.5 for side in (x, y))
+        return self.network(*pair, require_grad=True)
 
 
-def images(count: int, size: int) -> Tensor:
-    """A reference and two noisy copies: 3×count×3×size×size."""
+@functools.cache
+def contestants(name: str, device: str) -> tuple[Metric, str, nn.Module]:
+    """Our metric, and the name and module of its peer in torch."""
+    if name == "dists":
+        return bapps.metric(name, (-1, 1)).to(device), "torchmetrics", ShrinkingDISTS().to(device)
+    net = name.removeprefix("lpips-")
+    trunk = bapps.metric("random-squeeze").backbone if net == "squeeze" else Trunk.pretrained(net)
+    ours = FeatureDistance(trunk, shipped("lpips")[net], name=name, value_range=(-1, 1))
+    peer = reference_lpips(net, trunk).requires_grad_(False)
+    return ours.to(device), "lpips", peer.to(device)
+
+
+def crops(count: int, size: int, device: str) -> Tensor:
+    """References and two noisy copies, as 3×count×3×size×size `uint8`."""
     stream = np.random.default_rng(0)
-    photos = [bapps.read_photo(path) for path in sorted(KODAK.glob("*.png"))[:4]]
-    corners = stream.integers(512 - size + 1, size=(count, 2))
-    ref = np.stack([photos[i % 4][y : y + size, x : x + size] for i, (y, x) in enumerate(corners)])
+    paths = sorted((SHARED / "data" / "cid22").iterdir())[:8]
+    photos = [np.array(Image.open(path).convert("RGB")) for path in paths]
+    corners = enumerate(stream.integers(512 - size + 1, size=(count, 2)))
+    ref = np.stack([photos[i % len(photos)][y : y + size, x : x + size] for i, (y, x) in corners])
     noisy = [np.clip(ref + stream.normal(0, sigma, ref.shape), 0, 255) for sigma in (0, 5, 15)]
-    return torch.from_numpy(np.stack(noisy).astype(np.uint8)).permute(0, 1, 4, 2, 3).contiguous()
+    sides = torch.from_numpy(np.stack(noisy).astype(np.uint8))
+    return sides.permute(0, 1, 4, 2, 3).contiguous().to(device)
+
+
+def seconds_a_call(contenders: dict[str, Callable[[], Tensor]]) -> dict[str, float]:
+    """Check that the contenders agree, then race them."""
+
+    def repeated(work: Callable[[], Tensor], times: int) -> None:
+        for _ in range(times):
+            result = work()
+        result.cpu()  # waits for a GPU
+
+    expected, times = next(iter(contenders.values()))().flatten(), {}
+    for name, work in contenders.items():
+        tolerance = 1e-2 if "TF32" in name else 1e-5
+        torch.testing.assert_close(work().flatten(), expected, atol=tolerance, rtol=0)
+        start = time.perf_counter()
+        repeated(work, 1)
+        times[name] = math.ceil(SHORTEST_ROUND / (time.perf_counter() - start))
+    rounds = {name: functools.partial(repeated, contenders[name], times[name]) for name in times}
+    return {name: seconds / times[name] for name, seconds in race(rounds).items()}
+
+
+def with_tf32(work: Callable[[], Tensor]) -> Tensor:
+    """Run with torch's default for cuDNN, which is less exact than float32."""
+    torch.backends.cudnn.conv.fp32_precision = "tf32"
+    result = work()
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    return result
 
 
 def in_batches(peer: Peer, size: int, ref: Tensor, *others: Tensor) -> Tensor:
-    pairs = (
-        pair for other in others for pair in zip(ref.split(size), other.split(size), strict=True)
-    )
-    return torch.cat([peer(*pair).flatten() for pair in pairs])
-
-
-def contest(
-    ours: Metric, peers: dict[str, Peer], sides: Tensor, batch_sizes: tuple[int, ...]
-) -> list[object]:
-    floats = sides / 255
-    run_ours = functools.partial(ours.triplet if len(sides) == 3 else ours, *sides)
-    expected = torch.cat(run_ours()) if len(sides) == 3 else run_ours()
-    contenders: dict[str, Callable[[], object]] = {"ours": run_ours}
-    for name, peer in peers.items():
-        # torchmetrics pads the border where SSIM's definition crops it.
-        tolerance = 0.05 if name == "torchmetrics" and "ssim" in ours.name else 1e-3
-        given = peer(floats[0, :1], floats[1, :1]).flatten()
-        torch.testing.assert_close(given, expected[:1], atol=tolerance, rtol=0)
-        for size in batch_sizes:
-            contenders[f"{name}, batch {size}"] = functools.partial(in_batches, peer, size, *floats)
-    seconds = race(contenders)
-    own, count = seconds.pop("ours"), sides.shape[1]
-    best = min(seconds, key=seconds.__getitem__)
-    return [ours.name, count / own, best, count / seconds[best], f"{seconds[best] / own:.1f}×"]
-
-
-def classical_peers() -> dict[str, dict[str, Peer]]:
-    each = {"reduction": "none", "data_range": 1.0}
-    their_ssim = torchmetrics.structural_similarity_index_measure
-    their_ms_ssim = torchmetrics.multiscale_structural_similarity_index_measure
-    return {
-        "ssim": {
-            "piq": lambda x, y: 1 - piq.ssim(x, y, downsample=False, **each),
-            "torchmetrics": lambda x, y: 1 - their_ssim(x, y, **each),
-        },
-        "fsim": {"piq": lambda x, y: 1 - piq.fsim(x, y, **each)},
-        "gmsd": {"piq": lambda x, y: piq.gmsd(x, y, **each)},
-        "psnr": {
-            "piq": lambda x, y: -piq.psnr(x, y, **each),
-            "torchmetrics": lambda x, y: (
-                -torchmetrics.peak_signal_noise_ratio(x, y, dim=(1, 2, 3), **each)
-            ),
-        },
-        "ms-ssim": {
-            "piq": lambda x, y: 1 - piq.multi_scale_ssim(x, y, **each),
-            "torchmetrics": lambda x, y: 1 - their_ms_ssim(x, y, **each),
-        },
-    }
+    pairs = (zip(ref.split(size), other.split(size), strict=True) for other in others)
+    return torch.cat([peer(*pair).flatten() for side in pairs for pair in side])
 
 
 @torch.no_grad()
-def main(*names: str) -> None:
-    patches, large = images(400, 64), images(1, 512)[:2]
-    pairs, singles = [], []
-    for name in names or (*BATCH_SIZES, "ms-ssim"):
-        ours, peers = bapps.metric(name), classical_peers()[name]
-        if sizes := BATCH_SIZES.get(name):
-            pairs.append(contest(ours, peers, patches[:2, : max(sizes)], sizes))
-        singles.append(contest(ours, peers, large, (1,)))
+def contest(name: str, sides: Tensor, batch_sizes: tuple[int, ...]) -> Line:
+    """Compare the first of `sides` with the others."""
+    ours, module_name, module = contestants(name, sides.device.type)
+    floats, count = sides / 127.5 - 1, sides.shape[1]
+    contenders = {"uint8": lambda: ours.compare(*sides), "floats": lambda: ours.compare(*floats)}
+    for size in batch_sizes:
+        runtimes = in_runtimes(module, *floats[:2, :size]) if sides.is_cpu else {}
+        for peer_name, peer in {module_name: module, **runtimes}.items():
+            contenders[f"{peer_name}, {size}"] = functools.partial(in_batches, peer, size, *floats)
+    rates: dict[str, float] = {}
+    for label, seconds in seconds_a_call(contenders).items():
+        who = label.partition(",")[0]
+        rates[who] = max(rates.get(who, 0), count / seconds)
+    own, peers = [rates.pop("uint8"), rates.pop("floats")], list(rates.values())
+    ratio = f"{min(own) / max(peers):.1f}×"
+    return [name, sides.shape[-1], *own, *peers, *["–"] * (3 - len(peers)), ratio]
 
-    header = ["Metric", "bapps, a second", "Fastest peer", "Peer, a second", "Ratio"]
-    threads = f"threads: {torch.get_num_threads()}"
-    table(f"Other metrics, 64 px pairs ({threads})", header, pairs)
-    table(f"Single pairs, 512 px ({threads})", header, singles)
+
+def triplets(names: list[str], device: str) -> None:
+    sizes = PATCH_BATCHES if device == "cpu" else dict.fromkeys(LPIPS, (100, 500))
+    lines = [contest(n, crops(max(sizes[n]), 64, device), sizes[n]) for n in names if n in sizes]
+    table("LPIPS triplets a second", CONTEST_HEADER, lines)
+
+
+def pairs(names: list[str], device: str) -> None:
+    lines = [contest(n, crops(1, size, device)[:2], (1,)) for n in names for size in (256, 512)]
+    table("Single pairs a second", CONTEST_HEADER, lines)
+
+
+def loss(names: list[str], device: str) -> None:
+    def step(metric: nn.Module, output: Tensor, target: Tensor) -> Tensor:
+        distances = metric(output, target)
+        torch.autograd.grad(distances.mean(), output)
+        return distances.detach()
+
+    lines = []
+    for name in (name for name in names if name in LPIPS):
+        ours, _, theirs = contestants(name, device)
+        for size, count in LOSS_BATCHES[device].items():
+            target, output, _ = crops(count, size, device) / 127.5 - 1
+            steps = {
+                label: functools.partial(step, metric, output.clone().requires_grad_(), target)
+                for label, metric in (("bapps", ours), ("lpips", theirs))
+            }
+            if device == "cuda":
+                steps["lpips, TF32"] = functools.partial(with_tf32, steps["lpips"])
+            own, *peers = seconds_a_call(steps).values()
+            cells = [cell for peer in peers for cell in (1000 * peer, f"{peer / own:.1f}×")]
+            lines.append([name, size, count, 1000 * own, *cells])
+    header = ["Metric", "Pixels", "Batch", "bapps", "lpips", "Ratio", "lpips with TF32", "Ratio"]
+    table("As a loss: milliseconds forward and backward", header[: len(lines[0])], lines)
+
+
+FIRST_CALL = """
+import sys, time, torch, bapps
+metric, images = bapps.metric(sys.argv[1]), torch.randint(256, (2, 8, 3, 64, 64)).byte()
+for _ in range(2):
+    start = time.perf_counter()
+    metric(*images)
+    print(time.perf_counter() - start)
+"""
+
+
+def first_call(names: list[str], device: str) -> None:
+    lines = []
+    for name in (name.replace("lpips-squeeze", "random-squeeze") for name in names):
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            mock.patch.dict(os.environ, NUMBA_CACHE_DIR=cache),
+        ):
+            cold, warm = (run(sys.executable, "-c", FIRST_CALL, name) for _ in range(2))
+        lines.append([name, float(cold.output.split()[0]), *map(float, warm.output.split())])
+    header = ["Metric", "First on a machine", "First in a process", "Later"]
+    table("Seconds for a call on 8 pairs of 64 px", header, lines)
+
+
+@contextlib.contextmanager
+def one_core_busy() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            yield
+        finally:
+            spinner.kill()
+
+
+CONTEST_HEADER = ["Metric", "Pixels", "bapps, uint8", "bapps, floats", "Peer in torch"]
+CONTEST_HEADER += ["ONNX Runtime", "OpenVINO", "Worst ratio"]
+PARTS = {"triplets": triplets, "pairs": pairs, "loss": loss, "first-call": first_call}
+
+
+def main(*words: str) -> None:
+    names = [name for name in (*LPIPS, "dists") if name in words] or [*LPIPS, "dists"]
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    with one_core_busy() if "busy" in words else contextlib.nullcontext():
+        for part in [part for part in PARTS if part in words] or PARTS:
+            PARTS[part](names, "cuda" if "cuda" in words else "cpu")
 
 
 if __name__ == "__main__":

@@ -78,9 +78,11 @@ class Backbone(nn.Module):
         if any(layer._forward_hooks or layer._forward_pre_hooks for layer in self.modules()):
             return None
         blueprint = self.blueprint()
-        weights = blueprint.parameters() if blueprint else []
-        suited = all(values.is_cpu and values.dtype == torch.float32 for values in weights)
-        return blueprint if suited and are_concrete(*weights) else None
+        suited = blueprint is not None and all(
+            type(values) is nn.Parameter and values.is_cpu and values.dtype == torch.float32
+            for values in blueprint.parameters()
+        )
+        return blueprint if suited else None
 
 
 def channels_last(maps: Tensor) -> Tensor:
@@ -152,7 +154,7 @@ class Architecture(NamedTuple):
     taps: dict[int, int]  # channels, by the number of layers before the tap
     strides: tuple[int, ...]
     min_size: int
-    chunk_pixels: int = Metric.chunk_pixels
+    chunk_pixels: int
 
 
 ARCHITECTURES = {
@@ -165,7 +167,7 @@ ARCHITECTURES = {
         2**19,
     ),
     "vgg": Architecture(
-        "vgg16", _vgg16, {4: 64, 9: 128, 16: 256, 23: 512, 30: 512}, (1, 2, 4, 8, 16), 16, 2**17
+        "vgg16", _vgg16, {4: 64, 9: 128, 16: 256, 23: 512, 30: 512}, (1, 2, 4, 8, 16), 16, 2**18
     ),
     "squeeze": Architecture(
         "squeezenet1_1",
@@ -173,6 +175,7 @@ ARCHITECTURES = {
         {2: 64, 5: 128, 8: 256, 10: 384, 11: 384, 12: 512, 13: 512},
         (2, 4, 8, 16, 16, 16, 16),
         17,
+        3 * 2**18,
     ),
 }
 

@@ -12,6 +12,7 @@ from bapps.metrics.cores import share_range
 from bapps.metrics.fast.lanes import CACHE_LINE, Floats
 
 MOST_SPARE_BYTES = 2**28
+_WORTH_COUNTING = 2**20
 _ALIGNMENT = 4 * CACHE_LINE
 
 # Unused blocks by their size in bytes, a power of two.
@@ -40,7 +41,11 @@ def zeros(*shape: int) -> Floats:
     return array
 
 
+def _spare_bytes() -> int:
+    return sum(size * len(blocks) for size, blocks in _spare.copy().items())
+
+
 def _keep(block: memoryview) -> None:
     _spare.setdefault(len(block), []).append(block)
-    if sum(size * len(blocks) for size, blocks in _spare.copy().items()) > MOST_SPARE_BYTES:
+    if len(block) >= _WORTH_COUNTING and _spare_bytes() > MOST_SPARE_BYTES:
         _spare.clear()

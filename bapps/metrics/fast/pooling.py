@@ -13,7 +13,7 @@ from bapps.metrics.fast.lanes import LANES, Floats, at, if_less, load, root, spr
 
 
 class Pooling:
-    """An `nn.MaxPool2d` without padding, or an `L2Pool`."""
+    """An `nn.MaxPool2d` of up to 3×3 without padding, or an `L2Pool`."""
 
     def __init__(self, layer: Any, given: Shape) -> None:
         self.is_max = isinstance(layer, nn.MaxPool2d)
@@ -41,18 +41,20 @@ def _pool(maps: Floats, out: Floats, window: Window, is_max: bool, start: int, s
         image, row = divmod(line, out.shape[1])
         for column in range(out.shape[2]):
             top, left = row * stride - padding, column * stride - padding
+            # A fixed 3×3 loop is unrolled. Where it passes the window or the map, it meets a value
+            # again, which leaves a maximum as it is and gets no weight in a sum.
+            bottom, right = min(top + size, height) - 1, min(left + size, width) - 1
             for channel in range(0, channels, LANES):
-                result = spread(0.0)  # no ReLU gives less
-                for y in range(max(top, 0), min(top + size, height)):
-                    for x in range(max(left, 0), min(left + size, width)):
+                result = spread(0.0 if is_max else LEAST_POWER)  # no ReLU gives less than 0
+                for down in range(3):
+                    for across in range(3):
+                        y, x = min(max(top + down, 0), bottom), min(max(left + across, 0), right)
                         value = load(at(maps, (image, y, x, channel)))
                         if is_max:
                             result = if_less(value, result, result, value)
-                        else:
-                            result = result + spread(HANN[y - top] * HANN[x - left]) * value * value
-                if not is_max:
-                    result = root(result + spread(LEAST_POWER))
-                store(at(out, (image, row, column, channel)), result)
+                        elif y == top + down and x == left + across:
+                            result = result + spread(HANN[down] * HANN[across]) * value * value
+                store(at(out, (image, row, column, channel)), result if is_max else root(result))
 
 
 @compiled
