@@ -3,7 +3,7 @@
 import functools
 from bisect import bisect_right
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +28,14 @@ class _AtBitRate(Operator):
 
     bpp = Uniform(0.25, 1.0, limits=BITS_PER_PIXEL)
 
-    encode: ClassVar[Callable[[Pixels, int], bytes]]
-    decode: ClassVar[Callable[[bytes], Pixels]] = staticmethod(decoded)
+    @staticmethod
+    def encode(image: Pixels, quality: int) -> bytes:
+        """The file at a quality from 0 to 99."""
+        raise NotImplementedError
+
+    @staticmethod
+    def decode(file: bytes) -> Pixels:
+        return decoded(file)
 
     @classmethod
     def file(cls, image: Pixels, bpp: float) -> bytes:

@@ -96,6 +96,10 @@ def known_network(name: str, sha256: str) -> UserNetwork | None:
     return _networks.get((name, sha256))
 
 
+def has_code(name: str) -> bool:
+    return name in _makers or any(name == known_name for known_name, _ in _networks)
+
+
 def find_network(name: str, sha256: str) -> UserNetwork:
     """The network that a recipe or a record names."""
     if known := known_network(name, sha256):

@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from distortions import Distortion, SpecError, Uniform
+from distortions import SpecError, Uniform
 from distortions.errors import inside
 from distortions.images import Pixels
+from distortions.parameters import checked_range
 from generators.canvas import Span, cut, margin_of, mirrored, whole, widened
 from generators.corruptions import Corruption
 from generators.modules import known
@@ -76,7 +77,7 @@ class Module(ScalingSolver):
     ) -> None:
         if "low" in settings or "high" in settings:
             raise SpecError("give `low` and `high` together, as value_range = [low, high]")
-        low, high = _checked_range(value_range)
+        low, high = checked_range(value_range)
         with inside("weights"):
             file = None if weights is None else existing_file(weights)
         with inside("network"):
@@ -86,6 +87,8 @@ class Module(ScalingSolver):
             else:
                 self._network = known.find_network(name, SHA256.check(sha256))
             runner = self._network.runner((low, high), _checked_multiple(multiple))
+        if runner.batches and "corruption" not in settings:
+            settings.setdefault("seed", 0)  # Nothing is random, so equal results get equal recipes.
         found = {"sha256": self._network.sha256, "multiple": runner.multiple}
         super().__init__(runner.scale, network=name, low=low, high=high, **found, **settings)
 
@@ -169,14 +172,6 @@ def _whole_images(
     ]
 
 
-def _checked_range(value_range: Any) -> tuple[float, float]:
-    with inside("value_range"):
-        ends = Module.low.given(value_range)[0]
-        if not isinstance(ends, list):
-            raise SpecError(f"must be the values of black and of white, not {value_range!r}")
-    return ends[0], ends[1]
-
-
 def _checked_multiple(multiple: Any) -> int | None:
     with inside("multiple"):
         return None if multiple is None else Module.multiple.check(multiple)
@@ -217,7 +212,7 @@ def from_module(
         >>> chain(np.zeros((37, 53, 3), np.uint8), seed=0).shape
         (37, 53, 3)
     """
-    value_range, multiple = _checked_range(value_range), _checked_multiple(multiple)
+    value_range, multiple = checked_range(value_range), _checked_multiple(multiple)
     network = known.UserNetwork.copy_of(module, name or type(module).__name__, device)
     multiple = network.runner(value_range, multiple).multiple
     if name is None:
@@ -244,7 +239,18 @@ def _free_name(network: known.UserNetwork, value_range: tuple[float, float], mul
     return name
 
 
-def user_networks(used: Iterable[Distortion]) -> list[known.UserNetwork]:
-    """What to send to a worker process, which then finds the weights in the dataset's folder."""
-    modules = [leaf for each in used for leaf in each.leaves() if isinstance(leaf, Module)]
-    return [network.architecture() for network in {module._network for module in modules}]
+def user_networks(specs: Any) -> list[known.UserNetwork]:
+    """The networks that some specs name, without their weights, to be sent to a worker process.
+
+    One whose code is missing is left out, so that it stops only the rows that need it.
+    """
+    named = dict.fromkeys(_named_networks(specs))
+    return [known.find_network(*key).architecture() for key in named if known.has_code(key[0])]
+
+
+def _named_networks(spec: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(spec, dict) and spec.get("name") == Module.name:
+        yield str(spec.get("network")), str(spec.get("sha256"))
+    elif isinstance(spec, dict | list):
+        for part in spec.values() if isinstance(spec, dict) else spec:
+            yield from _named_networks(part)

@@ -1,0 +1,169 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from distortions import SpecError, Transform, get
+
+# With no random values, it has one right result.
+FIXED = get("gaussian_blur", sigma=1.5) >> get("jpeg", quality=30)
+NOISE = get("gaussian_noise", sigma=10)
+
+
+def tensor(pixels):
+    return torch.tensor(pixels).movedim(-1, -3).contiguous()
+
+
+def grey(*batch):
+    return torch.full((*batch, 3, 16, 16), 128, dtype=torch.uint8)
+
+
+def distinct(images):
+    return len({image.numpy().tobytes() for image in images})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 1)])
+def test_floats_give_the_same_image_in_their_own_type(dtype, low, high, photo):
+    def floats(pixels):
+        return (tensor(pixels) / 255 * (high - low) + low).to(dtype)
+
+    found = Transform(get("darken", 0.5), value_range=(low, high))(floats(photo))
+    assert found.is_contiguous()
+    levels = 3 if dtype == torch.bfloat16 else 0.2
+    expected = floats(get("darken", 0.5)(photo))
+    torch.testing.assert_close(found, expected, rtol=0, atol=levels * (high - low) / 255)
+
+
+def test_arrays_and_pillow_images_keep_their_kind_and_channels(photo):
+    transform, expected, plane = Transform(FIXED), FIXED(photo), photo[..., 0]
+    grey_result = FIXED(np.dstack([plane] * 3))[..., 0]
+    with_alpha = np.dstack([expected, plane])
+    for given, right in [
+        (photo, expected),
+        (photo[None], expected[None]),
+        (plane, grey_result),
+        (plane[..., None], grey_result[..., None]),
+        (np.dstack([photo, plane]), with_alpha),
+        (torch.tensor(plane), grey_result),
+        (torch.tensor(plane)[None], grey_result[None]),
+        (Image.fromarray(photo), expected),
+        (Image.fromarray(plane), grey_result),
+        (Image.fromarray(np.dstack([photo, plane])), with_alpha),
+    ]:
+        found = transform(given)
+        assert type(found) is type(given)
+        assert np.array_equal(found, right)
+    assert transform(photo / 255) == pytest.approx(expected / 255)
+    assert transform(plane / np.float32(255)) == pytest.approx(grey_result / 255)
+
+
+def test_noise_keeps_its_strength_on_a_grey_image():
+    assert Transform(NOISE)(np.full((100, 100), 128, np.uint8)).std() == pytest.approx(10, rel=0.05)
+
+
+def test_labels_masks_and_boxes_pass_through_a_torchvision_pipeline(photo):
+    target = {
+        "mask": tv_tensors.Mask(tensor(photo)),
+        "boxes": tv_tensors.BoundingBoxes([[1, 2, 3, 4]], format="XYXY", canvas_size=(128, 160)),
+        "weights": tensor(photo),
+    }
+    pipeline = v2.Compose([v2.ToImage(), Transform(FIXED)])
+    image, label, passed = pipeline(Image.fromarray(photo), 3, target)
+    assert isinstance(image, tv_tensors.Image)
+    assert torch.equal(image, tensor(FIXED(photo)))
+    assert label == 3
+    assert all(passed[key] is target[key] for key in target)
+
+
+def test_among_plain_tensors_only_the_first_is_an_image():
+    clean = grey()
+    noisy, target = Transform(NOISE)((clean, clean))
+    assert target is clean
+    assert torch.equal(clean, grey())
+    assert not torch.equal(noisy, clean)
+
+
+def test_each_image_of_a_batch_has_its_own_recipe_and_its_own_chance():
+    torch.manual_seed(0)
+    batch = torch.rand(2, 100, 3, 8, 8)
+    untouched = (Transform(NOISE, p=0.3)(batch) == batch).flatten(2).all(2)
+    assert untouched.float().mean() == pytest.approx(0.7, abs=0.1)
+    assert torch.equal(Transform(NOISE, p=0)(batch), batch)
+    assert distinct(Transform(NOISE)(grey(8))) == 8
+    assert Transform(NOISE)(grey(0)).shape == (0, 3, 16, 16)
+
+
+def test_the_frames_of_a_video_and_the_images_of_a_sample_share_a_recipe():
+    videos = Transform(NOISE)(tv_tensors.Video(grey(2, 3)))
+    assert (distinct(videos[0]), distinct(videos[:, 0])) == (1, 2)
+    assert distinct(Transform(NOISE)([tv_tensors.Image(grey()), tv_tensors.Image(grey())])) == 1
+
+
+def test_a_batch_can_become_low_resolution():
+    transform = Transform({"name": "realesrgan", "low_resolution": True})
+    assert transform(torch.rand(2, 3, 32, 48)).shape == (2, 3, 8, 12)
+
+
+class Greys(Dataset):
+    transform = pickle.loads(pickle.dumps(Transform(NOISE)))
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.transform(grey().permute(1, 2, 0).numpy())
+
+
+def test_torch_alone_seeds_it_and_no_sample_repeats():
+    def run():
+        torch.manual_seed(0)
+        return torch.cat(
+            [x for count in (0, 0, 2, 2) for x in DataLoader(Greys(), num_workers=count)]
+        )
+
+    samples = run()
+    assert distinct(samples) == 16
+    assert torch.equal(run(), samples)
+
+
+def test_the_line_for_albumentations_works_and_is_given_to_those_who_miss_it(photo):
+    import albumentations as A
+
+    pipeline = A.Compose([A.Lambda(image=Transform(FIXED))])
+    found = pipeline(image=photo, mask=photo[..., 0])
+    assert np.array_equal(found["image"], FIXED(photo))
+    assert np.array_equal(found["mask"], photo[..., 0])
+    for wrong in (FIXED, Transform(FIXED)):
+        with pytest.raises(SpecError, match=r"A\.Lambda\(image=distortions\.Transform"):
+            A.Compose([wrong])
+
+
+@pytest.mark.parametrize(
+    ("sample", "message"),
+    [
+        (torch.full((3, 8, 8), -1.0), "values from -1 to -1, not 0 to 1: distort it before"),
+        (torch.full((3, 8, 8), 255.0), "give Transform its `value_range`"),
+        (torch.full((3, 8, 8), torch.nan), "values from nan"),
+        (torch.zeros(3, 8, 8, requires_grad=True), "no gradient passes"),
+        (torch.zeros(8, 8, 3), r"C of 1, 3 or 4, not \(8, 8, 3\)"),
+        (np.zeros((3, 8, 8), np.uint8), r"C of 1, 3 or 4, not \(3, 8, 8\)"),
+        (np.zeros((8, 8, 3), np.uint16), "uint8 or floats, not uint16"),
+        ({"path": "photo.png", "label": 3}, "holds no image"),
+    ],
+)
+def test_what_would_go_wrong_silently_is_refused(sample, message):
+    with pytest.raises(SpecError, match=message):
+        Transform(NOISE)(sample)
+
+
+def test_importing_the_packages_loads_no_torch():
+    code = "import sys, distortions, generators; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
