@@ -6,4 +6,5 @@ from pathlib import Path
 
 modules = sorted(Path(__file__).parent.glob("[!_]*.py"))
 for name in sys.argv[1:] or [m.stem for m in modules if "\ndef main(" in m.read_text("utf-8")]:
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    if status := subprocess.call([sys.executable, "-m", f"benchmarks.{name}"]):
+        sys.exit(status)

@@ -1,11 +1,13 @@
 """`bapps build` beside an albumentations script, and how it scales.
 
 Whole commands are timed, start-up included, without validation. Sides take turns; the best of two
-counts. The 12 MP photos are quality-90 JPEG mosaics of Kodak crops at their own resolution, so
-they have a photo's detail. Every other one is stored sideways, with an EXIF orientation.
+counts. The 12 MP mosaics are quality-90 JPEGs of Kodak crops at their own resolution, so they are
+as dense as a sharp photo. Every other one is stored sideways, with an EXIF orientation. The
+enlarged CLIC photos are about as dense as a soft one.
 """
 
-import io
+import argparse
+import functools
 import shutil
 import sys
 import tempfile
@@ -15,9 +17,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import BAPPS, KODAK, Cost, race, run, table
+from bapps.building.pictures import WORKING_SIDE
+from bapps.photos.reading import decode
+from benchmarks.harness import BAPPS, KODAK, SHARED, Cost, needed, race, run, table
 
 P3_PICTURE = Path("/usr/share/libjxl-testdata/external/wide-gamut-tests/P3-sRGB-red.png")
+CLIC = SHARED / "data" / "clic"
 PAPER_ROWS_A_PHOTO = 30
 
 
@@ -43,82 +48,110 @@ def mosaics(
     return folder
 
 
+def enlarged(folder: Path, count: int) -> Path:
+    """Different parts of the CLIC photos, at 12 MP."""
+    paths, rng = sorted(CLIC.iterdir()), np.random.default_rng(0)
+    folder.mkdir()
+    for number in range(count):
+        photo = Image.open(paths[number % len(paths)])
+        left, top = (int(rng.integers(side // 2)) for side in photo.size)
+        box = left, top, left + photo.width // 2, top + photo.height // 2
+        grain = rng.integers(0, 8, (3000, 4000, 1), np.uint8)
+        pixels = np.asarray(photo.resize((4000, 3000), Image.Resampling.BILINEAR, box))
+        Image.fromarray(pixels.clip(max=248) + grain).save(folder / f"{number}.jpg", quality=90)
+    return folder
+
+
 def ours(
-    work: Path, photos: Path, rows: int, workers: int = 2, size: int = 64, margin: int = 80
+    work: Path,
+    photos: Path,
+    rows: int,
+    workers: int = 2,
+    settings: str = "",
+    command: tuple[str, ...] = BAPPS,
 ) -> Cost:
-    """Train and val in the paper's proportion, so that the search for copies is paid for."""
-    manifest = work / "manifest.toml"
+    """Train and val in the paper's proportion, so that the split by scene is paid for."""
     counts = {"train": rows - rows // 6, "val": rows // 6}
     tables = (
-        f'[subsets."2afc/{s}/t"]\nrows = {n}\ndistortion = "traditional"\nmargin = {margin}\n'
-        for s, n in counts.items()
+        f'[subsets."2afc/{split}/t"]\nrows = {count}\ndistortion = "traditional"'
+        for split, count in counts.items()
     )
-    manifest.write_text(f"size = {size}\n" + "".join(tables))
+    (work / "manifest.toml").write_text("\n".join([settings, *tables]))
     shutil.rmtree(work / "out", ignore_errors=True)
     options = "--photos", photos, "--workers", workers, "--no-validate"
-    return run(*BAPPS, "build", manifest, "-o", work / "out", *options)
+    return run(*command, "build", work / "manifest.toml", "-o", work / "out", *options)
 
 
-def peer(work: Path, photos: Path, rows: int, workers: int = 2) -> Cost:
+def peer(work: Path, photos: Path, rows: int, patches: str) -> Cost:
     shutil.rmtree(work / "out", ignore_errors=True)
-    return run(
-        sys.executable, "-m", "benchmarks.albumentations_build", photos, work / "out", rows, workers
+    script = sys.executable, "-m", "benchmarks.albumentations_build"
+    return run(*script, photos, work / "out", rows, 2, patches)
+
+
+def compare(work: Path, cases: dict[str, tuple[Path, int]], earlier: str | None) -> None:
+    sides = {
+        "bapps": ours,
+        "albumentations, the same work": functools.partial(peer, patches="detailed"),
+        "albumentations, any box at full size": functools.partial(peer, patches="uniform"),
+    }
+    if earlier:
+        sides["The earlier bapps"] = functools.partial(ours, command=(earlier,))
+    lines = []
+    for label, (photos, rows) in cases.items():
+        rounds = [[side(work, photos, rows) for side in sides.values()] for _ in range(2)]
+        mine, *others = map(min, zip(*rounds, strict=True))
+        ratios = [
+            f"{other.seconds / mine.seconds:.2f}× ({other.peak_mb:.0f} MB)" for other in others
+        ]
+        lines.append([label, rows, f"{rows / mine.seconds:,.0f} ({mine.peak_mb:.0f} MB)", *ratios])
+    title = (
+        "Traditional triplets on two processes: our rows a second, and how many times the others'"
     )
+    table(title, ["Photos", "Rows", *sides], lines)
 
 
-def versus(work: Path, label: str, photos: Path, rows: int, margin: int = 80) -> list[object]:
-    times = [
-        (ours(work, photos, rows, margin=margin).seconds, peer(work, photos, rows).seconds)
-        for _ in range(2)
-    ]
-    mine, theirs = np.min(times, axis=0).tolist()
-    return [label, rows, rows / mine, rows / theirs, f"{theirs / mine:.2f}×"]
-
-
-def decoding_seconds(photos: Path) -> float:
-    files = [path.read_bytes() for path in sorted(photos.iterdir())[:6]]
-    decode = {"": lambda: [Image.open(io.BytesIO(data)).load() for data in files]}
-    return race(decode, clock=time.process_time)[""] / len(files)
+def scaling(work: Path, large: Path) -> None:
+    few = mosaics(work / "few", 300, 128, (4, 3), None)
+    many = mosaics(work / "many", 3_000, 128, (4, 3), None)
+    files = [path.read_bytes() for path in sorted(large.iterdir())]
+    alone = f"{len(files)} photos of 12 MP, one worker"
+    cases = {
+        "24 photos, 4,800 rows": (KODAK, 4_800),
+        "24 photos, 48,000 rows": (KODAK, 48_000),
+        "24 photos, 48,000 rows, one worker": (KODAK, 48_000, 1),
+        "24 photos, 4,800 rows of 224 px": (KODAK, 4_800, 2, "size = 224"),
+        "300 photos, 9,000 rows": (few, 9_000),
+        "3,000 photos, 90,000 rows": (many, 90_000),
+        alone: (large, len(files) * PAPER_ROWS_A_PHOTO, 1),
+    }
+    costs = {label: ours(work, *case) for label, case in cases.items()}
+    lines = [[label, cost.seconds, cost.peak_mb] for label, cost in costs.items()]
+    table("Scaling of the traditional build", ["Work", "Seconds", "Peak MB"], lines)
+    decoding = {"": lambda: [decode(data, ".jpg", WORKING_SIDE) for data in files]}
+    share = race(decoding, 1, time.process_time)[""] / costs[alone].seconds
+    print(
+        f"\nDecoding each 12 MP photo once, at an eighth, is {share:.0%} of its one-worker build."
+    )
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--earlier", help="the `bapps` command of an earlier release, to time too")
+    earlier = parser.parse_args().earlier
+    needed(KODAK), needed(CLIC)
+    profile = Image.open(needed(P3_PICTURE, "libjxl-testdata")).info["icc_profile"]
     with tempfile.TemporaryDirectory() as folder:
         work, count = Path(folder), 120
-        tagged = mosaics(
-            work / "p3", count, 500, (8, 6), Image.open(P3_PICTURE).info["icc_profile"]
-        )
-        plain = mosaics(work / "plain", count, 500, (8, 6), None)
         rows = count * PAPER_ROWS_A_PHOTO
-        table(
-            "Traditional triplets, two processes",
-            ["Photos", "Rows", "bapps, rows/s", "albumentations + h5py, rows/s", "Ratio"],
-            [
-                versus(work, "Kodak", KODAK, 4_800),
-                versus(work, "Kodak", KODAK, 48_000),
-                versus(work, "Kodak, with the peer's 8 px of context", KODAK, 48_000, margin=8),
-                versus(work, "120 of 12 MP, Display P3", tagged, rows),
-                versus(work, "120 of 12 MP, no profile", plain, rows),
-            ],
-        )
-
-        few = mosaics(work / "few", 300, 128, (4, 3), None)
-        many = mosaics(work / "many", 3_000, 128, (4, 3), None)
         cases = {
-            "24 photos, 4,800 rows": (KODAK, 4_800),
-            "24 photos, 48,000 rows": (KODAK, 48_000),
-            "24 photos, 48,000 rows, one worker": (KODAK, 48_000, 1),
-            "300 photos, 9,000 rows": (few, 9_000),
-            "3,000 photos, 90,000 rows": (many, 90_000),
-            "120 photos of 12 MP, 3,600 rows": (tagged, rows),
-            "120 photos of 12 MP, 3,600 rows, one worker": (tagged, rows, 1),
-            "24 photos, 4,800 rows of 224 px": (KODAK, 4_800, 2, 224),
+            "Kodak": (KODAK, 4_800),
+            "Kodak, ten times the rows": (KODAK, 48_000),
+            "120 mosaics of 12 MP": (mosaics(work / "plain", count, 500, (8, 6), None), rows),
+            "The same in Display P3": (mosaics(work / "p3", count, 500, (8, 6), profile), rows),
+            "120 enlarged to 12 MP": (enlarged(work / "enlarged", count), rows),
         }
-        costs = {label: min(ours(work, *case), ours(work, *case)) for label, case in cases.items()}
-        lines = [[label, cost.seconds, cost.peak_mb] for label, cost in costs.items()]
-        table("Scaling of the traditional build", ["Work", "Seconds", "Peak MB"], lines)
-        alone = costs["120 photos of 12 MP, 3,600 rows, one worker"].seconds
-        share = decoding_seconds(tagged) * count / alone
-        print(f"\nDecoding each 12 MP photo once is {share:.0%} of its one-worker build.")
+        compare(work, cases, earlier)
+        scaling(work, work / "plain")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,14 @@ os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 
+def needed(path: Path, debian_package: str | None = None) -> Path:
+    """Return the path of other people's data, or stop and say how to get it."""
+    if not path.exists():
+        remedy = f"install Debian's {debian_package}" if debian_package else "set BAPPS_TEST_DATA"
+        sys.exit(f"This benchmark needs {path}: {remedy} (see docs/development.md).")
+    return path
+
+
 def race(
     contenders: Mapping[str, Callable[[], object]],
     rounds: int = 3,

@@ -4,12 +4,13 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import BAPPS, KODAK, run, table
+from benchmarks.harness import BAPPS, KODAK, needed, run, table
 
 VIDEOS = Path("/usr/share/doc/opencv-doc/examples/data")
 
 
 def main() -> None:
+    needed(KODAK), needed(VIDEOS, "opencv-doc")
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "paper"
         sources = (

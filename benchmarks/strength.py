@@ -18,7 +18,7 @@ import bapps
 from bapps.building.manifest import find_manifest
 from bapps.reporting.reference import METRIC, QUANTILES, real_strength
 from bapps.store import views
-from benchmarks.harness import SHARED, table
+from benchmarks.harness import SHARED, needed, table
 
 PHOTOS = {
     "kodak": SHARED / "data" / "kodak",
@@ -109,6 +109,10 @@ def main() -> None:
     parser.add_argument("--sheets", type=Path, help="a folder for pictures of the first rows")
     options = parser.parse_args()
 
+    for name in PHOTOS.keys() & options.photos:
+        needed(PHOTOS[name], "mate-backgrounds" if name == "mate" else None)
+    if "frameinterp" in options.only and options.videos == VIDEOS:
+        needed(VIDEOS[0], "opencv-doc")
     lines = {name: [] for name in options.only}
     of_photos = [name for name in options.only if name != "frameinterp"]
     builds = [(p, of_photos, {"photos": PHOTOS.get(p, p)}) for p in options.photos if of_photos]
