@@ -31,6 +31,12 @@ def entry_path(area: str, key: str) -> Path:
     return cache_dir() / area / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]
 
 
+def is_in_entry(path: Path) -> bool:
+    """Whether a path lies in an entry of the cache, and so goes when that expires."""
+    entries = (folder for folder in path.parents if folder.parent.parent == cache_dir().absolute())
+    return any((entry / _OWNER_FILE).exists() for entry in entries)
+
+
 @contextmanager
 def cache_entry(area: str, key: str, owner: Path | None = None) -> Iterator[Path]:
     """Yield a folder of the cache, to one caller at a time.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from bapps._support.cache import cache_dir
+from bapps._support.cache import is_in_entry
 from bapps._support.errors import BappsError
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.store.folder import Store
@@ -16,7 +16,7 @@ from bapps.study.database import FOLDER
 def folder_of_study(source: DatasetLike) -> Path:
     """The dataset's own folder, in which its votes are kept."""
     root = Store(source).root if isinstance(source, str | Path) else open_store(source).root
-    if root.is_relative_to(cache_dir()):
+    if is_in_entry(root):
         raise BappsError(
             "this dataset was imported into the cache, where votes would not last: "
             "give it a folder of its own with `bapps import`"

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 TOO_MANY = "Too many requests. Please wait a minute."
+_SECONDS = 60
 
 
 class RateLimit:
@@ -20,7 +21,7 @@ class RateLimit:
         self._counts: Counter[str] = Counter()
 
     def allows(self, key: str) -> bool:
-        if self._clock() - self._began >= 60:
+        if self._clock() - self._began >= _SECONDS:
             self._began, self._counts = self._clock(), Counter()
         self._counts[key] += 1
         return self._counts[key] <= self._per_minute

@@ -1,4 +1,4 @@
-"""How far a study is. Nothing here writes to the disk."""
+"""How far a study is."""
 
 import sqlite3
 import time

@@ -48,10 +48,10 @@ class Vote(BaseModel):
     repeats: _Measurement = None
 
 
-def make_app(sessions: Sessions, on_finish: Callable[[], None]) -> FastAPI:
+def make_app(sessions: Sessions, on_idle: Callable[[], None]) -> FastAPI:
     """Every route is a coroutine, so that one thread owns the database.
 
-    `on_finish` is called when a session's last vote has been saved.
+    `on_idle` is called when the last person at work has finished.
     """
     settings = sessions.settings
     saved = GroupCommit(sessions.db, sessions.follow_disk)
@@ -84,8 +84,8 @@ def make_app(sessions: Sessions, on_finish: Callable[[], None]) -> FastAPI:
     async def vote(body: Vote, request: Request) -> Response:
         token, measured = token_of(request), body.model_dump()
         state = await saved(lambda: sessions.vote(token, body.trial, body.answer, measured))
-        if state["completion"]:
-            on_finish()
+        if state["completion"] and sessions.is_idle():
+            on_idle()
         return _json(state)
 
     @app.post("/api/join")

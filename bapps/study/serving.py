@@ -39,7 +39,8 @@ class Server(NamedTuple):
 
     url: str
     kinds: list[str]
-    someone_finished: threading.Event
+    fell_idle: threading.Event
+    """Set when the last person at work finishes, which may complete the study."""
     ended: Future[None]
 
 
@@ -140,9 +141,9 @@ def running(sessions: Sessions, listener: socket.socket) -> Iterator[Server]:
     uvicorn = require("uvicorn", "study", "serving a study")
     from bapps.study.routes import make_app
 
-    someone_finished = threading.Event()
+    fell_idle = threading.Event()
     config = uvicorn.Config(
-        make_app(sessions, someone_finished.set),
+        make_app(sessions, fell_idle.set),
         lifespan="off",
         ws="none",
         log_level="warning",
@@ -152,9 +153,9 @@ def running(sessions: Sessions, listener: socket.socket) -> Iterator[Server]:
     server, url = uvicorn.Server(config), _address(listener)
     with ThreadPoolExecutor(1) as thread:
         ended = thread.submit(server.run, [listener])
-        ended.add_done_callback(lambda _: someone_finished.set())
+        ended.add_done_callback(lambda _: fell_idle.set())
         try:
-            yield Server(url, sorted(sessions.practice), someone_finished, ended)
+            yield Server(url, sorted(sessions.practice), fell_idle, ended)
         finally:
             server.should_exit = True
     ended.result()
@@ -194,8 +195,8 @@ def _report_progress(server: Server, root: Path) -> None:
             note(f"\n{text}")
             told, due = text, began + _SECONDS_BETWEEN_REPORTS
         time.sleep(5 * (time.monotonic() - began))  # Leaves most of the time to the votes.
-        server.someone_finished.wait(_SECONDS_BETWEEN_REPORTS)
-        server.someone_finished.clear()
+        server.fell_idle.wait(_SECONDS_BETWEEN_REPORTS)
+        server.fell_idle.clear()
 
 
 def listen(host: str, port: int) -> socket.socket:

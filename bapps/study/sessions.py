@@ -1,7 +1,7 @@
 """A participant's way through a study: joining, voting, leaving and coming back.
 
 A session is dealt all its rows as it begins. Its length is then known, and cannot betray which
-trials are sentinels. Every method but `follow_disk` must run inside a transaction.
+trials are sentinels. Its methods change the votes only inside the caller's transaction.
 """
 
 import os
@@ -92,6 +92,9 @@ class Sessions:
         if kind and kind not in self._rows:
             raise Refusal(HTTPStatus.NOT_FOUND, "There is no such study. Please check the link.")
         return kind or min(self._rows)
+
+    def is_idle(self) -> bool:
+        return not self.db.execute("SELECT 1 FROM sessions WHERE state = 'open'").fetchone()
 
     def with_token(self, token: str) -> sqlite3.Row | None:
         return self.db.execute("SELECT * FROM sessions WHERE token = ?", [token]).fetchone()

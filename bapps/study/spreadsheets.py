@@ -165,6 +165,7 @@ def _add_if_new(db: sqlite3.Connection, line: Line, row: str, origin: str) -> bo
         )
     if earlier:
         return False
+    how = line.share("p1_first"), line.number("response_ms")
     session = db.execute(
         """INSERT INTO sessions (person, kind, assignment, state, answered, total)
         VALUES (?, ?, ?, 'done', 1, 1)
@@ -172,8 +173,8 @@ def _add_if_new(db: sqlite3.Connection, line: Line, row: str, origin: str) -> bo
         [person, kind_of(row), origin],
     ).fetchone()
     db.execute(
-        "INSERT INTO trials (session, number, role, row, swapped, choice) "
-        "VALUES (?, ?, 'row', ?, ?, ?)",
-        [session["id"], session["total"] - 1, row, line.share("p1_first"), choice],
+        "INSERT INTO trials (session, number, role, row, choice, swapped, response_ms) "
+        "VALUES (?, ?, 'row', ?, ?, ?, ?)",
+        [session["id"], session["total"] - 1, row, choice, *how],
     )
     return True

@@ -7,6 +7,7 @@ import httpx
 import numpy as np
 import pytest
 
+import bapps
 from bapps import BappsError
 from bapps.store.folder import Store
 from bapps.study import collect, serve, status
@@ -88,6 +89,14 @@ def test_a_server_goes_on_once_a_lost_shard_is_back(dataset):
         assert vote(http, state).status_code == 410
         shard.write_bytes(content)
         assert vote(http, state).json()["answered"] == 1
+
+
+def test_no_votes_are_kept_in_the_cache(dataset, tmp_path, monkeypatch):
+    monkeypatch.setenv("BAPPS_CACHE", str(tmp_path))
+    exported = bapps.export(dataset, tmp_path / "exported", only="jnd", workers=1)
+    with pytest.raises(BappsError, match="a folder of its own"):
+        serve(bapps.load(exported), port=0)
+    assert status(dataset).votes == 0
 
 
 @pytest.fixture

@@ -179,6 +179,13 @@ def test_one_bad_line_imports_nothing(dataset, votes_file, line, message):
     assert collect(dataset).participants == []
 
 
+def test_an_imported_vote_that_was_too_fast_is_kept_and_does_not_count(dataset, votes_file):
+    text = f"observer,scene,choice,response_ms\na,{ROW},p0,72\nb,{ROW},p1,900\nc,{ROW},p1,\n"
+    people = collect(dataset, imports=votes_file(text)).participants
+    assert [(person.votes, person.too_fast) for person in people] == [(1, 1), (1, 0), (1, 0)]
+    assert table_of(dataset)[3][["label", "votes"]].tolist() == (1, 2)
+
+
 def test_imported_votes_count_towards_the_target_until_forgotten(start, dataset, votes_file):
     collect(dataset, imports=[votes_file(f"observer,scene,choice\na,{ROW},p0\n")])
     assert start(votes=1, sentinels=0).take_part("ada")["total"] == 11

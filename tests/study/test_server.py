@@ -139,7 +139,8 @@ def test_the_command_prints_prolifics_link_and_says_when_the_study_is_complete(d
     assert set(Store(dataset).rows(TRIPLETS).labelled().ids()) < set(listed)
 
 
-def test_rate_limits_count_by_session_and_otherwise_by_address(dataset):
+def test_rate_limits_count_by_session_and_otherwise_by_address(dataset, monkeypatch):
+    monkeypatch.setattr("bapps.study.limits._SECONDS", float("inf"))
     settings = {"joins_per_minute": 2, "requests_per_minute": 5}
     with site(dataset, settings) as url, httpx.Client(base_url=url, timeout=None) as http:
         joins = [join(http, name) for name in "abc"]
