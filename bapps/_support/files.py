@@ -3,13 +3,23 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import xxhash
 
 PARTIAL = ".partial"
+
+AnyPath = str | os.PathLike[str]
+AnyPaths = AnyPath | Sequence[AnyPath]
+
+
+def as_paths(given: AnyPaths) -> list[Path]:
+    """One path or several, as a user may pass them, with `~` expanded."""
+    many = [given] if isinstance(given, str | os.PathLike) else given
+    # Path.expanduser would raise on an unknown user, where this leaves a path that is not found.
+    return [Path(os.path.expanduser(path)) for path in many]  # noqa: PTH111
 
 
 def partial_beside(path: Path) -> Path:

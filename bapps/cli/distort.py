@@ -1,16 +1,13 @@
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from bapps._support.console import note, progress
+import bapps
+from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps.cli.options import Plugins, out_option
-
-if TYPE_CHECKING:
-    from distortions import Distortion, Recipe
+from bapps._support.user_code import run_file
+from bapps.cli.options import Plugins, Workers, out_option
 
 app = typer.Typer()
 
@@ -44,7 +41,7 @@ def distort(
     ] = None,
     sweep: Annotated[
         int | None,
-        typer.Option(min=2, max=101, metavar="N", help="Write N severities, from 0 to 1."),
+        typer.Option(metavar="N", help="Write N severities, from 0 to 1."),
     ] = None,
     seed: int = 0,
     recipe: Annotated[
@@ -52,70 +49,40 @@ def distort(
         typer.Option(metavar="FILE", help="Repeat the recipe in a JSON file or an earlier result."),
     ] = None,
     plugins: Plugins = None,
+    workers: Workers = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a file.")] = False,
     listing: Annotated[bool, typer.Option("--list", help="List the operators.")] = False,
 ) -> None:
     """Distort images. Each result is a PNG file that holds its recipe."""
-    from bapps._support.threads import in_threads
-    from bapps.building import distorting
-    from bapps.building.request import load_plugins
-
-    load_plugins(plugins or [])
     if listing:
-        _list_operators()
+        _list_operators(plugins or [])
         return
     if not images:
         raise BappsError("name an image or a folder; --list shows the operators")
-    if recipe is None:
-        variants = _variants(terms or ["traditional"], severity, sweep, seed)
-    elif terms or severity or sweep:
-        raise BappsError("a recipe fixes everything: leave out -d, --severity and --sweep")
-    else:
-        stored = distorting.read_recipe(recipe)
-        variants = {"": lambda name: stored}
-    jobs = distorting.plan(images, out, variants)
-    faults = []
-    with progress("Distorting", len(jobs)) as advance:
-        for fault in in_threads(distorting.write, jobs):
-            faults += [fault] if fault else []
-            advance(1)
-    for job in jobs:
-        for target, used in job.targets.items():
-            if target.exists():
-                line = distorting.as_json_line(job.source, target, used)
-                print(line if as_json else f"{target}\t{used}")
-    if len(faults) == len(jobs) == 1:
-        raise BappsError(faults[0])
-    if faults:
-        note("\n".join(faults))
-        raise BappsError(f"{len(faults)} of {len(jobs)} images were left out")
+    files, left_out = bapps.distort(
+        images,
+        out,
+        terms,
+        severity=severity,
+        sweep=sweep,
+        seed=seed,
+        recipe=recipe,
+        plugins=plugins or (),
+        workers=workers,
+    )
+    for file in files:
+        print(file.to_json() if as_json else f"{file.path}\t{file.recipe}")
+    for reason in left_out.values():
+        note(reason)
+    if left_out:
+        raise BappsError(f"images left out: {len(left_out)}")
 
 
-def _variants(
-    terms: list[str], severity: str | None, sweep: int | None, seed: int
-) -> "dict[str, Callable[[str], Recipe]]":
-    from bapps.building.distorting import parse_distortion, parse_value
+def _list_operators(plugins: list[Path]) -> None:
+    from distortions.registry import OPERATORS, names, newest
 
-    if severity and sweep:
-        raise BappsError("give --severity or --sweep, not both")
-    if (severity or sweep) and all(":" in term for term in terms):
-        raise BappsError("--severity and --sweep need a -d without settings of its own to act on")
-    levels = {"": parse_value(severity) if severity else None}
-    if sweep:
-        levels = {
-            f"-{step / (sweep - 1):.2f}": round(step / (sweep - 1), 4) for step in range(sweep)
-        }
-
-    def draw(distortion: "Distortion", name: str) -> "Recipe":
-        return distortion.sample((seed, name))
-
-    return {end: partial(draw, parse_distortion(terms, level)) for end, level in levels.items()}
-
-
-def _list_operators() -> None:
-    import distortions
-    from distortions.registry import OPERATORS
-
-    for name in distortions.names():
-        cls = OPERATORS[name]
+    for plugin in plugins:
+        run_file(plugin)
+    for name in names():
+        cls = OPERATORS[newest(name)]
         print(f"{name}({', '.join(cls.parameters)})\n    {cls.summary()}")

@@ -47,7 +47,7 @@ class UniformNoise(Operator):
 
 
 class ColoredNoise(Operator):
-    """Adds Gaussian noise of power 1 / f^`exponent`, from violet (−2) to brown (2)."""
+    """Adds Gaussian noise of power 1 / f^`exponent`, from violet (-2) to brown (2)."""
 
     aliases = Aliases("Gaussian coloured noise")
     sigma = Graded(2.3, 5.5, 10, 18, 42, limits=_SIGMAS)

@@ -1,12 +1,16 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+import bapps
 from bapps.cli import app
-from distortions import Recipe, get, names
+from distortions import Recipe, SpecError, get, names
 
 
 @pytest.fixture(autouse=True)
@@ -26,19 +30,8 @@ def files(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*"))
 
 
-def test_one_file_through_a_chain(cli, photo):
-    cli(
-        "distort",
-        "in/a.png",
-        "-d",
-        "motion_blur:length=9,angle=45",
-        "-d",
-        "jpeg",
-        "-s",
-        "0.5",
-        "-o",
-        "x.png",
-    )
+def test_one_file_through_a_chain(photo):
+    distort("in/a.png -d motion_blur:length=9,angle=45 -d jpeg -s 0.5 -o x.png")
     expected = (get("motion_blur", length=9, angle=45) >> get("jpeg", 0.5))(photo)
     assert np.array_equal(Image.open("x.png"), expected)
 
@@ -87,6 +80,37 @@ def test_a_plugin_is_listed_and_applied(folder, photo):
     assert np.array_equal(Image.open("x.png"), 255 - photo)
 
 
+def test_the_function_takes_a_distortion_or_a_recipe_and_reports_unfit_images(folder, photo):
+    (folder / "in" / "broken.jpg").write_bytes(b"not a photo")
+    done = bapps.distort("in", "out", get("hue") >> get("jpeg"), seed=3)
+    assert [path.name for path in done.left_out] == ["broken.jpg"]
+    assert len(done.files) == 3
+    for file in done.files:
+        assert np.array_equal(Image.open(file.path), file.recipe(photo))
+    bapps.distort("in/a.png", "again.png", recipe=file.recipe)
+    assert (folder / "again.png").read_bytes() == file.path.read_bytes()
+    with pytest.raises(bapps.BappsError, match="without settings"):
+        bapps.distort("in", "other", get("hue"), severity=0)
+
+
+def test_the_list_can_be_redirected_into_a_windows_code_page(cli):
+    listed = cli(
+        "distort", "--list", env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252"
+    )
+    assert listed.stdout == distort("--list")
+
+
+def test_a_mistake_in_a_plugin_shows_its_name_and_the_traceback(folder):
+    (folder / "mine.py").write_text(
+        "import distortions\nclass Careless(distortions.Operator):\n"
+        "    apply = staticmethod(lambda image: image + image.T)\n"
+    )
+    line = "-m bapps distort in/a.png --plugin mine.py -d careless"
+    errors = subprocess.run([sys.executable, *line.split()], capture_output=True, text=True).stderr
+    assert 'mine.py", line 3' in errors
+    assert "the operator careless failed" in errors
+
+
 def test_a_broken_file_is_named_and_the_rest_are_done(cli, folder):
     (folder / "in" / "broken.jpg").write_bytes(b"not a photo")
     assert "broken.jpg" in cli("distort", "in", "-o", "out", fails=True).stderr
@@ -103,7 +127,8 @@ def test_a_broken_file_is_named_and_the_rest_are_done(cli, folder):
         ("in -d jpeg:quality=high", "whole number"),
         ("in -d jpeg:quality=3 --sweep 3", "without settings"),
         ("in -s 1 --sweep 3", "not both"),
-        ("in -o x.png", "give -o a folder"),
+        ("in --sweep 1", "2 to 101"),
+        ("in -o x.png", "write to a folder"),
         ("in/a.png -o x.jpg", "results are PNG"),
         ("in/a.bmp -o in/a.png", "already exists"),
         ("in -o in/out", "is inside"),
@@ -115,6 +140,6 @@ def test_a_broken_file_is_named_and_the_rest_are_done(cli, folder):
 )
 def test_bad_input_is_refused_before_anything_is_written(line, message, folder):
     before = files(folder)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((bapps.BappsError, SpecError), match=message):
         distort(line)
     assert files(folder) == before
