@@ -35,7 +35,17 @@ def seed_from_torch() -> int:
 
 
 class Distortion(NotAnAlbumentation):
-    """A distribution over recipes. Subclasses define `draw` and `spec`."""
+    """Ranges, from which recipes are drawn. `get` makes one, and `a >> b` chains two.
+
+    A subclass defines `draw` and `spec`.
+
+    Example:
+        >>> chain = distortions.get("gaussian_blur", 0.4) >> distortions.get("jpeg", quality=30)
+        >>> print(chain.sample(seed=7))
+        gaussian_blur 0.40 > jpeg(quality=30)
+        >>> chain(np.zeros((8, 8, 3), np.uint8)).shape  # Draws a new recipe, and applies it.
+        (8, 8, 3)
+    """
 
     def draw(self, stream: Stream) -> Recipe:
         raise NotImplementedError
@@ -96,7 +106,15 @@ def _members(members: Iterable[Distortion]) -> tuple[Distortion, ...]:
 
 
 class Chain(Distortion):
-    """Every member, in order. An empty chain changes nothing."""
+    """Applies every member, in order.
+
+    Args:
+        members: Distortions. With none, the chain changes nothing.
+
+    Example:
+        >>> print(distortions.Chain(distortions.get(name, 1) for name in ("hue", "fog")).sample())
+        hue 1.00 > fog 1.00
+    """
 
     members: tuple[Distortion, ...]
 
@@ -158,7 +176,18 @@ def checked_flag(name: str, value: object) -> bool:
 
 
 class OneOf(_Weighted):
-    """One member. With `shared`, both sides of a pair come from the same one."""
+    """Applies one member, chosen at random.
+
+    Args:
+        members: Distortions.
+        weights: Their relative chances. By default equal.
+        shared: Whether both sides of a triplet come from the same member.
+
+    Example:
+        >>> members = [distortions.get("hue", 1), distortions.get("fog", 1)]
+        >>> print(distortions.OneOf(members, weights=[0, 1]).sample())
+        fog 1.00
+    """
 
     def __init__(
         self,
@@ -203,7 +232,19 @@ class SingleOrPair(Distortion):
 
 
 class SomeOf(_Weighted):
-    """`count` different members (a number or a range), as listed or, with `shuffle`, as drawn."""
+    """Applies several different members, chosen at random.
+
+    Args:
+        members: Distortions.
+        count: How many: a number, or a (low, high) range.
+        weights: Their relative chances. By default equal.
+        shuffle: Whether to apply them in random order, and not as listed.
+
+    Example:
+        >>> members = [distortions.get(name) for name in ("hue", "fog", "jpeg")]
+        >>> len(distortions.SomeOf(members, count=2).sample().steps)
+        2
+    """
 
     def __init__(
         self,

@@ -10,7 +10,14 @@ from types import ModuleType
 class SpecError(ValueError):
     """Input that cannot be used: a description of a distortion, a recipe or an image.
 
-    `reason` says what is wrong, and `path` where: the keys and positions that lead to it.
+    Args:
+        reason: What is wrong.
+        path: Where: the keys and positions that lead to the fault.
+
+    Example:
+        >>> distortions.from_spec({"chain": ["hue", "jpg"]})
+        Traceback (most recent call last):
+        distortions.errors.SpecError: chain[1]: unknown distortion 'jpg'; did you mean 'jpeg'?
     """
 
     def __init__(self, reason: str, path: tuple[str | int, ...] = ()) -> None:
@@ -23,7 +30,15 @@ class SpecError(ValueError):
 
 
 class OperatorError(RuntimeError):
-    """An operator's own code failed. The message names it, and `__cause__` is what it raised."""
+    """An operator's own code failed. The message names it, and `__cause__` is what it raised.
+
+    Example:
+        >>> class Careless(distortions.Operator):
+        ...     apply = staticmethod(lambda image: image + np.ones(5))
+        >>> Careless()(np.zeros((8, 8, 3), np.uint8))
+        Traceback (most recent call last):
+        distortions.errors.OperatorError: the operator careless failed on an image of shape ...
+    """
 
 
 @contextmanager

@@ -23,16 +23,9 @@ class Aliases(NamedTuple):
 
 
 class Operator(Definition, Distortion):
-    """One kind of damage. A subclass declares its parameters and applies them:
+    """One kind of damage. A subclass declares its parameters, and a static `apply` that takes them.
 
-        class Dim(Operator):
-            levels = Graded(2, 120)
-
-            @staticmethod
-            def apply(image, levels):
-                return np.maximum(image, levels) - levels
-
-    It is registered under `name`, by default the class's name in snake case, unless that starts
+    The class is registered under `name`, by default its own name in snake case, unless that starts
     with an underscore or the class sets `abstract = True`. `apply` must be pure and must not write
     to `image`. An operator that reads neighbouring pixels says how far in `margin`. One that gains
     from batches returns a key from `batch_key`, and `apply_batch` is then given the steps that
@@ -40,22 +33,43 @@ class Operator(Definition, Distortion):
 
     Stored recipes rely on an operator's bytes, so never change them. Correct it in a subclass,
     `class DimLess(Dim, version=2)`: "dim" then draws the new one, and old recipes keep the old.
+
+    Args:
+        severity: A number or a (low, high) range, from 0 (barely visible) to 1 (gross).
+        settings: Values or ranges of its parameters, which override the severity.
+
+    Returns:
+        A `Distortion` that draws recipes of one step.
+
+    Example:
+        >>> class Dim(distortions.Operator):
+        ...     levels = distortions.Graded(2, 120)
+        ...
+        ...     @staticmethod
+        ...     def apply(image, levels):
+        ...         return np.maximum(image, levels) - levels
+        >>> distortions.get("dim", severity=1)(np.full((1, 1, 3), 200, np.uint8)).tolist()
+        [[[80, 80, 80]]]
     """
 
     aliases: ClassVar[Aliases] = Aliases()
 
     def __init_subclass__(cls, version: int = 1) -> None:
-        own = {key: value for key, value in vars(cls).items() if isinstance(value, Parameter)}
+        body = dict(vars(cls))
+        own = {key: value for key, value in body.items() if isinstance(value, Parameter)}
         for key in own:
             if key in ("name", "op", "severity", "apply") or hasattr(Operator, key):
                 raise SpecError(f"{cls.__name__} cannot call a parameter {key!r}: rename it")
         cls.parameters = cls.parameters | own
         if version != 1:
             cls.name = _corrected_name(cls, version)
-        elif "name" not in vars(cls):
+            cls.__doc__ = cls.__doc__ or OPERATORS[cls.name.partition("@")[0]].__doc__
+        elif "name" not in body:
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
-        is_base = cls.__name__.startswith("_") or vars(cls).get("abstract")
-        if hasattr(cls, "apply") and not is_base:
+        is_base = cls.__name__.startswith("_") or body.get("abstract")
+        # A worker unpickles a class as an empty one, whose `name` and methods are set afterwards.
+        is_unpickled = cls.name in OPERATORS and all(key.startswith("__") for key in body)
+        if hasattr(cls, "apply") and not is_base and not is_unpickled:
             register(cls)
 
     def __init__(self, severity: float | Sequence[float] | None = None, **settings: Any) -> None:

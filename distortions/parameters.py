@@ -20,6 +20,13 @@ def _constant(value: Any, stream: Stream, severity: Any) -> Any:
 
 
 class Parameter:
+    """The base of the kinds of parameter. A new kind defines `draw` and `check`.
+
+    Example:
+        >>> isinstance(distortions.get("jpeg").parameters["quality"], distortions.Parameter)
+        True
+    """
+
     def draw(self, stream: Stream, severity: Any) -> Any:
         """A value, for when the user gave none."""
         raise NotImplementedError
@@ -35,9 +42,17 @@ class Parameter:
 
 
 class Uniform(Parameter):
-    """A number drawn evenly from `low` to `high`; a whole one if both are `int`.
+    """A parameter drawn evenly from a range, whatever the severity.
 
-    A user may give a number or a `(low, high)` range within `limits`.
+    Args:
+        low: The least value drawn.
+        high: The greatest. If both are `int`, so is the value.
+        limits: The range within which a user may give a number or a (low, high) range. By default
+            `low` to `high`.
+
+    Example:
+        >>> distortions.Uniform(1, 6).draw(distortions.Stream(0), severity=None) in range(1, 7)
+        True
     """
 
     def __init__(self, low: float, high: float, *, limits: tuple[float, float] | None = None):
@@ -68,9 +83,17 @@ class Uniform(Parameter):
 
 
 class Graded(Uniform):
-    """A number that follows severity: `knots` are its values at even steps from 0 to 1.
+    """A parameter that follows the severity.
 
-    Half of the time it is negated if `signed`, or follows the knots `otherwise` if there are any.
+    Args:
+        knots: Its values at even steps of severity from 0 to 1. If all are `int`, so is the value.
+        limits: The range within which a user may give it. By default that of the knots.
+        signed: Negate it half of the time.
+        otherwise: Other knots, followed half of the time.
+
+    Example:
+        >>> distortions.Graded(0, 10, 100).draw(distortions.Stream(0), severity=0.75)
+        55
     """
 
     def __init__(
@@ -96,7 +119,16 @@ class Graded(Uniform):
 
 
 class Choice(Parameter):
-    """One of `usual`. A user may give one of these or of `also`, or a list to draw from."""
+    """A parameter that is one of several values. A user may give one, or a list to draw from.
+
+    Args:
+        usual: The values that are drawn, with equal chances.
+        also: Values that are used only when a user gives them.
+
+    Example:
+        >>> distortions.Choice("linear", also=("cubic",)).draw(distortions.Stream(0), None)
+        'linear'
+    """
 
     def __init__(self, *usual: Any, also: tuple[Any, ...] = ()) -> None:
         self.usual, self.options = usual, usual + also
@@ -117,7 +149,12 @@ class Choice(Parameter):
 
 
 class Seed(Parameter):
-    """The seed of whatever is random from pixel to pixel."""
+    """A parameter that seeds whatever is random from pixel to pixel, so that `apply` stays pure.
+
+    Example:
+        >>> distortions.Seed().draw(distortions.Stream(0), severity=None) < 2**48
+        True
+    """
 
     def draw(self, stream: Stream, severity: Any) -> int:
         return stream.seed()

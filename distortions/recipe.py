@@ -29,7 +29,17 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Step(NamedTuple):
-    """An operator's name, the severity (None if none was used), and its (name, value) pairs."""
+    """One operator of a recipe, with its drawn values.
+
+    Args:
+        op: The operator's name, followed by its version from the second on: "fog", "fog@2".
+        severity: The severity that set the values, or None if the user gave them.
+        values: The (name, value) pairs of its parameters. `parameters` has them as a dictionary.
+
+    Example:
+        >>> distortions.get("jpeg", severity=0.5).sample(0).steps
+        (Step(op='jpeg', severity=0.5, values=(('quality', 18),)),)
+    """
 
     op: str
     severity: float | None
@@ -49,7 +59,22 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """Steps to apply in order. Calling a recipe is pure, and leaves its input unchanged."""
+    """A distortion with everything random already drawn. `Distortion.sample` makes one.
+
+    Calling it on an image gives the same result every time, and leaves the image unchanged.
+
+    Args:
+        steps: The steps, in the order in which they are applied.
+
+    Example:
+        >>> recipe = distortions.get("jpeg", quality=30).sample(seed=7)
+        >>> recipe(np.zeros((8, 8, 3), np.uint8)).shape
+        (8, 8, 3)
+        >>> recipe.to_json()
+        '{"version":1,"steps":[{"op":"jpeg","quality":30}]}'
+        >>> distortions.Recipe.from_json(recipe.to_json()) == recipe
+        True
+    """
 
     steps: tuple[Step, ...] = ()
 
@@ -174,10 +199,23 @@ def _vetted(op: str, result: Any, image: Pixels) -> Pixels:
 
 
 def apply_many(recipes: Sequence[Recipe], images: Any, crop: int | Sequence[int] = 0) -> list[Any]:
-    """Apply each recipe to its image, then cut `crop` pixels (one number, or one each) all round.
+    """Apply each recipe to its image, then cut off the context around it.
 
     Steps with the same `batch_key` run as one batch, and may skip the pixels that will be cut.
-    `images` is a sequence or a batch of arrays or of tensors. The results are of the same kind.
+
+    Args:
+        recipes: One for each image.
+        images: A sequence or a batch, of arrays or of tensors.
+        crop: How many pixels to cut from each side: one number, or one for each image.
+
+    Returns:
+        A list of results, of the images' kind.
+
+    Example:
+        >>> recipe = distortions.get("shift", distance=3).sample(0)
+        >>> context = np.zeros((70, 70, 3), np.uint8)
+        >>> distortions.apply_many([recipe], [context], crop=recipe.margin)[0].shape
+        (64, 64, 3)
     """
     crops = [crop] * len(images) if isinstance(crop, int) else crop
     if not len(recipes) == len(images) == len(crops):

@@ -44,6 +44,19 @@ def register(cls: type[Definition]) -> type[Definition]:
     """Make an operator known by its name. Subclassing does so; a worker may need to repeat it.
 
     A user's class may replace a user's class, as when a notebook's cell runs again.
+
+    Args:
+        cls: A subclass of `Operator`.
+
+    Returns:
+        The same class.
+
+    Example:
+        >>> class _Flip(distortions.Operator):  # The underscore keeps it from being registered.
+        ...     name = "flip"
+        ...     apply = staticmethod(np.flipud)
+        >>> print(distortions.register(_Flip)().sample())
+        flip
     """
     known = OPERATORS.get(cls.name, cls)
     if cls.name in PRESETS or (known is not cls and known not in custom_operators()):
@@ -53,7 +66,17 @@ def register(cls: type[Definition]) -> type[Definition]:
 
 
 def register_preset(name: str, factory: Callable[..., Any]) -> None:
-    """Make `get(name, **options)`, and so any manifest, call `factory(**options)`."""
+    """Give a name to a mixture of operators, for `get` and for manifests.
+
+    Args:
+        name: Any that no operator has.
+        factory: Makes the `Distortion`. It is called with the options given to `get`.
+
+    Example:
+        >>> distortions.register_preset("old_jpeg", lambda: distortions.get("jpeg", quality=10))
+        >>> print(distortions.get("old_jpeg").sample())
+        jpeg(quality=10)
+    """
     if name in OPERATORS:
         raise SpecError(f"the name {name!r} is taken by an operator")
     PRESETS[name] = factory
@@ -68,7 +91,15 @@ def newest(name: str) -> str:
 
 
 def names() -> list[str]:
-    """The operators that have a severity: this package's and the user's own."""
+    """List the operators that have a severity, and the user's own.
+
+    Returns:
+        Their names, sorted.
+
+    Example:
+        >>> distortions.names()[:2]
+        ['affine', 'anisotropic_blur']
+    """
     return sorted(name for name, cls in OPERATORS.items() if "@" not in name and _is_listed(cls))
 
 
@@ -83,5 +114,13 @@ def shipped_names() -> list[str]:
 
 
 def custom_operators() -> list[type]:
-    """The user's own classes, which a worker process has to be sent."""
+    """List the operators that no shipped package defines. A worker process has to be sent these.
+
+    Returns:
+        Their classes.
+
+    Example:
+        >>> type(distortions.get("jpeg")) in distortions.custom_operators()
+        False
+    """
     return [cls for cls in OPERATORS.values() if package_of(cls) not in SHIPPED_PACKAGES]

@@ -21,7 +21,20 @@ _reading_stored_spec = ContextVar("reading_stored_spec", default=False)
 
 
 def get(name: str, /, severity: Any = None, **parameters: Any) -> Distortion:
-    """An operator or a preset. Severity and physical parameters are values or (low, high)."""
+    """Make a distortion from the name of an operator or a preset.
+
+    Args:
+        name: Such as "jpeg" or "traditional". "fog@1" asks for a version; "fog" is the newest.
+        severity: A number or a (low, high) range, from 0 (barely visible) to 1 (gross).
+        parameters: Physical parameters, as values or ranges; or a preset's options.
+
+    Returns:
+        The `Distortion`.
+
+    Example:
+        >>> print(distortions.get("motion_blur", length=9, angle=45).sample())
+        motion_blur(length=9.0, angle=45.0)
+    """
     plain = str(name).partition("@")[0]
     if plain not in OPERATORS and name not in PRESETS:
         load_plugins()
@@ -51,9 +64,18 @@ def _call(name: str, factory: Callable[..., Distortion], options: Any, *first: A
 
 
 def from_spec(spec: Any) -> Distortion:
-    """Read a name, or a table with one of the keys `name`, `chain`, `one_of` and `some_of`.
+    """Make a distortion from plain values, as a manifest holds them.
 
-    The table's other keys are the arguments of `get`, `OneOf` or `SomeOf`.
+    Args:
+        spec: A name, or a table with one of the keys `name`, `chain`, `one_of`, `some_of` and
+            `single_or_pair`. Its other keys are the arguments of `get`, `OneOf` or `SomeOf`.
+
+    Returns:
+        The `Distortion`. Its `spec()` gives such values back.
+
+    Example:
+        >>> print(distortions.from_spec({"chain": [{"name": "jpeg", "quality": 30}]}).sample())
+        jpeg(quality=30)
     """
     if isinstance(spec, str):
         return get(spec)

@@ -15,10 +15,17 @@ _unpack = struct.Struct("<8Q").unpack
 
 
 class Stream:
-    """Random numbers keyed by integers and strings, such as a seed, a subset and a row.
+    """Random numbers that depend on their key alone.
 
     Block `n` is the BLAKE2b hash of the key and `n`, so that neither a library's version nor
     another stream can change a draw.
+
+    Args:
+        key: Integers and strings, such as a seed, a subset and a row.
+
+    Example:
+        >>> distortions.Stream(7, "val", 3).uniform() == distortions.Stream(7, "val", 3).uniform()
+        True
     """
 
     __slots__ = ("_block", "_key", "_words")

@@ -12,6 +12,7 @@ import doctest
 import importlib
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ import generators
 from bapps.evaluation import row_distances
 from bapps.evaluation.labelling import soft_labels
 from bapps.store.labels import HUMAN, Labels
+from distortions.registry import OPERATORS, PRESETS
 
 CHECKOUT = Path(__file__).parents[1]
 MODULES = [
@@ -66,4 +68,5 @@ def test_examples_run(name, prepared, tmp_path, monkeypatch):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for number, example in enumerate(examples):
         monkeypatch.chdir(shutil.copytree(prepared, tmp_path / str(number)))
-        assert not runner.run(example).failed
+        with patch.dict(OPERATORS), patch.dict(PRESETS):  # An example may register its own.
+            assert not runner.run(example).failed

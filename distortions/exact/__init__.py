@@ -5,6 +5,8 @@ Neither matters if nothing needs rounding, so these primitives put their coeffic
 grid coarse enough for every intermediate value to fit the 24 bits of a float32. They then use
 OpenCV's and BLAS's fastest paths. `exp`, `sin` and the like are evaluated in float64, for
 coefficients and tables alone, and rounded to such a grid.
+
+Where a library's call is not exact, or is slow on large images, numba compiles a loop instead.
 """
 
 from distortions.exact.bilateral import bilateral

@@ -87,6 +87,13 @@ _TILE_SIDES = (192, 175)
 Spectrum = Callable[[np.ndarray, float], np.ndarray]
 
 
+@functools.cache
+def _white_spectrum(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The transform of a tile of white noise, and its magnitudes."""
+    transform = np.fft.rfft2(white(side, (3, side, side)).astype(np.float64))
+    return transform, np.abs(transform) + 1e-9
+
+
 @functools.lru_cache(maxsize=64)
 def _tile(side: int, spectrum: Spectrum, shape: float) -> np.ndarray:
     """A periodic field with half the variance, laid twice each way so that patches are slices."""
@@ -95,8 +102,8 @@ def _tile(side: int, spectrum: Spectrum, shape: float) -> np.ndarray:
     gain = np.sqrt(spectrum(frequency, shape))
     gain[0, 0] = 0
     # Random phases under the very amplitudes asked for: one tile has to stand for all.
-    phases = np.fft.rfft2(white(side, (3, side, side)).astype(np.float64))
-    field = np.fft.irfft2(phases * (gain / (np.abs(phases) + 1e-9)), (side, side))
+    phases, magnitudes = _white_spectrum(side)
+    field = np.fft.irfft2(phases * (gain / magnitudes), (side, side))
     field *= UNIT / math.sqrt(2) / field.std()
     return np.tile(np.dstack(list(np.rint(field).astype(np.int16))), (2, 2, 1))
 

@@ -1,6 +1,9 @@
+from unittest.mock import patch
+
 import pytest
 import skimage.data
 
+import generators  # noqa: F401  (registers its operators, which must not be forgotten)
 from distortions import registry
 
 
@@ -13,8 +16,5 @@ def photo():
 
 @pytest.fixture(autouse=True)
 def forget_custom_operators():
-    before = set(registry.custom_operators())
-    yield
-    for cls in set(registry.custom_operators()) - before:
-        for name in [name for name, known in registry.OPERATORS.items() if known is cls]:
-            del registry.OPERATORS[name]
+    with patch.dict(registry.OPERATORS):
+        yield

@@ -1,6 +1,7 @@
-"""A hash of what each operator draws and makes.
+"""A hash of what the first version of each operator draws and makes.
 
-After a deliberate change: python -m tests.distortions.golden > tests/distortions/golden.json
+After adding an operator: python -m tests.distortions.golden > tests/distortions/golden.json
+No hash that is already there may change.
 """
 
 import hashlib
@@ -11,6 +12,7 @@ import skimage.data
 
 import distortions
 from distortions.registry import shipped_names
+from distortions.spec import from_stored_spec
 
 
 def hashes():
@@ -21,7 +23,7 @@ def hashes():
     for name in [*shipped_names(), "traditional", "traditional_jnd"]:
         digest = hashlib.sha256()
         for seed, image in enumerate([photo[:310, :302], *small * 4]):
-            recipe = distortions.get(name).sample(seed)
+            recipe = from_stored_spec(name).sample(seed)
             digest.update(recipe.to_json().encode() + recipe(image).tobytes())
         found[name] = digest.hexdigest()[:16]
     return found

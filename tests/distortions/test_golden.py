@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import skimage.data
 
 import distortions
 from tests.distortions.golden import hashes
+from tests.portability.fingerprints import REFUSED, of_distortions
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
 NO_VECTOR_INSTRUCTIONS = {
@@ -37,14 +39,17 @@ def test_the_bytes_have_not_changed(name, found):
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the switches are x86's")
-def test_the_bytes_are_the_same_without_vector_instructions(found):
+def test_the_bytes_are_the_same_without_vector_instructions():
     code = (
-        "import cv2, runpy; assert '*AVX2?' in cv2.getCPUFeaturesLine();"
-        "runpy.run_module('tests.distortions.golden', run_name='__main__')"
+        "import cv2, json, skimage.data; assert '*AVX2?' in cv2.getCPUFeaturesLine();"
+        "from tests.portability.fingerprints import of_distortions;"
+        "print(json.dumps(dict(of_distortions(skimage.data.astronaut()))))"
     )
     output = subprocess.check_output(
         [sys.executable, "-c", code],
         env=os.environ | NO_VECTOR_INSTRUCTIONS,
         cwd=Path(__file__).parents[2],
     )
-    assert json.loads(output)["hashes"] == found
+    here = dict(of_distortions(skimage.data.astronaut()))
+    assert REFUSED not in here.values()
+    assert json.loads(output) == here

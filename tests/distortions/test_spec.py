@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from distortions import OneOf, SomeOf, SpecError, Stream, from_spec, get
+from distortions import Graded, OneOf, Operator, SomeOf, SpecError, Stream, from_spec, get
 from distortions.registry import OPERATORS, shipped_names
 
 
@@ -114,6 +114,15 @@ def test_a_spec_and_a_pickle_draw_the_same(spec):
 def test_a_wrong_spec_is_refused_with_its_place_and_the_fix(spec, message):
     with pytest.raises(SpecError, match=re.escape(message)):
         from_spec(spec)
+
+
+def test_extended_does_not_change_when_the_package_gains_an_operator():
+    before = get("extended").spec()
+    body = {"__module__": "distortions.operators.tone", "levels": Graded(1, 9), "apply": None}
+    type("Added", (Operator,), body)
+    assert "added" in shipped_names()
+    assert get("extended").spec() == before
+    assert len(before["some_of"]) == 57
 
 
 def test_importing_and_distorting_patches_load_nothing_heavy():
