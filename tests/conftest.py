@@ -8,6 +8,8 @@ from hypothesis import settings
 
 # Tests run side by side, so each keeps to one thread.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Many tests set a cache of their own, in which every loop would be compiled again.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/numba"))
 # Neither library may call home.
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")

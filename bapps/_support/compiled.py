@@ -17,4 +17,8 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
 
     The loop releases the GIL, so threads can share its work. `options` are those of `numba.njit`.
     """
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
+    options = {"nogil": True, "error_model": "numpy", **options}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # No folder can be written, so each process compiles for itself.
+        return numba.njit(function, **options)

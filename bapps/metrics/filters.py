@@ -3,6 +3,8 @@
 from torch import Tensor
 from torch.nn import functional
 
+from bapps.metrics.formulas import squared_slope
+
 YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
 
 
@@ -22,24 +24,21 @@ def shrink(images: Tensor, factor: int) -> Tensor:
 
 def length(a: Tensor, b: Tensor) -> Tensor:
     """Return √(a² + b²), with a finite gradient at 0."""
-    return (a * a + b * b).clamp_min(1e-20).sqrt()
+    return _root(a * a + b * b)
 
 
-def gradient_magnitude(planes: Tensor, side: float, centre: float) -> Tensor:
-    """Differentiate along each axis, and smooth along the other by (side, centre, side)."""
-    padded = functional.pad(planes, (1, 1, 1, 1))
+def gradient_magnitude(planes: Tensor, corner: float, middle: float) -> Tensor:
+    """Differentiate along each axis, and smooth along the other by (corner, middle, corner)."""
+    padded, (height, width) = functional.pad(planes, (1, 1, 1, 1)), planes.shape[-2:]
 
-    def slope(along: int, across: int) -> Tensor:
-        steps = padded.narrow(along, 2, planes.shape[along])
-        steps = steps - padded.narrow(along, 0, planes.shape[along])
-        before, middle, after = (steps.narrow(across, at, planes.shape[across]) for at in range(3))
-        return before + after + centre / side * middle
+    def line(top: int) -> tuple[Tensor, Tensor, Tensor]:
+        left, centre, right = (
+            padded.narrow(-2, top, height).narrow(-1, at, width) for at in range(3)
+        )
+        return left, centre, right
 
-    return side * length(slope(-1, -2), slope(-2, -1))
+    return _root(squared_slope(line(0), line(1)[::2], line(2), corner, middle))
 
 
-def similarity(a: Tensor, b: Tensor, constant: float) -> Tensor:
-    """Return (2ab + c) / (a² + b² + c), in a form that is exactly 1 where a equals b."""
-    shared = 2 * a * b + constant
-    gap = a - b
-    return shared / (shared + gap * gap)
+def _root(squares: Tensor) -> Tensor:
+    return squares.clamp_min(1e-20).sqrt()

@@ -17,9 +17,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bapps.metrics.base import Images, Metric
-from bapps.metrics.filters import gradient_magnitude, length, shrink, similarity, yiq
-from bapps.metrics.modes import are_concrete
+from bapps.metrics.base import Images
+from bapps.metrics.classical import Classical
+from bapps.metrics.filters import YIQ, gradient_magnitude, length, shrink, yiq
+from bapps.metrics.formulas import off_phase, phase_energy, similarity
+from bapps.metrics.fused import Pixels
 
 Array = NDArray[np.floating]
 
@@ -31,6 +33,7 @@ ANGULAR_SPREAD = math.pi / ORIENTATIONS / 1.2
 NOISE_MARGIN = (math.sqrt(math.pi / 2) + 2 * math.sqrt(2 - math.pi / 2)) / 1.7
 CONGRUENCY_CONSTANT, GRADIENT_CONSTANT, CHROMA_CONSTANT = 0.85, 160, 200
 CHROMA_POWER = 0.03
+SCHARR = 3 / 16, 10 / 16
 EPSILON = 1e-4
 # Flat images have no phase congruency anywhere. This weights their pixels equally.
 LEAST_WEIGHT = 1e-8
@@ -71,9 +74,8 @@ def phase_congruency(luma: Tensor) -> Tensor:
     even, odd = torch.view_as_real(torch.fft.ifft2(filtered, norm="forward")).unbind(dim=-1)
     amplitude = length(even, odd)
     all_even, all_odd = even.sum(dim=2), odd.sum(dim=2)
-    total = length(all_even, all_odd)
-    off_phase = even * all_odd[:, :, None] - odd * all_even[:, :, None]
-    energy = (total * total - off_phase.abs().sum(dim=2)) / (total + EPSILON)
+    deviations = off_phase(even, odd, all_even[:, :, None], all_odd[:, :, None]).sum(dim=2)
+    energy = phase_energy(length(all_even, all_odd), deviations, EPSILON)
     noise = _median(amplitude[:, :, 0].flatten(2)) * noise_gains
     return (energy - noise[..., None, None]).relu_().sum(dim=1) / (
         amplitude.sum(dim=(1, 2)) + EPSILON
@@ -83,23 +85,24 @@ def phase_congruency(luma: Tensor) -> Tensor:
 def _median(values: Tensor) -> Tensor:
     """The lower median along the last axis."""
     middle = (int(values.shape[-1]) - 1) // 2
-    if values.requires_grad or not values.is_cpu or not are_concrete(values):
-        return values.topk(middle + 1, largest=False).values[..., -1]  # ONNX has no median
-    ordered = values.numpy().copy()
-    ordered.partition(middle)  # ten times faster than torch's selection
-    return torch.from_numpy(ordered[..., middle])
+    return values.topk(middle + 1, largest=False).values[..., -1]  # ONNX has no median
 
 
-class FSIM(Metric):
+def _shrinking(side: int) -> int:
+    """The whole factor that brings the shorter side nearest to 256 pixels."""
+    return max(1, int(side / 256 + 0.5))
+
+
+class FSIM(Classical):
     min_size = 8
     chunk_pixels = 2**16
 
     def distances(self, images: Images) -> Tensor:
-        factor = max(1, int(min(images[0].shape[2:]) / 256 + 0.5))
+        factor = _shrinking(min(images[0].shape[2:]))
         planes = torch.stack([yiq(shrink(batch, factor)) for batch in images])
         luma, chroma = planes[:, :, 0], planes[:, :, 1:]
         congruency = torch.stack([phase_congruency(batch) for batch in luma])
-        slopes = gradient_magnitude(luma, 3 / 16, 10 / 16)
+        slopes = gradient_magnitude(luma, *SCHARR)
         colour = torch.mul(*similarity(chroma[0], chroma[1:], CHROMA_CONSTANT).unbind(dim=2))
         # The real part of the power, as in the authors' code: the base may be negative.
         colour = colour.abs().clamp_min(1e-12) ** CHROMA_POWER * torch.where(
@@ -112,3 +115,13 @@ class FSIM(Metric):
         )
         weights = torch.maximum(congruency[0], congruency[1:]) + LEAST_WEIGHT
         return ((1 - local) * weights).sum(dim=(2, 3)) / weights.sum(dim=(2, 3))
+
+    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+        from bapps.metrics.fused import fsim
+
+        sides = images[0].height, images[0].width
+        factor = _shrinking(min(sides))
+        bank = _cached_filter_bank(*(-(-side // factor) for side in sides))
+        similarities = CONGRUENCY_CONSTANT, GRADIENT_CONSTANT, CHROMA_CONSTANT
+        constants = fsim.Constants(*SCHARR, *similarities, CHROMA_POWER, EPSILON, LEAST_WEIGHT)
+        return fsim.distances(images, count, factor, 255 * np.array(YIQ), bank, constants)

@@ -9,34 +9,48 @@ the finest scales that fit, three for 64 pixels, with the weights scaled up to t
 tensor([0.])
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bapps.metrics.base import Images, Metric
-from bapps.metrics.ssim import WINDOW, ssim_terms
+from bapps.metrics.base import Images
+from bapps.metrics.classical import Classical
+from bapps.metrics.fused import Pixels
+from bapps.metrics.ssim import WINDOW, fused_terms, ssim_terms
 
 WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 
 def ms_ssim(x: Tensor, y: Tensor) -> Tensor:
     """Return the N indices of N×C×H×W images on [0, 1]."""
-    factors: list[Tensor] = []
-    while True:
-        luminance, structure = ssim_terms(x, y)
-        if len(factors) + 1 == len(WEIGHTS) or (min(x.shape[2:]) + 1) // 2 < WINDOW:
-            break
-        factors.append(structure.mean(dim=(2, 3)))
+    factors = []
+    for _ in range(_scales(min(x.shape[2:])) - 1):
+        factors.append(ssim_terms(x, y)[1].mean(dim=(2, 3)))
         x, y = (functional.avg_pool2d(image, 2, ceil_mode=True) for image in (x, y))
-    stacked = torch.stack([*factors, (luminance * structure).mean(dim=(2, 3))], dim=-1)
-    weights = stacked.new_tensor(WEIGHTS[: len(factors) + 1])
+    return _joined(torch.stack([*factors, torch.mul(*ssim_terms(x, y)).mean(dim=(2, 3))], dim=-1))
+
+
+def _scales(side: int) -> int:
+    """How many scales hold a window, when each is half the size of the last."""
+    return sum(1 for scale in range(len(WEIGHTS)) if side > (WINDOW - 1) * 2**scale)
+
+
+def _joined(factors: Tensor) -> Tensor:
+    """Return the indices, from …×channels×scales factors."""
+    weights = factors.new_tensor(WEIGHTS[: factors.shape[-1]])
     # A negative factor counts as 0. Clamping it to just that would make the gradient infinite.
-    powers = stacked.clamp_min(1e-12) ** (weights * sum(WEIGHTS) / weights.sum()) * (stacked > 0)
-    return powers.prod(dim=-1).mean(dim=1)
+    powers = factors.clamp_min(1e-12) ** (weights * sum(WEIGHTS) / weights.sum()) * (factors > 0)
+    return powers.prod(dim=-1).mean(dim=-1)
 
 
-class MSSSIM(Metric):
+class MSSSIM(Classical):
     min_size = WINDOW
 
     def distances(self, images: Images) -> Tensor:
         return 1 - torch.stack([ms_ssim(images[0], other) for other in images[1:]])
+
+    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+        terms = fused_terms(images, count, _scales(min(images[0].height, images[0].width)))
+        factors = np.concatenate([terms[..., :-1, 0], terms[..., -1:, 1]], axis=-1)
+        return 1 - _joined(torch.from_numpy(factors)).numpy()

@@ -10,20 +10,27 @@ The index is the mean, over the three sRGB channels and every whole 11×11 Gauss
 tensor([0., 0.])
 """
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bapps.metrics.base import Images, Metric
+from bapps.metrics.base import Images
+from bapps.metrics.classical import Classical
+from bapps.metrics.formulas import ssim_term
+from bapps.metrics.fused import Pixels
 from bapps.metrics.modes import is_recording
 
 WINDOW, SIGMA = 11, 1.5
 C1, C2 = 0.01**2, 0.03**2
+_BELL = [math.exp(-((at - WINDOW // 2) ** 2) / (2 * SIGMA**2)) for at in range(WINDOW)]
+GAUSSIAN = tuple(weight / sum(_BELL) for weight in _BELL)
 
 
 def _local_means(images: Tensor) -> Tensor:
-    offsets = torch.arange(WINDOW, dtype=torch.float64) - WINDOW // 2
-    window = torch.softmax(-offsets.square() / (2 * SIGMA**2), dim=0).to(images)
+    window = images.new_tensor(GAUSSIAN)
     # With all planes as channels of one image, the convolution is vectorised across them.
     # A recorded graph must take any number of planes, so there each is an image of its own.
     planes = images.flatten(0, -3).unsqueeze(1 if is_recording() else 0)
@@ -34,30 +41,34 @@ def _local_means(images: Tensor) -> Tensor:
 
 
 def ssim_terms(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the luminance and structure terms of every window, for N×C×H×W images on [0, 1].
-
-    In terms of x + y and x − y, four local means do in place of five, and no term can exceed 1.
-    """
+    """Return the luminance and structure terms of every window, for N×C×H×W images on [0, 1]."""
     mixed = torch.stack([x + y, x - y])
     # Variances are differences of squares, which round less when the values are centred.
     centre = mixed.detach().mean(dim=(-2, -1), keepdim=True)
     mixed = mixed - centre
     means = _local_means(mixed)
-    variances = (_local_means(mixed * mixed) - means * means).clamp_min(0)
-    return _similarity((means + centre).square(), C1), _similarity(variances, C2)
+    variances = _local_means(mixed * mixed) - means * means
+    squares = (means + centre).square()
+    return ssim_term(squares[0], squares[1], C1), ssim_term(variances[0], variances[1], C2)
 
 
-def _similarity(powers: Tensor, constant: float) -> Tensor:
-    of_sum, of_difference = powers[0] + 2 * constant, powers[1]
-    return (of_sum - of_difference) / (of_sum + of_difference)
+def fused_terms(images: list[Pixels], count: int, scales: int) -> np.ndarray:
+    """Return K×N×3×scales×2 means over the windows: of structure, and of luminance times it."""
+    from bapps.metrics.fused.ssim import mean_terms
+
+    numbers = count, scales, GAUSSIAN, (C1, C2)
+    return np.array([mean_terms(images[0], other, *numbers) for other in images[1:]])
 
 
-class SSIM(Metric):
+class SSIM(Classical):
     min_size = WINDOW
 
     def distances(self, images: Images) -> Tensor:
         indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])
         return 1 - torch.stack([index.mean(dim=(1, 2, 3)) for index in indices])
+
+    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+        return 1 - fused_terms(images, count, scales=1)[..., 0, 1].mean(axis=2)
 
     def maps(self, images: Images) -> Tensor:
         indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])
