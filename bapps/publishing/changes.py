@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import RepoFile
+from huggingface_hub.hf_api import RepoFile
 
 from bapps._support.errors import BappsError
 from bapps.publishing.card import CARD_FILE

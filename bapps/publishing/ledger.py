@@ -7,7 +7,7 @@ import hashlib
 from pathlib import Path
 from typing import Self
 
-from huggingface_hub import RepoFile
+from huggingface_hub.hf_api import RepoFile
 from pydantic import BaseModel
 
 from bapps._support.documents import read_json, stored_as

@@ -21,8 +21,9 @@ class Pixels(NamedTuple):
     black: float
     scale: float
     """`(value - black) * scale` is on [0, 1]."""
+    middle: float
     reach: float
-    """How far from mid-grey a value may be, on that scale."""
+    """The value of mid-grey, and how far from it a value may be."""
     strayed: np.ndarray
     """One flag, which a loop sets when it meets a value that is farther."""
 
@@ -35,5 +36,5 @@ class Pixels(NamedTuple):
         if channels == 1:
             batch = batch.repeat(3, axis=1)
         data = (interleaved if is_interleaved else np.ascontiguousarray(batch)).reshape(count, -1)
-        scaling = float(low), 1 / (high - low), 0.5 + overshoot
+        scaling = float(low), 1 / (high - low), (low + high) / 2, (high - low) * (0.5 + overshoot)
         return cls(data, height, width, is_interleaved, *scaling, np.zeros(1, bool))

@@ -93,9 +93,8 @@ def _add_orientation(
     for number in range(len(parts)):
         all_even, all_odd, deviations = np.zeros((3, pixels), float32)
         lengths, summed = finest[number], amplitude[number]
-        for scale in range(
-            parts.shape[1] - 1, -1, -1
-        ):  # The finest is last, and stays in `lengths`.
+        # The finest scale comes last, and so stays in `lengths`.
+        for scale in range(parts.shape[1] - 1, -1, -1):
             pairs = parts[number, scale]
             for at in range(pixels):
                 even, odd = pairs[np.uintp(2 * at)], pairs[np.uintp(2 * at + 1)]

@@ -32,7 +32,8 @@ def fill_slopes(plane: np.ndarray, corner: float, middle: float, out: np.ndarray
         below = flat[bottom], flat[bottom + one], flat[bottom + two]
         beside = flat[level], flat[level + two]
         slopes[top] = np.sqrt(_squared_slope(above, beside, below, *weights))
-    out[:, 0] = out[:, -1] = 0
+    for row in range(len(out)):
+        out[row, 0] = out[row, -1] = 0
 
 
 @loop

@@ -5,7 +5,7 @@ from numpy import float32, int32
 
 from bapps.metrics.cores import share, spans
 from bapps.metrics.fused import Pixels
-from bapps.metrics.fused.reading import loop
+from bapps.metrics.fused.reading import is_stray, loop
 
 # Values summed at a time: few enough that int32 cannot overflow, and that float32 stays accurate.
 _BLOCK = 2**14
@@ -20,8 +20,8 @@ def mean_squares(x: Pixels, y: Pixels, count: int) -> np.ndarray:
         shape = (-1, 3) if y.is_interleaved else (3, -1)
         other = other.reshape(len(other), *shape).swapaxes(1, 2).reshape(len(other), -1)
     blocks = -(-x.data.shape[1] // _BLOCK)
-    sums, limits = np.empty((count, blocks)), (x.black + 0.5 / x.scale, x.reach / x.scale)
-    arguments = x.data, other, *limits, x.strayed, sums
+    sums = np.empty((count, blocks))
+    arguments = x.data, other, x.middle, x.reach, x.strayed, sums
     parts = count * x.data[0].nbytes // _BYTES_A_JOB
     share(lambda span: _sum_blocks(*arguments, *span), spans(sums.size, parts))
     return sums.sum(axis=1) * (x.scale**2 / x.data.shape[1])
@@ -49,12 +49,11 @@ def _sum_blocks(
                 levels = int32(levels + int32(steps * steps))
             sums[number, block] = levels
             continue
-        # The range is checked in the same pass, since this loop waits for memory.
-        total, strays, grey, most = float32(0), int32(0), float32(middle), float32(reach)
+        total, strays = float32(0), False
         for at in range(len(x)):
             a, b = float32(x[at]), float32(y[at])
             total += (a - b) * (a - b)
-            strays = int32(strays | (abs(a - grey) > most) | (abs(b - grey) > most))
+            strays |= is_stray(a, middle, reach) | is_stray(b, middle, reach)
         sums[number, block] = total
         if strays:
             strayed[0] = True

@@ -1,5 +1,6 @@
 """From `Pixels` to float32 planes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,12 @@ from bapps._support.compiled import compiled
 from bapps.metrics.fused import Pixels
 
 
-def loop(function: Callable[..., Any]) -> Any:
+def loop(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a loop that may add in any order, which sums need if they are to be vectorised."""
-    return compiled(function, fastmath={"reassoc", "contract"})
+    return compiled(function, fastmath={"reassoc", "contract"}, **options)
+
+
+_inlined = functools.partial(loop, inline="always")
 
 
 @loop
@@ -22,33 +26,48 @@ def image_of(pixels: Pixels, number: int) -> np.ndarray:
 
 
 @loop
-def note_strays(pixels: Pixels, values: np.ndarray) -> None:
-    """Flag floats that are far out of range. Bytes cannot be."""
-    if values.itemsize > 1:
-        middle, reach = pixels.black + 0.5 / pixels.scale, pixels.reach / pixels.scale
-        strays = np.int32(0)
-        for at in range(len(values)):
-            strays = np.int32(strays | (abs(values[at] - float32(middle)) > float32(reach)))
-        if strays:
-            pixels.strayed[0] = True
+def is_stray(value: Any, middle: float, reach: float) -> bool:
+    """Whether a float is far out of range. Loops ask as they read, which saves a pass."""
+    if isinstance(value, float32):
+        return abs(value - float32(middle)) > float32(reach)
+    return False
 
 
 @loop
 def read_channel(pixels: Pixels, number: int, channel: int, out: np.ndarray) -> float:
     """Fill `out` with one channel of an image, on [0, 1], and return its mean."""
     image, black, scale = image_of(pixels, number), float32(pixels.black), float32(pixels.scale)
-    note_strays(pixels, image[channel * len(out) :][: len(out)])
-    values = image[channel:] if pixels.is_interleaved else image[channel * len(out) :]
-    if pixels.is_interleaved:
-        for at in range(uintp(len(out))):
-            out[at] = (float32(values[uintp(3 * at)]) - black) * scale
-    else:
-        for at in range(uintp(len(out))):
-            out[at] = (float32(values[at]) - black) * scale
-    total = float32(0)
+    total, strays = float32(0), False
     for at in range(len(out)):
-        total += out[at]
+        # The compiler makes a loop of its own for each layout.
+        if pixels.is_interleaved:
+            value = image[uintp(3 * at + channel)]
+        else:
+            value = image[uintp(channel * len(out) + at)]
+        strays |= is_stray(value, pixels.middle, pixels.reach)
+        out[at] = unit = (float32(value) - black) * scale
+        total += unit
+    if strays:
+        pixels.strayed[0] = True
     return total / len(out)
+
+
+@_inlined
+def _mix(
+    pixels: Pixels, values: np.ndarray, step: int, gap: int, mixture: np.ndarray, out: np.ndarray
+) -> None:
+    """Pixels are `step` values apart, and the channels of one pixel `gap` values."""
+    of_red, of_green = float32(mixture[0] * pixels.scale), float32(mixture[1] * pixels.scale)
+    of_blue, middle, reach = float32(mixture[2] * pixels.scale), pixels.middle, pixels.reach
+    offset, strays = float32(-pixels.black) * (of_red + of_green + of_blue), False
+    for at in range(len(out)):
+        red = uintp(step * at)
+        r, g, b = values[red], values[red + uintp(gap)], values[red + uintp(2 * gap)]
+        strays |= is_stray(r, middle, reach) | is_stray(g, middle, reach)
+        strays |= is_stray(b, middle, reach)
+        out[at] = offset + of_red * float32(r) + of_green * float32(g) + of_blue * float32(b)
+    if strays:
+        pixels.strayed[0] = True
 
 
 @loop
@@ -56,23 +75,11 @@ def _read_mixture(
     pixels: Pixels, image: np.ndarray, start: int, mixture: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out` with a weighted sum of R, G and B, from the pixel `start` on."""
-    weights = mixture[0] * pixels.scale, mixture[1] * pixels.scale, mixture[2] * pixels.scale
-    of_red, of_green, of_blue = float32(weights[0]), float32(weights[1]), float32(weights[2])
-    offset, count = float32(-pixels.black * sum(weights)), len(out)
+    # With constant steps inlined, the compiler vectorises each layout in its own way.
     if pixels.is_interleaved:
-        values = image[3 * start : 3 * (start + count)]
-        note_strays(pixels, values)
-        for at in range(count):
-            r, g, b = values[uintp(3 * at)], values[uintp(3 * at + 1)], values[uintp(3 * at + 2)]
-            out[at] = offset + of_red * float32(r) + of_green * float32(g) + of_blue * float32(b)
-        return
-    area = pixels.height * pixels.width
-    reds, greens, blues = image[start:], image[area + start :], image[2 * area + start :]
-    for values in (reds, greens, blues):
-        note_strays(pixels, values[:count])
-    for at in range(count):
-        r, g, b = reds[at], greens[at], blues[at]
-        out[at] = offset + of_red * float32(r) + of_green * float32(g) + of_blue * float32(b)
+        _mix(pixels, image[3 * start :], 3, 1, mixture, out)
+    else:
+        _mix(pixels, image[start:], 1, pixels.height * pixels.width, mixture, out)
 
 
 _PIXELS_AT_ONCE = 4096
@@ -90,7 +97,8 @@ def read_shrunk(
     for first in range(0, lines, step):
         top, bottom = first * factor - before, min(first + step, lines) * factor - before
         inside = slice((max(top, 0) - top) * width, (min(bottom, height) - top) * width)
-        strip[: inside.start] = strip[inside.stop :] = 0
+        strip[: inside.start].fill(0)
+        strip[inside.stop :].fill(0)
         _read_mixture(pixels, image, max(top, 0) * width, mixture, strip[inside])
         for line in range(min(step, lines - first)):
             start, to = uintp(line * factor * width), uintp(first + line + 1)
@@ -101,7 +109,7 @@ def read_shrunk(
                     lower = strip[left + uintp(width)] + strip[left + uintp(width + 1)]
                     out[to, at + uintp(1)] = (upper + lower) * share
                 continue
-            sums[:] = 0
+            sums.fill(0)
             for row in range(factor):
                 for at in range(uintp(width)):
                     sums[uintp(before) + at] += strip[start + uintp(row * width) + at]
