@@ -172,11 +172,11 @@ class Hub:
         asked = json.loads(request.body)
         name = f"{asked['organization']}/{asked['name']}"
         status = 409 if name in self.repositories else 200
-        self.repositories.setdefault(name, Repository(asked.get("visibility") == "private"))
+        self.repositories.setdefault(name, Repository(_is_private(asked)))
         return status, {"url": f"{self.url}/datasets/{name}"}, {}
 
     def _settings(self, request, repo):
-        repo.private = json.loads(request.body)["visibility"] == "private"
+        repo.private = _is_private(json.loads(request.body))
         return 200, {}, {}
 
     def _validate(self, request):
@@ -263,6 +263,11 @@ class Hub:
         repo.commits.append([operation["value"]["path"] for operation in operations])
         address = self.url + request.path.removeprefix("/api").removesuffix("main") + repo.head
         return 200, {"commitUrl": address, "commitOid": repo.head}, {}
+
+
+def _is_private(asked):
+    """Older clients send `private`."""
+    return asked.get("visibility") == "private" or asked.get("private") is True
 
 
 def _front_matter(card):

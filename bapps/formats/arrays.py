@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from bapps._support.errors import BappsError, unknown
+from bapps._support.files import AnyPath
 from bapps.formats.catalog import PROVENANCE
 from bapps.formats.importing import Imported, import_subsets
 from bapps.formats.merging import merging
 from bapps.formats.reader import Incoming, Intake, Reader
-from bapps.formats.recognising import Location
 from bapps.formats.resampling import MOST_SIZE
 from bapps.store.index import Subset
 from bapps.store.labels import HUMAN
@@ -24,7 +24,7 @@ _WRITTEN = "arrays given to bapps.write"
 
 
 def write(
-    out: Location, subset: str, rows: Iterable[Mapping[str, Any]], *, labels: str = HUMAN
+    out: AnyPath, subset: str, rows: Iterable[Mapping[str, Any]], *, labels: str = HUMAN
 ) -> Imported:
     """Store rows of your own as a subset of a new or existing dataset.
 

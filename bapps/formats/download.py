@@ -5,11 +5,11 @@ from pathlib import Path
 from bapps._support.cache import cache_entry
 from bapps._support.downloading import fetch
 from bapps._support.errors import BappsError, unknown
+from bapps._support.files import AnyPath
 from bapps._support.own_folders import INDEX_FILE
 from bapps.formats.archive import SUFFIXES, DamagedArchive
 from bapps.formats.importing import Imported, import_dataset
 from bapps.formats.official import OFFICIAL_SOURCE, VOTES
-from bapps.formats.recognising import Location
 from bapps.formats.resampling import Resampling
 from bapps.store import integrity
 from bapps.store.drafts import check_writable
@@ -27,7 +27,7 @@ PARTS = {
 
 def download(
     part: str,
-    out: Location,
+    out: AnyPath,
     *,
     url: str | None = None,
     size: int | None = None,

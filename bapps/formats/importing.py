@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from bapps._support.cache import cache_entry
 from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps._support.files import write_text
+from bapps._support.files import AnyPath, write_text
 from bapps.formats.merging import Merge, merging, note_skipped
 from bapps.formats.reader import Reader
-from bapps.formats.recognising import Location, local_path, readers_of
+from bapps.formats.recognising import local_path, readers_of
 from bapps.formats.resampling import Resampling
 from bapps.store import integrity
 from bapps.store.drafts import Draft
@@ -35,8 +35,8 @@ class Imported(Store):
 
 
 def import_dataset(
-    source: Location | Sequence[Location],
-    out: Location,
+    source: AnyPath | Sequence[AnyPath],
+    out: AnyPath,
     *,
     size: int | None = None,
     resample: str | None = None,
@@ -112,7 +112,7 @@ class _Seen(BaseModel):
         return self.listings[stamp]
 
 
-def cached_import(source: Location, only: Patterns = "*") -> Path:
+def cached_import(source: AnyPath, only: Patterns = "*") -> Path:
     """A dataset in the cache that holds these subsets as the source has them now.
 
     Callers that come at the same time wait for the first, which does the work.

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath
 from bapps._support.own_folders import EXPORT_FILE, is_store
 from bapps.formats import archive
 from bapps.formats.description import read_export
@@ -11,12 +12,10 @@ from bapps.formats.folders import Folder, subset_folders
 from bapps.formats.reader import Intake, Reader
 from bapps.formats.tables import NIGHTS_FILE, CsvTable
 
-Location = str | os.PathLike[str]
-
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
-def local_path(source: Location) -> Path | None:
+def local_path(source: AnyPath) -> Path | None:
     """None for the Hub. Links are not resolved, since their names may be the subset's."""
     if os.fspath(source).startswith("hf://"):
         return None
@@ -26,7 +25,7 @@ def local_path(source: Location) -> Path | None:
     return path
 
 
-def readers_of(source: Location, intake: Intake) -> list[Reader]:
+def readers_of(source: AnyPath, intake: Intake) -> list[Reader]:
     """The source's reader; or one for each archive of a folder that holds nothing else."""
     path = local_path(source)
     if path is None:

@@ -1,5 +1,6 @@
 """Talking to one dataset repository, and outlasting the Hub's passing failures."""
 
+import http.client
 import json
 import re
 import tempfile
@@ -117,7 +118,8 @@ def explain(error: BaseException) -> str:
     """One line on why a request failed."""
     cause = _root(error)
     if isinstance(cause, HfHubHTTPError):
-        reason = (cause.server_message or cause.response.reason_phrase).partition("\n")[0]
+        phrase = http.client.responses.get(cause.response.status_code, "")
+        reason = (cause.server_message or phrase).partition("\n")[0]
         return f"the Hub answered {_status(cause)} ({reason})"
     if isinstance(cause, json.JSONDecodeError):
         return "the Hub answered with an error page"

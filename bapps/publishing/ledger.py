@@ -54,4 +54,5 @@ class Ledger(BaseModel):
         if (written := self.files.get(file.path)) is None:
             return False
         # Xet-only repositories list no hash that can be computed here.
-        return written.size == file.size if file.xet_hash and not file.lfs else written.is_in(file)
+        is_xet_only = getattr(file, "xet_hash", None) and not file.lfs  # Older clients lack it.
+        return written.size == file.size if is_xet_only else written.is_in(file)

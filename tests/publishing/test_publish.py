@@ -248,7 +248,7 @@ class TestABuiltDataset:
         (store.root / "weights" / "abc.safetensors").write_bytes(b"weights")
         publish(store.root, REPO)
         copy = download(hub.repositories[REPO], tmp_path / "copy")
-        assert (copy / "weights" / "abc.safetensors").read_bytes() == b"weights"
+        assert not (copy / "weights").exists()  # No row needs it.
         again = bapps.build(copy / "manifest.json", tmp_path / "b", photos=build.photos, workers=1)
         assert again.index.fingerprint == store.index.fingerprint
 

@@ -135,4 +135,4 @@ def _compare(
                 local *= np.cos(np.pi * constants.chroma_power)
             weight = max(first, second) + constants.least_weight
             total, weights = total + (1 - local) * weight, weights + weight
-        found[number] = max(0, total / weights)
+        found[number] = np.maximum(0, total / weights)

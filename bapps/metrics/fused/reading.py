@@ -34,10 +34,10 @@ def is_stray(value: Any, middle: float, reach: float) -> bool:
 
 
 @loop
-def read_channel(pixels: Pixels, number: int, channel: int, out: np.ndarray) -> float:
-    """Fill `out` with one channel of an image, on [0, 1], and return its mean."""
+def read_channel(pixels: Pixels, number: int, channel: int, out: np.ndarray) -> None:
+    """Fill `out` with one channel of an image, on [0, 1]."""
     image, black, scale = image_of(pixels, number), float32(pixels.black), float32(pixels.scale)
-    total, strays = float32(0), False
+    strays = False
     for at in range(len(out)):
         # The compiler makes a loop of its own for each layout.
         if pixels.is_interleaved:
@@ -45,11 +45,9 @@ def read_channel(pixels: Pixels, number: int, channel: int, out: np.ndarray) -> 
         else:
             value = image[uintp(channel * len(out) + at)]
         strays |= is_stray(value, pixels.middle, pixels.reach)
-        out[at] = unit = (float32(value) - black) * scale
-        total += unit
+        out[at] = (float32(value) - black) * scale
     if strays:
         pixels.strayed[0] = True
-    return total / len(out)
 
 
 @_inlined

@@ -36,19 +36,17 @@ def _of_channels(
     columns = np.zeros((4, max(_WINDOWS_AT_ONCE, x.width) + len(window)), float32)
     for job in range(start, stop):
         number, channel = divmod(job, 3)
-        of_x, of_y = read_channel(x, number, channel, sums), read_channel(y, number, channel, gaps)
-        # Variances are differences of squares, which round less when the values are centred.
-        centres = float32(of_x + of_y), float32(of_x - of_y)
+        read_channel(x, number, channel, sums)
+        read_channel(y, number, channel, gaps)
         for at in range(len(sums)):
-            a, b = sums[at], gaps[at]
-            sums[at], gaps[at] = a + b - centres[0], a - b - centres[1]
+            sums[at], gaps[at] = sums[at] + gaps[at], sums[at] - gaps[at]
         height, width = x.height, x.width
         for scale in range(means.shape[2]):
             if scale:
                 _halve(sums, height, width)
                 _halve(gaps, height, width)
                 height, width = (height + 1) // 2, (width + 1) // 2
-            found = _of_plane(sums, gaps, height, width, centres, window, constants, columns)
+            found = _of_plane(sums, gaps, height, width, window, constants, columns)
             means[number, channel, scale, 0], means[number, channel, scale, 1] = found
 
 
@@ -58,7 +56,6 @@ def _of_plane(
     gaps: np.ndarray,
     height: int,
     width: int,
-    centres: tuple,
     window: tuple,
     constants: tuple,
     columns: np.ndarray,
@@ -74,47 +71,60 @@ def _of_plane(
         count = min(step, lines - line) * width
         _filter_down(sums[line * width :], width, window, columns[0, :count], columns[1])
         _filter_down(gaps[line * width :], width, window, columns[2, :count], columns[3])
-        found = _sum_terms(columns, weights[:count], centres, window, constants)
+        found = _sum_terms(columns, weights[:count], window, constants)
         structure, index = structure + found[0], index + found[1]
     return structure / (lines * across), index / (lines * across)
 
 
 @loop
-def _filter_down(
-    plane: np.ndarray, width: int, window: tuple, means: np.ndarray, squares: np.ndarray
-) -> None:
-    for at in range(uintp(len(means))):
-        mean = square = float32(0)
-        for tap in range(len(window)):
-            value = plane[at + uintp(tap * width)]
-            weighted = window[tap] * value
-            mean += weighted
-            square += weighted * value
-        means[at], squares[at] = mean, square
+def _moments(values: np.ndarray, start: int, step: int, window: tuple) -> tuple[float, float]:
+    """The weighted mean and variance of values that are `step` apart.
+
+    They are taken about the middle one, so that a flat region has no rounding error at all. This
+    is short enough to be unrolled, which lets its callers be vectorised.
+    """
+    middle = values[start + uintp(len(window) // 2 * step)]
+    mean = square = float32(0)
+    for tap in range(len(window)):
+        offset = values[start + uintp(tap * step)] - middle
+        weighted = window[tap] * offset
+        mean += weighted
+        square += weighted * offset
+    return middle + mean, square - mean * mean
 
 
 @loop
-def _across(columns: np.ndarray, row: int, at: int, window: tuple) -> float:
-    """On its own this is short enough to be unrolled, which lets its caller be vectorised."""
-    total = float32(0)
-    for tap in range(len(window)):
-        total += window[tap] * columns[uintp(row), at + uintp(tap)]
-    return total
+def _filter_down(
+    plane: np.ndarray, width: int, window: tuple, means: np.ndarray, variances: np.ndarray
+) -> None:
+    for at in range(uintp(len(means))):
+        means[at], variances[at] = _moments(plane, at, width, window)
 
 
 @loop
 def _sum_terms(
-    columns: np.ndarray, weights: np.ndarray, centres: tuple, window: tuple, constants: tuple
+    columns: np.ndarray, weights: np.ndarray, window: tuple, constants: tuple
 ) -> tuple[float, float]:
+    """A window's variance is that of its columns' means, plus the mean of their variances."""
     structures = indices = float32(0)
+    sums, sum_variances, gaps, gap_variances = columns[0], columns[1], columns[2], columns[3]
     for at in range(uintp(len(weights))):
-        total, total_square = _across(columns, 0, at, window), _across(columns, 1, at, window)
-        gap, gap_square = _across(columns, 2, at, window), _across(columns, 3, at, window)
-        structure = _term(total_square - total * total, gap_square - gap * gap, constants[1])
-        total, gap = total + centres[0], gap + centres[1]
+        total, of_total = _moments(sums, at, 1, window)
+        gap, of_gap = _moments(gaps, at, 1, window)
+        of_total += _mean(sum_variances, at, window)
+        of_gap += _mean(gap_variances, at, window)
+        structure = _term(of_total, of_gap, constants[1])
         structures += weights[at] * structure
         indices += weights[at] * structure * _term(total * total, gap * gap, constants[0])
     return structures, indices
+
+
+@loop
+def _mean(values: np.ndarray, start: int, window: tuple) -> float:
+    mean = float32(0)
+    for tap in range(len(window)):
+        mean += window[tap] * values[start + uintp(tap)]
+    return mean
 
 
 @loop
