@@ -165,7 +165,8 @@ def collect(
         plan = Plan.stored(db)
         plan = plan if min_pass is None else plan.model_copy(update={"min_pass": min_pass})
         status, people = status_of(db, dataset, plan, time.time()), _participants(db)
-        files, figures = {}, []
+        files: dict[tuple[str, str], Labels] = {}
+        figures = []
         for subset in subsets:
             counted = tally(db, subset)
             kept = some_of(counted, counted.votes >= min_votes)
@@ -183,7 +184,7 @@ def collect(
 
 
 def _several(given: _File | Sequence[_File]) -> list[str]:
-    return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def _set_excluded(db: sqlite3.Connection, names: Sequence[str], excluded: bool) -> None:

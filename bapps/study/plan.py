@@ -12,9 +12,9 @@ from bapps.store.labels import HUMAN, read_labels
 from bapps.store.subsets import Kind
 from bapps.study.binding import RowsById
 from bapps.study.database import label_source
-from bapps.study.settings import StudySettings
+from bapps.study.settings import StudySettings, read_settings
 
-_DEFAULTS = StudySettings()
+_DEFAULTS = read_settings(None)
 
 
 class Plan(BaseModel, frozen=True):
