@@ -1,13 +1,10 @@
 """Training against the paper's loop written on `lpips` modules, and `mini` against `lpips`.
 
 Both sides train AlexNet with the paper's recipe on the same generated triplets, model-labelled by
-SSIM, and are scored on triplets of other photos. Ours is timed as a whole: it loads the trunk,
-reads the rows, validates after every epoch, and saves its state and its result. The paper's loop
-is timed for its training steps alone, on float tensors that are already in memory, and without the
-gradients of the input that the authors' trainer also computes.
-
-`lin` runs all ten epochs: at the paper's rate, and at one with which so few steps learn more.
-`tune` and `scratch` cost the same in every epoch, and run two.
+SSIM. Ours is timed as a whole: it loads the trunk, reads and hashes the rows, validates after every
+epoch, and saves its state and its result. The paper's loop is timed for its training steps alone,
+on float tensors that are already in memory, and without the gradients of the input that the
+authors' trainer also computes. `benchmarks.materials` compares how well the two learn.
 
 `python -m benchmarks.learning imitation` measures how closely `mini` follows its teacher instead.
 """
@@ -25,6 +22,7 @@ import bapps
 from bapps.evaluation import row_distances
 from bapps.learning.distillation import fidelity
 from bapps.learning.loop import Settings
+from bapps.learning.training import PAPER
 from bapps.metrics import Trunk
 from benchmarks.harness import KODAK, SHARED, race, table
 
@@ -34,12 +32,11 @@ rows = 600
 distortion = "traditional"
 
 [subsets."2afc/val/traditional"]
-rows = {}
+rows = 50
 distortion = "traditional"
 """
-# Validation during training gets few rows, as in BAPPS. The scores are of many more.
-VALIDATION_ROWS, SCORED_ROWS = 50, 1000
-RUNS = [("lin", 10, 1e-4), ("lin", 10, 1e-2), ("tune", 2, 1e-4), ("scratch", 2, 1e-4)]
+# `lin` saves most from its second epoch on. The others cost the same in every epoch.
+EPOCHS = {"lin": 10, "tune": 4, "scratch": 4}
 LABELS = "model:ssim"
 COLUMNS = ("ref", "p0", "p1")
 
@@ -71,59 +68,28 @@ def papers_loop(net: lpips.LPIPS, rows: dict[str, torch.Tensor], epochs: int, ra
                 layer.model[-1].weight.data.clamp_(min=0)
 
 
-def labelled(folder: Path, validation_rows: int) -> Path:
-    manifest, root = folder / f"{validation_rows}.toml", folder / str(validation_rows)
-    manifest.write_text(MANIFEST.format(validation_rows))
-    bapps.build(manifest, root, photos=KODAK, workers=1)
-    bapps.label(root, "ssim")
-    return root
-
-
 def training() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        training_in(Path(folder))
-
-
-def training_in(folder: Path) -> None:
-    root = labelled(folder, VALIDATION_ROWS)
-    rows = bapps.load(root, "2afc/train", labels=LABELS, value_range=(-1, 1))[:]
-    unseen = bapps.load(
-        labelled(folder, SCORED_ROWS), "2afc/val", labels=LABELS, value_range=(-1, 1)
-    )
-    # So that neither side pays for torch's first use of an optimizer.
-    papers_loop(peer("tune"), {key: values[:2] for key, values in rows.items()}, 1, 1e-4)
-    lines = []
-    for mode, epochs, rate in RUNS:
-        torch.manual_seed(0)
-        net, output = peer(mode), folder / f"{mode}-{rate}.safetensors"
-        start = time.perf_counter()
-        papers_loop(net, rows, epochs, rate)
-        middle = time.perf_counter()
+        manifest, root = Path(folder, "manifest.toml"), Path(folder, "data")
+        manifest.write_text(MANIFEST)
+        bapps.label(bapps.build(manifest, root, photos=KODAK), "ssim")
+        dataset = bapps.load(root, "2afc/train", labels=LABELS, value_range=(-1, 1))
+        rows, lines = dataset[:], []
+        # So that neither side pays for the first use of an optimizer or of a compiled loop.
+        papers_loop(peer("tune"), dataset[:2], 1, PAPER.rate)
         bapps.train(
-            root,
-            output,
-            mode=mode,
-            labels=LABELS,
-            settings=Settings(epochs, rate=rate),
-            device="cpu",
+            dataset.select(range(8)), Path(folder, "first"), mode="tune", settings=Settings(1)
         )
-        theirs, ours = middle - start, time.perf_counter() - middle
-        result = bapps.evaluate({"theirs": net, "ours": output}, unseen)
-        scores = [100 * result.score(metric=side) for side in ("theirs", "ours")]
-        lines.append([mode, epochs, rate, theirs, ours, f"{theirs / ours:.2f}×", *scores])
-    header = [
-        "Mode",
-        "Epochs",
-        "Rate",
-        "Paper's loop (s)",
-        "bapps (s)",
-        "Ratio",
-        "Its 2AFC",
-        "Our 2AFC",
-    ]
-    untrained = 100 * bapps.evaluate("alex", unseen).score()
-    title = f"Training AlexNet on {len(rows['judge'])} model-labelled triplets"
-    table(f"{title} (2AFC of `alex` before: {untrained:.1f})", header, lines)
+        for mode, epochs in EPOCHS.items():
+            net, start = peer(mode), time.perf_counter()
+            papers_loop(net, rows, epochs, PAPER.rate)
+            middle = time.perf_counter()
+            options = {"labels": LABELS, "settings": Settings(epochs), "device": "cpu"}
+            bapps.train(root, Path(folder, mode), mode=mode, **options)
+            theirs, ours = middle - start, time.perf_counter() - middle
+            lines.append([mode, epochs, theirs, ours, f"{theirs / ours:.2f}×"])
+    header = ["Mode", "Epochs", "Paper's loop (s)", "bapps (s)", "Ratio"]
+    table(f"Training AlexNet on {len(dataset)} triplets", header, lines)
 
 
 @torch.no_grad()

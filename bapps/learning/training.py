@@ -224,6 +224,8 @@ class _Tuned(_Ranker):
         self, metric: FeatureDistance, split: Split, settings: Settings, folder: Path
     ) -> None:
         super().__init__(metric.requires_grad_(), split, settings)
+        # Every chunk would prepare the new weights again, and add up their gradients again.
+        metric.chunk_pixels = max(metric.chunk_pixels, 3 * PIXELS_PER_PASS)
 
     def training_moments(self, positions: np.ndarray) -> Tensor:
         return moments(self.metric, self.split.training.read(positions, self.device))
