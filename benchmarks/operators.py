@@ -10,8 +10,11 @@ transform for the same kind of damage, by another formula. Names on the command 
 """
 
 import math
+import os
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from functools import partial
@@ -26,6 +29,14 @@ from benchmarks.harness import KODAK, race, table
 from benchmarks.operator_peers import matches
 
 SIZES = (64, 1024)
+# One operator for each compiled loop, and for each table that is made on first use.
+FIRST_CALLS = [
+    ("pixelate", 64),
+    ("affine", 1024),
+    ("motion_blur", 1024),
+    ("pink_noise", 64),
+    ("gaussian_noise", 64),
+]
 
 
 def photo(size):
@@ -38,6 +49,9 @@ def photo(size):
 def bound(transform, image):
     """The library's name, and a call of the transform on the input that it is made for."""
     library = type(transform).__module__.partition(".")[0]
+    if type(transform).__name__ == "ImageCompression":
+        # It hands its array to OpenCV, which takes blue first. This is then the same picture.
+        image = image[..., ::-1].copy()
     if library == "albumentations":
         return library, partial(transform, image=image)
     tensor = torch.from_numpy(image).permute(2, 0, 1).contiguous()
@@ -65,6 +79,19 @@ def seconds(ours, peers, size):
     own = each.pop(0)
     winner = min(each, key=each.get, default=None)
     return (own, None, None) if winner is None else (own, peers[winner - 1][0], each[winner])
+
+
+def first_calls(name, size):
+    """Seconds of a new process's first call: with no compiled code kept yet, and then with it."""
+    code = (
+        "import time, numpy, distortions;"
+        f"recipe = distortions.get({name!r}, 0.5).sample(0);"
+        f"image = numpy.zeros(({size}, {size}, 3), 'uint8');"
+        "start = time.perf_counter(); recipe(image); print(time.perf_counter() - start)"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        command, env = [sys.executable, "-c", code], os.environ | {"NUMBA_CACHE_DIR": cache}
+        return [float(subprocess.check_output(command, env=env)) for _ in range(2)]
 
 
 def main():
@@ -110,6 +137,8 @@ def main():
     table(
         "Operators with no peer, at severity 0.5", ["operator", "64 px: µs", "1024 px: µs"], alone
     )
+    firsts = [[f"{n}, {size} px", *first_calls(n, size)] for n, size in FIRST_CALLS if n in chosen]
+    table("The first call in a process", ["operator", "first ever: s", "later: s"], firsts)
 
 
 if __name__ == "__main__":

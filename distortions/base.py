@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from distortions.errors import SpecError, inside
-from distortions.images import USE_TRANSFORM, is_tensor
+from distortions.images import USE_TRANSFORM, Pixels, is_tensor
 from distortions.parameters import Uniform
 from distortions.recipe import Recipe, Step
 from distortions.stream import Stream
@@ -86,7 +86,7 @@ class Distortion(NotAnAlbumentation):
             raise SpecError(
                 f"a distortion takes one image, and a seed only as `seed=`; {USE_TRANSFORM}"
             )
-        if seed is None and is_tensor(image):
+        if seed is None and not isinstance(image, Pixels) and is_tensor(image):
             seed = seed_from_torch()
         return self.sample(seed)(image)
 

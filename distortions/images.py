@@ -12,6 +12,7 @@ from distortions.errors import SpecError
 
 # uint8 sRGB, H×W×3.
 Pixels = np.ndarray
+UINT8 = np.dtype(np.uint8)  # Comparing with this is faster than with np.uint8.
 
 # OpenCV's warps address pixels with 16-bit integers.
 LARGEST_SIDE = 32_000
@@ -24,7 +25,7 @@ def checked(image: Pixels) -> Pixels:
     if not isinstance(image, np.ndarray):
         raise SpecError(f"expected a NumPy array, not {type(image).__name__}")
     shape = image.shape
-    if image.dtype != np.uint8:
+    if image.dtype != UINT8:
         raise SpecError(f"pixels must be uint8, not {image.dtype}; {USE_TRANSFORM}")
     if len(shape) != 3 or shape[2] != 3:
         raise SpecError(f"an array must be H×W×3, not {shape}; {USE_TRANSFORM}")

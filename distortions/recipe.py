@@ -11,6 +11,7 @@ import numpy as np
 
 from distortions.errors import OperatorError, SpecError, inside
 from distortions.images import (
+    UINT8,
     Pixels,
     as_tensor,
     checked,
@@ -193,7 +194,7 @@ def _failure(op: str, error: Exception, given: str) -> OperatorError:
 
 def _vetted(op: str, result: Any, image: Pixels) -> Pixels:
     """An operator may be a user's: catch its mistakes here, where it can still be named."""
-    if getattr(result, "shape", None) != image.shape or result.dtype != np.uint8:
+    if getattr(result, "shape", None) != image.shape or result.dtype != UINT8:
         raise SpecError(f"{op}.apply must return a uint8 array of its input's shape")
     return result.copy() if result is image else np.ascontiguousarray(result)
 

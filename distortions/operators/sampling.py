@@ -69,11 +69,11 @@ class Demosaic(Operator):
 
     @staticmethod
     def apply(image: Pixels, pitch: float, opacity: float) -> Pixels:
-        scene = image if pitch == 1 else exact.shrunk(image, pitch, "linear")
-        scene = mirrored(scene, 2)
-        mosaic = cv2.extractChannel(scene, 1)
-        mosaic[::2, ::2] = scene[::2, ::2, 0]
-        mosaic[1::2, 1::2] = scene[1::2, 1::2, 2]
+        seen = image if pitch == 1 else exact.shrunk(image, pitch, "linear")
+        seen = mirrored(seen, 2)
+        mosaic = cv2.extractChannel(seen, 1)
+        mosaic[::2, ::2] = seen[::2, ::2, 0]
+        mosaic[1::2, 1::2] = seen[1::2, 1::2, 2]
         developed = inner(cv2.cvtColor(mosaic, cv2.COLOR_BayerRGGB2RGB), 2)
         return exact.overlay(image, exact.resize(developed, image.shape, "linear"), opacity)
 
