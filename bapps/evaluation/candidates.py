@@ -25,7 +25,12 @@ from bapps.metrics.base import ValueRange, check_range
 
 @dataclass(repr=False)
 class Candidate:
-    """A named metric on a device, with the range that it takes and the direction of its values."""
+    """A named metric on a device, with the range that it takes and the direction of its values.
+
+    Example:
+        >>> candidate(torch.nn.L1Loss()).within((0, 1)).value_range
+        (0, 1)
+    """
 
     name: str
     function: Function
@@ -117,10 +122,20 @@ Metrics = MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike]
 def candidate(
     given: MetricLike, *, higher_is_closer: bool = False, device: str | None = None
 ) -> Candidate:
-    """Resolve a metric's name, a trained file, `module:function`, `file.py:function` or a callable.
+    """Resolve a metric, in any form that `evaluate` takes.
 
-    `higher_is_closer` applies only if the metric declares no direction. By default a metric built
-    here runs on CUDA where there is one, a module where its weights are, and a function on the CPU.
+    Args:
+        given: A name, a trained file, `module:function`, `file.py:function` or a callable.
+        higher_is_closer: Applies only if the metric declares no direction.
+        device: By default a metric built here runs on CUDA where there is one, a module where its
+            weights are, and a function on the CPU.
+
+    Returns:
+        The metric, ready to measure once its range is known: see `Candidate.within`.
+
+    Example:
+        >>> candidate("ssim", device="cpu")
+        Candidate('ssim', on cpu)
     """
     if isinstance(given, Candidate):
         return given

@@ -16,7 +16,12 @@ from bapps.store.rows import Rows
 
 
 class RowChoice(BaseModel, frozen=True):
-    """How the labelled rows of a subset were chosen. `Labels.choice` holds it as a dict."""
+    """How the labelled rows of a subset were chosen. `Labels.choice` holds it as a dict.
+
+    Example:
+        >>> RowChoice(how="disagreement", metrics=("l2", "ssim")).describe()
+        'rows on which l2 and ssim disagree'
+    """
 
     how: Literal["list", "disagreement"] = "list"
     """From a list of ids; or at random among the rows on which two metrics disagree."""
@@ -54,8 +59,17 @@ def disagreements(
 
     No other row moves the difference of their scores. Rows that either was trained on do not count.
 
+    Args:
+        metrics: The two metrics. They and the last three arguments are as in `evaluate`.
+        rows: The `rows` of a loaded subset.
+
     Returns:
         Their positions among `rows`, and the choice that labels on a random sample should keep.
+
+    Example:
+        >>> positions, choice = disagreements(["l2", "ssim"], bapps.load("data", "2afc/val").rows)
+        >>> (choice.rows, choice.eligible) == (24, len(positions))
+        True
     """
     pair = [m.within(value_range) for m in named_candidates(metrics, higher_is_closer, device)]
     if len(pair) != 2:

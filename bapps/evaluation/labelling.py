@@ -56,11 +56,10 @@ def label(
         value_range or getattr(source, "value_range", None),
     )
     subsets = store.subsets(only)
-    # A label set's name is published, so it keeps no folder of a path such as `home/me/file.py:f`.
-    labellers = {
-        MODEL_PREFIX + Path(metric.name).name: metric.within(value_range)
-        for metric in named_candidates(metrics, higher_is_closer, device)
-    }
+    chosen = [m.within(value_range) for m in named_candidates(metrics, higher_is_closer, device)]
+    labellers = {MODEL_PREFIX + _public_name(metric): metric for metric in chosen}
+    if len(labellers) < len(chosen):
+        raise BappsError("two metrics differ only in their folders: give one another name")
     for label_set, metric in labellers.items():
         for subset in Store(store.root).subsets():
             present = read_labels(store.root, label_set, subset)
@@ -110,8 +109,13 @@ def _label_subset(store: Store, subset: str, label_set: str, metric: Candidate) 
     store.write_labels(label_set, subset, labels)
 
 
+def _public_name(metric: Candidate) -> str:
+    """Labels get published, so their name keeps no folder of a path such as `me/file.py:f`."""
+    return metric.name if metric.is_ours else Path(metric.name).name
+
+
 def _source_of(metric: Candidate) -> str:
-    name = Path(metric.name).name
+    name = _public_name(metric)
     return f"{name}, fingerprint {metric.fingerprint}" if metric.fingerprint else name
 
 

@@ -26,6 +26,11 @@ class Score:
     """A 2AFC score or a JND mAP, from 0 to 1, with its 95% interval from `low` to `high`.
 
     Where a figure cannot be had it is None, and `note` says why.
+
+    Example:
+        >>> (score,) = bapps.evaluate("l2", "data", only="2afc/val").scores
+        >>> score.rows, score.scenes, score.low, score.note
+        (24, 3, None, 'too few photos for an interval: it takes 5 scenes')
     """
 
     subset: str
@@ -50,6 +55,11 @@ class Comparison:
     """`metric`'s score minus `baseline`'s on the same rows, its 95% interval and its p-value.
 
     The other fields are those of `Score`.
+
+    Example:
+        >>> (test,) = bapps.evaluate(["l2", "psnr"], "data", only="2afc/val").comparisons
+        >>> test.metric, test.baseline, test.difference
+        ('psnr', 'l2', 0.0)
     """
 
     subset: str

@@ -15,7 +15,7 @@ from bapps.evaluation.grouping import GROUPINGS, recipe_groups
 from bapps.evaluation.measured import Measured
 from bapps.evaluation.output import write_distances
 from bapps.evaluation.results import Evaluation
-from bapps.loading.opening import DatasetLike, open_store
+from bapps.loading.opening import DatasetLike, Datasets, each_source, open_store
 from bapps.metrics.base import ValueRange
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets
@@ -25,7 +25,7 @@ from bapps.store.subsets import Patterns
 
 def evaluate(
     metrics: Metrics,
-    source: DatasetLike,
+    source: Datasets,
     *more_sources: DatasetLike,
     only: Patterns = "*",
     labels: str | None = None,
@@ -42,8 +42,8 @@ def evaluate(
     Args:
         metrics: A name, a trained file, a module of lpips, torchmetrics, piq or pyiqa, or any
             callable from two N×3×H×W batches to N distances. Or a list, or a dict of names.
-        source: A dataset or a selection of its rows.
-        more_sources: Further ones, with other subsets.
+        source: A dataset or a selection of its rows; or a list of them, with different subsets.
+        more_sources: Further ones.
         only: The subsets to score.
         labels: The label set. By default the one that `source` was loaded with, or else people's.
         by: `distortion`, `severity` or both, to break the scores down by the rows' recipes.
@@ -66,7 +66,7 @@ def evaluate(
     if distances:
         check_new(Path(distances))
     subsets, ranges = {}, {}
-    for each in (source, *more_sources):
+    for each in (*each_source(source), *more_sources):
         for subset, rows in _each_subset(open_store(each, only), only, labels).items():
             if subset in subsets:
                 raise BappsError(f"{subset} is in two of the datasets: evaluate them one at a time")
@@ -159,7 +159,10 @@ def _lost(before: dict[str, Rows], after: dict[str, Rows]) -> dict[str, int]:
 
 
 def _warnings(result: Evaluation, metrics: list[Candidate]) -> Iterator[str]:
-    """Doubts that cannot be settled here."""
+    """What a reader could otherwise miss or misread."""
+    grouped = {line.title for line in result.groups}
+    if result.by and (plain := [p.subset for p in result.measured if p.title not in grouped]):
+        yield f"No recipes, and so no breakdown: {', '.join(plain)}"
     triplets = [s for s in result.scores if s.subset.startswith("2afc/") and s.high is not None]
     for metric in metrics:
         highs = [score.high or 0 for score in triplets if score.metric == metric.name]

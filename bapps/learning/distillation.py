@@ -26,8 +26,9 @@ from bapps.learning.cells import cell_distances
 from bapps.learning.checkpoint import RowCache, Trained, finished, workspace
 from bapps.learning.loop import Learner, Settings, feature_metric, run_epochs
 from bapps.learning.muon import Muon
-from bapps.learning.split import Datasets, Split, unlabelled_split
+from bapps.learning.split import Split, unlabelled_split
 from bapps.learning.triplets import Triplets
+from bapps.loading.opening import Datasets
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import STUDENT, untrained
 from bapps.metrics.metric_file import save_metric

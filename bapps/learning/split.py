@@ -1,7 +1,6 @@
 """Choosing the rows to train on, and the rows to hold out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from bapps._support.errors import BappsError, unknown
 from bapps.evaluation.distances import subset_of, view_of
 from bapps.evaluation.fairness import was_trained_on
 from bapps.learning.triplets import Triplets
-from bapps.loading.opening import DatasetLike, open_store
+from bapps.loading.opening import Datasets, each_source, open_store
 from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, label_sets, origin_of
@@ -22,8 +21,6 @@ from bapps.store.subsets import Patterns, kind_of, select, split_of
 from bapps.store.views import NATIVE, PUBLISHED
 
 HELD_OUT_SHARE = 0.2
-
-Datasets = DatasetLike | Sequence[DatasetLike]
 
 
 class Split(NamedTuple):
@@ -64,7 +61,7 @@ def labelled_split(
     held_out: Patterns | None = None,
 ) -> Split:
     """Split the 2AFC rows that have a label."""
-    stores = _open(source)
+    stores = [open_store(each) for each in each_source(source)]
     parts = [rows for store in stores for rows in _labelled(store, labels)]
     names = {subset for store in stores for subset in store.subsets()}
 
@@ -82,18 +79,9 @@ def labelled_split(
 
 def unlabelled_split(source: Datasets) -> Split:
     """Split all 2AFC rows."""
-    parts = [
-        store.unlabelled(s) for store in _open(source) for s in _triplet_subsets(store.subsets())
-    ]
+    stores = map(open_store, each_source(source))
+    parts = [store.unlabelled(s) for store in stores for s in _triplet_subsets(store.subsets())]
     return _split(parts, set(), set())
-
-
-def _open(source: Datasets) -> list[Store]:
-    if isinstance(source, str) or not isinstance(source, Sequence):
-        return [open_store(source)]
-    if not source:
-        raise BappsError("give at least one dataset")
-    return [open_store(each) for each in source]
 
 
 def _triplet_subsets(subsets: list[str]) -> list[str]:

@@ -23,8 +23,9 @@ from bapps.learning.charts import check_chart_path, draw_curve
 from bapps.learning.checkpoint import RowCache, Trained, finished, workspace
 from bapps.learning.loop import Learner, Settings, feature_metric, run_epochs
 from bapps.learning.ranking import Judge, dropped_out, moments
-from bapps.learning.split import Datasets, Split, labelled_split
+from bapps.learning.split import Split, labelled_split
 from bapps.learning.triplets import Triplets
+from bapps.loading.opening import Datasets
 from bapps.metrics import FeatureDistance, backbones
 from bapps.metrics.metric_file import check_for_lpips, save_for_lpips, save_metric
 from bapps.metrics.trained_on import Header, TrainedOn

@@ -1,6 +1,7 @@
 """Opening whatever a user names as a dataset."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -21,6 +22,16 @@ class HasRows(Protocol):
 
 DatasetLike = str | os.PathLike[str] | HasRows
 """A dataset's folder, anything that `bapps import` reads, or what `build` or `load` returned."""
+Datasets = DatasetLike | Sequence[DatasetLike]
+
+
+def each_source(source: Datasets) -> list[DatasetLike]:
+    """Take one dataset, or a list of them."""
+    if isinstance(source, str) or not isinstance(source, Sequence):
+        return [source]
+    if not source:
+        raise BappsError("give at least one dataset")
+    return list(source)
 
 
 def open_store(source: DatasetLike, only: Patterns = "*") -> Store:

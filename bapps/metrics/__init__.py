@@ -17,6 +17,7 @@ from bapps.metrics.metric_file import load_metric
 from bapps.metrics.ms_ssim import MSSSIM
 from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk, is_safetensors
 from bapps.metrics.ssim import SSIM
+from bapps.metrics.trained_on import TrainedOn
 from bapps.metrics.trunks import ARCHITECTURES, Backbone, Trunk
 
 __all__ = [
@@ -31,7 +32,7 @@ __all__ = [
 ]
 
 
-def _trained(path: Path, value_range: ValueRange | None) -> Metric:
+def _trained(path: Path, value_range: ValueRange | None) -> FeatureDistance:
     if path.suffix.lower() in SUFFIXES and not is_safetensors(path):
         return load_lpips_file(path, value_range)
     return load_metric(path, value_range=value_range)
@@ -39,7 +40,8 @@ def _trained(path: Path, value_range: ValueRange | None) -> Metric:
 
 def _mini(name: str, value_range: ValueRange | None) -> Metric:
     mini = _trained(SHIPPED / "mini.safetensors", value_range)
-    mini.name = name
+    # No build gives its training rows again, whatever the names of their subsets were.
+    mini.name, mini.trained_on = name, TrainedOn()
     return mini
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import bapps
 from bapps import BappsError
-from bapps.evaluation import RowChoice, disagreements, row_distances
+from bapps.evaluation import disagreements, row_distances
+from bapps.evaluation.choices import RowChoice
 from bapps.store.labels import HUMAN, Labels
 
 SUBSET = "2afc/val/a"

@@ -78,7 +78,7 @@ def test_a_module_that_holds_the_metric_is_recognised(root, trained):
 
 def test_training_further_remembers_both_runs(root, trained, small, tmp_path):
     further = bapps.train(small, tmp_path / "m", backbone=trained, settings=Settings(1))
-    result = bapps.evaluate(further, root, small)
+    result = bapps.evaluate(further, [root, small])
     assert result.trained_on == {SUBSET: 16, "2afc/train/mix": 24}
     fresh = bapps.train(
         small, tmp_path / "n", backbone=trained, mode="scratch", settings=Settings(1)
@@ -120,5 +120,7 @@ def test_a_version_1_file_whose_labels_are_gone_still_knows_its_dataset(old, tmp
 
 
 def test_a_version_1_file_warns_of_what_it_cannot_tell(old, small, capsys):
+    bapps.evaluate("mini", small)
+    assert "warning" not in capsys.readouterr().err
     assert bapps.evaluate(old, small).trained_on == {}
     assert "cannot tell whether these are the same rows" in capsys.readouterr().err

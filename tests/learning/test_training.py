@@ -84,6 +84,7 @@ def test_the_command_trains_on_real_triplets_and_writes_for_lpips(cli, shared, t
     batch = bapps.load(sample, value_range=(-1, 1))[:4]
     ours = bapps.metric(output, value_range=(-1, 1))
     assert ours.weights.std() > 0
+    assert sum(bapps.evaluate(weights, sample).trained_on.values()) == 19
     expected = theirs(batch["ref"], batch["p0"]).flatten()
     torch.testing.assert_close(ours(batch["ref"], batch["p0"]), expected, rtol=1e-4, atol=0)
 
