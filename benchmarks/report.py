@@ -15,7 +15,6 @@ import numpy as np
 import bapps
 import distortions
 from bapps.store.drafts import claim
-from bapps.store.folder import Store
 from bapps.store.index import Subset
 from bapps.store.labels import HUMAN, Labels
 from bapps.store.shards import write_shard
@@ -54,7 +53,7 @@ def write(root: Path, rows: int, pixels: dict[str, np.ndarray], provenance: list
                     first = {column: patches[: len(held)] for column, patches in pixels.items()}
                     writer.append(first, provenance[: len(held)])
                 entry.shards.append(writer.shard)
-            Store(root).write_labels(HUMAN, subset, labels)
+            draft.store.write_labels(HUMAN, subset, labels)
         draft.commit()
 
 
