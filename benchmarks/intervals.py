@@ -75,21 +75,15 @@ def coverage(study: Study, scenes: int, studies: int, by_row: bool = False) -> t
 
 
 def main() -> None:
-    runs = [
-        ("2AFC", triplet_study, 4000, False),
-        ("JND", jnd_study, 1500, False),
-        ("2AFC, if rows were the unit", triplet_study, 1000, True),
-    ]
-    lines = [
-        [
-            name,
-            scenes,
-            studies,
-            *(f"{share:.1%}" for share in coverage(study, scenes, studies, by_row)),
-        ]
-        for name, study, studies, by_row in runs
-        for scenes in SCENE_COUNTS
-    ]
+    lines = []
+    for name, study, by_row, counts in [
+        ("2AFC", triplet_study, False, (4000, 4000, 4000)),
+        ("JND", jnd_study, False, (4000, 4000, 1500)),
+        ("2AFC, if rows were the unit", triplet_study, True, (1000, 1000, 1000)),
+    ]:
+        for scenes, studies in zip(SCENE_COUNTS, counts, strict=True):
+            shares = coverage(study, scenes, studies, by_row)
+            lines.append([name, scenes, studies, *(f"{share:.1%}" for share in shares)])
     table("Coverage of 95% intervals", ["Kind", "Scenes", "Studies", "Score", "Difference"], lines)
 
 
