@@ -68,7 +68,7 @@ def curve(image: Pixels, table: np.ndarray) -> Pixels:
 def look_up(image: Pixels, table: np.ndarray) -> Pixels:
     """Look each value up in 256 bytes. StringZilla does so with byte shuffles; OpenCV does not."""
     result = np.empty(image.shape, np.uint8)
-    stringzilla.translate(np.ascontiguousarray(image).data, table.data, out=result.data)
+    stringzilla.translate(np.ascontiguousarray(image).data, table.tobytes(), out=result)
     return result
 
 

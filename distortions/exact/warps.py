@@ -83,7 +83,10 @@ def _own_positions(height: int, width: int) -> np.ndarray:
     return np.indices((height, width), np.float32)[::-1] + _ROUNDER
 
 
-def _remap(source: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _remap(source: np.ndarray, x: np.ndarray, y: np.ndarray, rim: int, top: int = 0) -> np.ndarray:
+    """Read at positions that still have `_ROUNDER` added, and whose y counts from `top`."""
+    x -= _ROUNDER - rim
+    y -= _ROUNDER - rim - top
     one_row = (1, -1) if x.size <= LARGEST_SIDE else x.shape  # One row has only one slow end.
     moved = cv2.remap(
         source, x.reshape(one_row), y.reshape(one_row), cv2.INTER_LINEAR, borderMode=_EDGE
@@ -97,10 +100,7 @@ def displace(image: Pixels, field: np.ndarray, pixels: float) -> Pixels:
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
         positions = field[:, rows] * np.float32(pixels)
         positions += _own_positions(*positions.shape[1:])
-        x, y = positions[0], positions[1]
-        x -= _ROUNDER - _rim(image)
-        y -= _ROUNDER - _rim(image) - rows.start
-        return _remap(source, x, y)
+        return _remap(source, positions[0], positions[1], _rim(image), rows.start)
 
     return _warped(image, sample)
 
@@ -125,10 +125,9 @@ def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
         depth = (columns * slope_x + centre_depth) + lines[rows] * slope_y
         x, y = columns / depth, np.divide(lines[rows], depth, out=depth)
-        for position, centre in (x, width // 2), (y, height // 2):
-            position += _ROUNDER + centre
-            position -= _ROUNDER - _rim(image)
-        return _remap(source, x, y)
+        x += _ROUNDER + width // 2
+        y += _ROUNDER + height // 2
+        return _remap(source, x, y, _rim(image))
 
     return _warped(image, sample)
 
@@ -138,55 +137,55 @@ def _projected(image: Pixels, matrix: list[list[float]], rounder: float) -> Pixe
     height, width = image.shape[:2]
     of_x, of_y, constant = np.array(matrix, np.float32).T[..., None]
     across, down = of_x * _from_centre(width) + constant, of_y * _from_centre(height)
+    # A 32-bit word at every byte, so that one load fetches a pixel.
+    words = np.ndarray(image.size - 3, "<u4", np.ascontiguousarray(image), strides=(1,))
 
-    def sample(source: np.ndarray, rows: slice) -> np.ndarray:
-        moved = np.empty((rows.stop - rows.start, width), np.uint32)
-        words = source.view(np.uint32).ravel()
-        _project(words, height, across, down[:, rows].copy(), np.float32(rounder), moved)
-        return moved.view(np.uint8).reshape(-1, width, 4)
+    def band(rows: slice) -> Pixels:
+        moved = np.empty((rows.stop - rows.start, width), "<u4")
+        _project(words, across, down, rows.start, np.float32(rounder), moved)
+        return cv2.cvtColor(moved.view(np.uint8).reshape(-1, width, 4), cv2.COLOR_RGBA2RGB)
 
-    return _warped(image, sample)
+    return in_bands(image, band)
 
 
 @compiled
 def _project(
-    source: np.ndarray,
-    height: int,
+    words: np.ndarray,
     across: np.ndarray,
     down: np.ndarray,
+    first_row: int,
     rounder: np.float32,
     result: np.ndarray,
 ) -> None:
-    """A pixel is a 32-bit word. Fetching has a loop of its own, so that the others vectorise."""
-    width = result.shape[1]
+    """Fetching the pixels has a loop of its own, so that the loops around it vectorise."""
+    width, height = across.shape[1], down.shape[1]
     centre_x, centre_y = np.float32(width // 2) + rounder, np.float32(height // 2) + rounder
     last_x, last_y, zero = np.float32(width - 1), np.float32(height - 1), np.float32(0)
     corner, near = np.empty(width, np.uint32), np.empty((4, width), np.uint32)
     rightwards, downwards = np.empty(width, np.float32), np.empty(width, np.float32)
-    steps = np.uint64(1), np.uint64(width), np.uint64(width + 1)
-    for row in range(len(result)):
+    # A right-hand pixel is fetched as the end of a word, which cannot lie beyond the image.
+    beside, below = np.uint64(2), np.uint64(3 * width)
+    for row in range(first_row, first_row + len(result)):
         row_x, row_y, row_depth = down[0, row], down[1, row], down[2, row]
         for at in range(width):
             depth = across[2, at] + row_depth
             x = min(max((across[0, at] + row_x) / depth + centre_x - rounder, zero), last_x)
             y = min(max((across[1, at] + row_y) / depth + centre_y - rounder, zero), last_y)
-            left, top = (
-                np.int32(min(x, last_x - np.float32(1))),
-                np.int32(min(y, last_y - np.float32(1))),
-            )
+            left = np.int32(min(x, last_x - np.float32(1)))
+            top = np.int32(min(y, last_y - np.float32(1)))
             rightwards[at], downwards[at] = x - np.float32(left), y - np.float32(top)
-            corner[at] = top * width + left
+            corner[at] = 3 * (top * width + left)
         for at in range(width):
-            first = corner[at]
-            near[0, at], near[1, at] = source[first], source[first + steps[0]]
-            near[2, at], near[3, at] = source[first + steps[1]], source[first + steps[2]]
+            above, under = np.uint64(corner[at]), corner[at] + below
+            near[0, at], near[1, at] = words[above], words[above + beside]
+            near[2, at], near[3, at] = words[under], words[under + beside]
         for at in range(width):
             word = 0
             for shift in range(0, 24, 8):
                 a = np.float32(np.uint8(near[0, at] >> shift))
-                b = np.float32(np.uint8(near[1, at] >> shift))
+                b = np.float32(np.uint8(near[1, at] >> shift + 8))
                 c = np.float32(np.uint8(near[2, at] >> shift))
-                d = np.float32(np.uint8(near[3, at] >> shift))
+                d = np.float32(np.uint8(near[3, at] >> shift + 8))
                 upper, lower = a + (b - a) * rightwards[at], c + (d - c) * rightwards[at]
                 word |= np.int32(np.rint(upper + (lower - upper) * downwards[at])) << shift
-            result[row, at] = word
+            result[row - first_row, at] = word
