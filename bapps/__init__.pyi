@@ -27,5 +27,6 @@ from .photos.reading import read_photo as read_photo
 from .publishing.exporting import export as export
 from .publishing.run import publish as publish
 from .reporting.page import report as report
+from .verifying.run import verify as verify
 
 __version__: str

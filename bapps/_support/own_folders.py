@@ -5,6 +5,8 @@ from pathlib import Path
 INDEX_FILE = "index.json"
 WORK_FOLDER = ".bapps-work"
 EXPORT_FILE = "export.json"
+MANIFEST_FILE = "manifest.json"
+"""An export's copy of the index. Under its own name it would mark the folder as a dataset's."""
 EXPORT_MARK = b'"bapps-export"'
 
 

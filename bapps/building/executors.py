@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,6 +25,7 @@ from bapps._support.errors import BappsError, require
 Item = TypeVar("Item")
 
 _CONNECT_SECONDS = 20
+_may_fork = ContextVar("may_fork", default=False)
 
 
 @dataclass
@@ -50,13 +52,27 @@ class Workers:
 
 
 @contextmanager
-def local_workers(count: int | None, fork: bool = False) -> Iterator[Workers]:
-    """`fork` saves loading everything again, and is safe only if no library has started threads."""
+def forking() -> Iterator[None]:
+    """Let local workers start as forks, which saves loading everything again.
+
+    That is safe only while no library has started threads, so only the command line asks for it.
+    """
+    token, threads = _may_fork.set(True), cv2.getNumThreads()
+    cv2.setNumThreads(1)  # A fork would wait for ever on threads that OpenCV had started.
+    try:
+        yield
+    finally:
+        _may_fork.reset(token)
+        cv2.setNumThreads(threads)
+
+
+@contextmanager
+def local_workers(count: int | None) -> Iterator[Workers]:
     if count is not None and count < 1:
         raise BappsError(f"the number of workers must be 1 or more, not {count}")
     processes = count or loky.cpu_count()
     # Unlike the standard pool, loky's needs no `__main__` guard and can send a notebook's classes.
-    forks = fork and sys.platform == "linux" and "torch" not in sys.modules
+    forks = _may_fork.get() and sys.platform == "linux" and "torch" not in sys.modules
     context = multiprocessing.get_context("fork") if forks else None
     pool = loky.ProcessPoolExecutor(
         processes, context=context, initializer=_start, initargs=(os.getpid(),)

@@ -1,97 +1,113 @@
-"""Running the tasks whose shards a dataset lacks, and entering those in its index."""
+"""Building the rows that a dataset lacks, new or lost, and entering their shards in its index."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps.building.executors import Workers
+from bapps.building.gathering import check_present
 from bapps.building.journal import Journal
 from bapps.building.parcel import pack_user_code
+from bapps.building.proving import prove
+from bapps.building.scanning import Scan
 from bapps.building.tasks import Task, tasks_of
 from bapps.building.versions import version_changes
-from bapps.building.worker import Inputs, Receipt, run_task
+from bapps.building.worker import Inputs, run_task
 from bapps.store import integrity
 from bapps.store.drafts import Draft
-from bapps.store.index import GENERATED, Subset
+from bapps.store.index import GENERATED, Shard, Subset
 from bapps.store.record import Record
-from bapps.store.shards import shard_path
+from bapps.store.shards import read_layout
 from bapps.store.views import NATIVE
 
 
 class Filling:
     def __init__(self, draft: Draft, record: Record) -> None:
         self._draft, self._record = draft, record
-        subsets = draft.index.subsets
-        self._shards = {
-            name: {shard.path: shard for shard in subsets[name].shards} if name in subsets else {}
-            for name in record.designs
+        stored = {name: draft.index.subsets.get(name) for name in record.designs}
+        every = [shard for subset in stored.values() if subset for shard in subset.shards]
+        damaged = integrity.faults(draft.root, every)
+        self._shards: dict[str, list[Shard]] = {
+            name: [shard for shard in subset.shards if shard.path not in damaged] if subset else []
+            for name, subset in stored.items()
         }
-        every = [shard for shards in self._shards.values() for shard in shards.values()]
-        self._damaged = integrity.faults(draft.root, every)
-        self._repaired: set[str] = set()
-        self._stored_rows = {name: subset.rows for name, subset in subsets.items()}
+        self._lacking = record.model_copy(
+            update={"rounds": [added.model_copy(deep=True) for added in record.rounds]}
+        )
+        """The record, with only the rows that no sound shard holds."""
+        self._repairs = {
+            name: subset
+            for name, subset in stored.items()
+            if subset and len(self._shards[name]) < len(subset.shards)
+        }
+        for name in record.designs:
+            self._leave_out_stored_rows(name)
 
-    def pools_with_work(self) -> set[str]:
-        return {task.pool for task in self._lacking()}
+    def rows_to_build(self) -> dict[str, int]:
+        counts = {name: self._lacking.count(name) for name in self._record.designs}
+        return {name: count for name, count in counts.items() if count}
 
-    def run(self, workers: Workers, paths: dict[str, str]) -> None:
-        if total := sum(self._count(task) for task in self._lacking()):
-            self._run(workers, paths, total)
-        for fault in self._damaged.keys() - self._repaired:
-            raise BappsError(f"{self._damaged[fault]}; it was imported, so import it again")
-
-    def _run(self, workers: Workers, paths: dict[str, str], total: int) -> None:
-        journal = Journal(self._draft, Inputs(record=self._record, paths=paths))
-        user_code = pack_user_code()
+    def run(self, workers: Workers, scan: Scan) -> None:
+        rows = self.rows_to_build()
+        if not rows:
+            return
+        pools = sorted({self._record.designs[name].pool for name in rows})
+        sources = (source for pool in pools for source in self._record.pools[pool].sources)
+        check_present(sources, scan, "rows are cut from them")
+        journal = Journal(self._draft, Inputs(record=self._lacking, paths=scan.paths))
+        user_code, tasks = pack_user_code(), []
+        for task in tasks_of(self._lacking):
+            if shards := journal.receipt(task):
+                self._enter(shards)
+            else:
+                tasks.append(task)
+        prove(self._draft, self._record, self._shards, list(rows), workers, scan)
 
         def submit(executor: Executor, task: Task) -> Future:
-            return executor.submit(run_task, self._draft.root, journal.job_file, user_code, task)
+            return executor.submit(run_task, self._draft.root, journal.inputs_file, user_code, task)
 
-        with progress("Building rows", total) as advance:
-
-            def unfinished() -> Iterator[Task]:
-                for task in self._lacking():
-                    if receipt := journal.receipt(task):
-                        self._enter(task, receipt)
-                        advance(self._count(task))
-                    else:
-                        yield task
-
-            for task, done in workers.each(unfinished(), submit):
-                self._enter(task, done.result())
+        with progress("Building rows", sum(map(self._count, tasks))) as advance:
+            for task, done in workers.each(tasks, submit):
+                self._enter(done.result())
                 journal.keep(task, done.result())
                 advance(self._count(task))
-        for name, shards in self._shards.items():
-            self._draft.index.subsets[name] = Subset(
-                size=self._record.designs[name].size,
-                view=NATIVE,
-                source=GENERATED,
-                shards=sorted(shards.values(), key=lambda shard: (len(shard.path), shard.path)),
+        for name in rows:
+            shards_in_order = sorted(self._shards[name], key=lambda s: (len(s.path), s.path))
+            size = self._record.designs[name].size
+            subset = Subset(size=size, view=NATIVE, source=GENERATED, shards=shards_in_order)
+            if name in self._repairs:
+                self._check_repaired(name, subset)
+            self._draft.index.subsets[name] = subset
+
+    def _leave_out_stored_rows(self, subset: str) -> None:
+        built = self._draft.index.record
+        stored = built.rows(subset) if built else 0
+        segments = [segment for segment in self._lacking.segments(subset) if segment.start < stored]
+        if subset in self._repairs or any(segment.stop > stored for segment in segments):
+            held = {row for shard in self._shards[subset] for row in self._rows_in(subset, shard)}
+            for segment in segments:
+                segment.only = frozenset(segment.kept(range(segment.start, segment.stop))) - held
+        else:
+            for segment in segments:
+                segment.only = frozenset()
+
+    def _check_repaired(self, name: str, subset: Subset) -> None:
+        """The rows that were stored before must add up to the digest that they had."""
+        built = self._draft.index.record
+        assert built is not None
+        old = [s for s in subset.shards if min(self._rows_in(name, s)) < built.rows(name)]
+        if subset.model_copy(update={"shards": old}).digest != self._repairs[name].digest:
+            raise BappsError(
+                f"the lost rows of {name} were rebuilt with other pixels than they had; "
+                + version_changes(self._record)
             )
 
-    def _lacking(self) -> Iterator[Task]:
-        for task in tasks_of(self._record):
-            subsets = tuple(
-                segment.subset
-                for segment in task.segments(self._record)
-                if segment.start >= self._stored_rows.get(segment.subset, 0)
-                or shard_path(segment.subset, task.stem(segment)) in self._damaged
-            )
-            if subsets:
-                yield task._replace(subsets=subsets)
+    def _rows_in(self, subset: str, shard: Shard) -> list[int]:
+        return read_layout(self._draft.root / shard.path, subset)[1].astype(int).tolist()
 
     def _count(self, task: Task) -> int:
-        return sum(len(rows) for s in task.segments(self._record) for rows in task.rows(s))
+        return sum(len(rows) for s in task.segments(self._lacking) for rows in task.rows(s))
 
-    def _enter(self, task: Task, receipt: Receipt) -> None:
-        for slot, source in receipt.examined.items():
-            self._record.pools[task.pool].sources[slot] = source
-        for subset, shard in receipt.shards.items():
-            if self._shards[subset].get(shard.path, shard).digest != shard.digest:
-                raise BappsError(
-                    f"{shard.path} was rebuilt with other pixels than it had; "
-                    + version_changes(self._record)
-                )
-            self._shards[subset][shard.path] = shard
-            self._repaired.add(shard.path)
+    def _enter(self, shards: dict[str, Shard]) -> None:
+        for subset, shard in shards.items():
+            self._shards[subset].append(shard)

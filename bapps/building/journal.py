@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from bapps._support.files import write_text
 from bapps.building.tasks import Task
-from bapps.building.worker import Inputs, Receipt
+from bapps.building.worker import Inputs
 from bapps.store.drafts import Draft
+from bapps.store.index import Shard
 from bapps.store.integrity import fault_of
 from bapps.store.record import Record
+
+_RECEIPT = TypeAdapter(dict[str, Shard])
 
 
 def unfinished_plan(draft: Draft) -> Record | None:
@@ -30,29 +35,35 @@ def forgetting_bad_input(draft: Draft) -> Iterator[None]:
         raise
 
 
+def write_inputs(draft: Draft, inputs: Inputs) -> Path:
+    """Write the file that workers read. Its name follows its content, since they cache it."""
+    text = inputs.to_json()
+    path = draft.work / f"inputs-{_hash(text)}.json"
+    write_text(path, text, sync=False)
+    return path
+
+
 class Journal:
-    """A receipt for each finished task of one plan."""
+    """A receipt for each finished task of one plan: the shards that it wrote, by subset."""
 
     def __init__(self, draft: Draft, inputs: Inputs) -> None:
         self._draft = draft
         plan = inputs.record.model_dump_json()
         self._folder = draft.work / _hash(plan)
-        text = inputs.to_json()
-        self.job_file = draft.work / f"job-{_hash(text)}.json"
-        write_text(self.job_file, text, sync=False)
+        self.inputs_file = write_inputs(draft, inputs)
         write_text(draft.plan_file, plan)
 
-    def receipt(self, task: Task) -> Receipt | None:
+    def receipt(self, task: Task) -> dict[str, Shard] | None:
         """A task's receipt, if it has one and its shards still hash right."""
         try:
-            receipt = Receipt.model_validate_json(self._file(task).read_bytes())
+            shards = _RECEIPT.validate_json(self._file(task).read_bytes())
         except (FileNotFoundError, ValueError):  # A power cut can leave it empty.
             return None
-        damaged = any(fault_of(self._draft.root, shard) for shard in receipt.shards.values())
-        return None if damaged else receipt
+        damaged = any(fault_of(self._draft.root, shard) for shard in shards.values())
+        return None if damaged else shards
 
-    def keep(self, task: Task, receipt: Receipt) -> None:
-        write_text(self._file(task), receipt.model_dump_json(), sync=False)
+    def keep(self, task: Task, shards: dict[str, Shard]) -> None:
+        write_text(self._file(task), _RECEIPT.dump_json(shards).decode(), sync=False)
 
     def _file(self, task: Task) -> Path:
         return self._folder / f"{_hash(repr(task))}.json"

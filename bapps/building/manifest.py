@@ -1,19 +1,43 @@
 """Manifests: the TOML files that say what to build."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from bapps._support.documents import read_toml, validated
 from bapps._support.errors import BappsError, unknown
+from bapps._support.files import as_paths
+from bapps._support.own_folders import INDEX_FILE, MANIFEST_FILE, is_export
+from bapps.store.folder import Store
+from bapps.store.index import Index, read_index
 from bapps.store.record import PatchChoice
+from bapps.store.rows import Rows
+from bapps.store.sharing import shareable_record
 from bapps.store.subsets import check_name, split_of
+from distortions import Distortion
 
 MOST_ROWS = 10**10
 
 Size = Annotated[int, Field(ge=8, le=4096)]
 Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+ManifestLike = Any
+"""A file's path, a shipped name, a dict of the same keys, or a dataset to regenerate."""
+
+
+class Origin(NamedTuple):
+    """Where a manifest came from."""
+
+    name: str
+    """For messages."""
+    home: Path
+    """Its paths start here."""
+    shipped: str | None = None
 
 
 class _Table(BaseModel):
@@ -66,10 +90,7 @@ class Manifest(_Table):
     def _splits_cover_subsets(self) -> Self:
         splits = {name: split_of(check_name(name)) for name in self.subsets}
         named = sorted({splits[n] for n, t in self.subsets.items() if t.distortion is not None})
-        # The paper took 5,000 photos for training and 1,000 for validation.
-        self.splits = self.splits or {
-            split: 5 if split == "train" else 1 for split in named or ["val"]
-        }
+        self.splits = self.splits or {split: usual_share(split) for split in named or ["val"]}
         for name, table in self.subsets.items():
             if table.distortion is not None and split_of(name) not in self.splits:
                 raise ValueError(
@@ -94,19 +115,64 @@ def shipped_manifests() -> dict[str, Path]:
     return {path.stem: path for path in folder.glob("*.toml")}
 
 
-def find_manifest(name: str | Path) -> Path:
-    """A path, or the name of a shipped manifest."""
-    path, shipped = Path(name).expanduser(), shipped_manifests()
+def usual_share(split: str) -> float:
+    """The paper took 5,000 photos for training and 1,000 for validation."""
+    return 5 if split == "train" else 1
+
+
+def open_manifest(given: ManifestLike) -> tuple[Manifest | Index, Origin]:
+    """Read what says which rows to build: a manifest, or the index of a dataset to regenerate."""
+    if isinstance(given, Mapping):
+        origin = Origin("the manifest", Path.cwd())
+        return validated(Manifest, _as_in_toml(given), origin.name), origin
+    if isinstance(given, Store) or not isinstance(given, str | os.PathLike):
+        store = _store_of(given)
+        index = store.selected_index()
+        if store.selection or (index.record and index.record.designs.keys() - index.subsets.keys()):
+            index.record = shareable_record(store)
+        return index.model_copy(deep=True), Origin(str(store.root), store.root)
+    path = _find(given)
+    shipped = path.stem if path in shipped_manifests().values() else None
+    origin = Origin(str(path), path.absolute().parent, shipped)
+    if path.suffix == ".json":
+        return read_index(path), origin
+    return validated(Manifest, read_toml(path), path), origin
+
+
+def _find(name: str | os.PathLike[str]) -> Path:
+    (path,), shipped = as_paths(name), shipped_manifests()
     if path.is_file():
         return path
     if str(name) in shipped:
         return shipped[str(name)]
     if path.is_dir():
-        return path
+        index = path / (MANIFEST_FILE if is_export(path) else INDEX_FILE)
+        if not index.is_file():
+            raise BappsError(f"{path} is no manifest, and no finished dataset")
+        return index
     if path.suffix or len(path.parts) > 1:
         raise BappsError(f"there is no manifest {name}")
     raise BappsError(unknown("manifest", str(name), shipped))
 
 
-def read_manifest(path: Path) -> Manifest:
-    return validated(Manifest, read_toml(path), path)
+def _store_of(given: Any) -> Store:
+    if isinstance(given, Store):
+        return given
+    if not isinstance(getattr(given, "rows", None), Rows):
+        raise BappsError(
+            f"a manifest is a path, a shipped name, a dict or a dataset, not {type(given).__name__}"
+        )
+    return Store.of(given.rows)
+
+
+def _as_in_toml(value: Any) -> Any:
+    """A manifest that was written in Python, with only the types that a file could hold."""
+    if isinstance(value, Mapping):
+        return {key: _as_in_toml(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_in_toml(part) for part in value]
+    if isinstance(value, Distortion):
+        return value.spec()
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

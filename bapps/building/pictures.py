@@ -9,14 +9,13 @@ import numpy as np
 
 from bapps._support.errors import BappsError
 from bapps.building.boxes import DetailedBoxes, Place, UniformBoxes
-from bapps.photos.likeness import is_blank, signature
 from bapps.photos.photo import Box, Photo
 from bapps.photos.reading import decode, read_bytes
 from bapps.photos.video import read_trio, why_no_motion
 from bapps.store.record import Design, Source
 from distortions import Stream
 
-WORKING_SIDE = 1024
+WORKING_SIDE = 720
 """Detailed patches are cut from a photo that is halved until its shorter side is within this."""
 
 _MOTION_CANDIDATES = 4
@@ -79,12 +78,14 @@ class Picture:
             if rows * (design.size + 2 * _USUAL_CONTEXT) ** 2 > full.width * full.height:
                 self._photos[None] = Photo.of(full.pixels())
 
-    def examine(self) -> str:
-        """The signature; or a `BappsError`, if no row can come from this source."""
-        signed = signature(self.working())
-        if is_blank(signed):
-            raise BappsError("blank: all one colour")
-        return signed
+    def examine(self) -> None:
+        """Raise a `BappsError` if this kind of source rules out rows from it."""
+
+    def adopt(self, working: Photo) -> None:
+        """Use what `working` gave in another process, in place of decoding the file."""
+        self._photos[WORKING_SIDE] = working
+        if working.factor == 1:
+            self._photos[None] = working
 
     def _within(self, shorter_side: int | None) -> Photo:
         if shorter_side not in self._photos:
@@ -125,10 +126,9 @@ class Moment(Truth):
         places = [boxes.draw(stream) for _ in range(_MOTION_CANDIDATES)]
         return max(places, key=lambda place: self._motion(place.box))
 
-    def examine(self) -> str:
+    def examine(self) -> None:
         if reason := why_no_motion([self._before, self.full().pixels(), self._after]):
             raise BappsError(reason)
-        return super().examine()
 
     def _motion(self, box: Box) -> int:
         window = slice(box[1], box[3]), slice(box[0], box[2])
@@ -136,14 +136,19 @@ class Moment(Truth):
 
 
 def open_picture(
-    source: Source, paths: Mapping[str, str], max_side: int | None, *, moving: bool
+    source: Source,
+    paths: Mapping[str, str],
+    max_side: int | None,
+    *,
+    moving: bool,
+    is_new: bool = False,
 ) -> Picture:
     """Open a source. A `BappsError`, now or on decoding, means that it is unusable on any run."""
     if source.frame is not None:
         frames = read_trio(Path(paths[source.sha256]), source.frame)
         return Moment(source, *(Photo.of(frame).shrunk(max_side) for frame in frames))
     # A source that was once accepted stays so, since rows may have been cut from it.
-    read = functools.partial(_read, paths, max_side, source.signature is not None)
+    read = functools.partial(_read, paths, max_side, not is_new)
     if not source.others:
         return Picture(source, functools.partial(read, source.sha256))
     photo = read(source.sha256, None)

@@ -11,8 +11,7 @@ import cv2
 import numpy as np
 
 from bapps._support.console import progress
-from bapps._support.errors import BappsError
-from bapps.building.executors import local_workers
+from bapps.building.executors import Workers
 from bapps.building.gathering import check_present
 from bapps.building.parcel import pack_user_code, unpack_user_code
 from bapps.building.pictures import open_picture
@@ -20,7 +19,6 @@ from bapps.building.request import load_plugins, use_weights_of
 from bapps.building.rows import Renderer, Side, batch_size, row_from
 from bapps.building.scanning import Scan
 from bapps.building.versions import version_changes
-from bapps.photos.finding import sample_photos
 from bapps.store.folder import Store
 from bapps.store.index import Shard
 from bapps.store.record import Design, Record, Source
@@ -38,25 +36,14 @@ class Drift(NamedTuple):
     steps: tuple[str, ...]
 
 
-def replay_store(
-    store: Store,
-    photos: Sequence[Path],
-    videos: Sequence[Path],
-    plugins: Sequence[Path],
-    workers: int | None,
-) -> list[str]:
+def replay_store(store: Store, scan: Scan, plugins: Sequence[Path], workers: Workers) -> list[str]:
     """What drifted, in words."""
     record = store.index.record
-    if record is None:
-        raise BappsError(f"{store.root} has only imported rows, which have no recipes to replay")
+    assert record is not None
     load_plugins(plugins)
-    scan = Scan(record.max_side)
-    for folder in photos:
-        scan.photos(folder, 1)
-    if not photos:
-        scan.photos(sample_photos()[0].parent, 1, sample_photos())
-    scan.moments(videos, 1)
-    check_present(record, {design.pool for design in record.designs.values()}, scan)
+    subsets = [name for name in record.designs if name in store.index.subsets]
+    needed = (s for name in subsets for s in record.pools[record.designs[name].pool].sources)
+    check_present(needed, scan, "rows were cut from them")
     user_code = pack_user_code()
     sources = {name: {s.key: s for s in pool.sources} for name, pool in record.pools.items()}
 
@@ -68,13 +55,11 @@ def replay_store(
         where = store.root, subset, shard
         return executor.submit(_replay, *where, design, record.max_side, used, paths, user_code)
 
-    shards = [
-        (name, shard) for name in record.designs for shard in store.index.subsets[name].shards
-    ]
+    shards = [(name, shard) for name in subsets for shard in store.index.subsets[name].shards]
     drifts: list[Drift] = []
     total = sum(shard.rows for _, shard in shards)
-    with local_workers(workers) as running, progress("Replaying", total) as advance:
-        for (_, shard), done in running.each(shards, submit):
+    with progress("Replaying", total) as advance:
+        for (_, shard), done in workers.each(shards, submit):
             drifts += done.result()
             advance(shard.rows)
     return list(_describe(sorted(drifts), record))

@@ -12,22 +12,26 @@ from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps._support.files import sha256_of
 from bapps._support.threads import in_threads
-from bapps.photos.finding import find_files, why_no_photo
+from bapps.photos.finding import find_files, is_our_output, why_no_photo
 from bapps.photos.photo import shrunk_size
 from bapps.photos.reading import measure, read_bytes
 from bapps.photos.video import VIDEO_SUFFIXES, measure_video
 from bapps.store.index import Skipped
 from bapps.store.record import Source
+from bapps.store.scenes import scene_named_after
 
 MOMENTS_PER_CLIP = 32
 _MOST_FILES_IN_MEMORY = 4
+_RECIPE_CHUNK = b'tEXtrecipe\0{"version"'
+"""How a PNG file from `bapps distort` begins, after its header."""
 
 
 class Image(NamedTuple):
     name: str
     sha256: str
-    sides: tuple[int, ...]
+    sides: tuple[int, int]
     """The shorter and the longer, since the header does not say which way is up."""
+    is_distorted: bool = False
 
 
 class Scan:
@@ -37,10 +41,15 @@ class Scan:
         self._max_side = max_side
         self.paths: dict[str, str] = {}
         """By hash."""
+        self.shorter_sides: dict[str, int] = {}
+        """By hash, after any `max_side`."""
         self.skipped: list[Skipped] = []
 
     def skip(self, name: str, reason: str) -> None:
         self.skipped.append(Skipped(path=name, reason=reason))
+
+    def has(self, source: Source) -> bool:
+        return all(sha256 in self.paths for sha256 in source.hashes)
 
     def first_skipped(self) -> str:
         """The end of a message that says why there is too little to work with."""
@@ -48,8 +57,15 @@ class Scan:
         return f" ({len(self.skipped)} skipped, such as {shown})" if shown else ""
 
     def photos(self, folder: Path, size: int, files: Iterable[Path] | None = None) -> list[Source]:
-        images = self._images(folder, find_files(folder) if files is None else files, size)
-        return [Source(name=image.name, sha256=image.sha256) for image in images]
+        if is_our_output(folder):
+            raise BappsError(f"{folder} was written by bapps, and holds no photos")
+        photos = []
+        for image in self._images(folder, find_files(folder) if files is None else files, size):
+            if image.is_distorted:
+                self.skip(image.name, "written by `bapps distort`, not a photo")
+            else:
+                photos.append(Source(name=image.name, sha256=image.sha256))
+        return photos
 
     def outputs(self, truth: Path, methods: dict[str, Path], size: int) -> list[Source]:
         """Ground-truth images, each with the outputs that share its stem and size."""
@@ -101,11 +117,14 @@ class Scan:
             images = {image.name: image for image in self._images(place, paths, size)}
             in_order = [images.get(_name(path, place)) for path in paths if not why_no_photo(path)]
             trios = (in_order[at - 1 : at + 2] for at in _spread(len(in_order)))
-            yield [
+            clip = [
                 Source(name=b.name, sha256=b.sha256, others={"before": a.sha256, "after": c.sha256})
                 for a, b, c in trios
                 if a and b and c
             ]
+            for source in clip:
+                source.scene = scene_named_after(clip[0].sha256)
+            yield clip
 
     def _video(self, path: Path, name: str, size: int) -> list[Source]:
         count, sides = measure_video(path)
@@ -113,10 +132,9 @@ class Scan:
         if not frames:
             self.skip(name, "not a readable video of three frames or more")
             return []
-        if not self._fits(name, sides, size):
-            return []
         sha256 = sha256_of(path)
-        self.paths[sha256] = str(path.absolute())
+        if not self._admit(path, Image(name, sha256, sides), size):
+            return []
         return [Source(name=name, sha256=sha256, frame=frame) for frame in frames]
 
     def _by_stem(self, folder: Path, size: int) -> dict[str, Image]:
@@ -136,22 +154,23 @@ class Scan:
                 name = _name(path, folder)
                 if isinstance(found, str):
                     self.skip(name, found)
-                else:
-                    self.paths[found[0]] = str(path.absolute())
-                    if self._fits(name, found[1], size):
-                        images.append(Image(name, *found))
+                elif self._admit(path, image := Image(name, *found), size):
+                    images.append(image)
                 advance(1)
         return images
 
-    def _fits(self, name: str, sides: tuple[int, int], size: int) -> bool:
-        shorter = min(shrunk_size(*sides, self._max_side))
+    def _admit(self, path: Path, image: Image, size: int) -> bool:
+        """Remember the file, and say whether it is large enough for patches of this size."""
+        shorter = min(shrunk_size(*image.sides, self._max_side))
+        self.paths[image.sha256], self.shorter_sides[image.sha256] = str(path.absolute()), shorter
         if shorter < size:
-            self.skip(name, f"smaller than a patch: a side has {shorter} px, and a patch {size}")
+            reason = f"smaller than a patch: a side has {shorter} px, and a patch {size}"
+            self.skip(image.name, reason)
         return shorter >= size
 
     @staticmethod
-    def _identify(path: Path) -> tuple[str, tuple[int, int]] | str:
-        """A file's hash and sides, or why it is of no use."""
+    def _identify(path: Path) -> tuple[str, tuple[int, int], bool] | str:
+        """The rest of a file's `Image`, or why it is of no use."""
         if reason := why_no_photo(path):
             return reason
         try:
@@ -161,7 +180,8 @@ class Scan:
             return str(error)
         except PermissionError:
             return "no permission to read it"
-        return hashlib.sha256(data).hexdigest(), (min(sides), max(sides))
+        is_distorted = _RECIPE_CHUNK in data[:100]
+        return hashlib.sha256(data).hexdigest(), (min(sides), max(sides)), is_distorted
 
 
 def _name(path: Path, folder: Path) -> str:

@@ -2,24 +2,26 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
-import distortions
-from bapps._support.errors import BappsError
+from bapps._support.own_folders import WORK_FOLDER
 from bapps.building.drawing import Boxes, RowMaker
-from bapps.building.leakage import OtherSplits
 from bapps.building.parcel import unpack_user_code
 from bapps.building.pictures import Picture, open_picture
 from bapps.building.request import use_weights_of
 from bapps.building.rows import batch_size
+from bapps.building.surveying import KEPT_FOLDER, kept_picture
 from bapps.building.tasks import Task, row_name
 from bapps.store.index import Shard
 from bapps.store.record import Design, Record, Source
 from bapps.store.shards import write_shard
+from distortions.spec import from_stored_spec
 
 _MOST_STAND_INS = 8
 """How many sources are tried for a row, its own included."""
@@ -32,88 +34,85 @@ class Inputs(BaseModel):
     paths: dict[str, str]
 
     def to_json(self) -> str:
+        signatures = {"pools": {"__all__": {"sources": {"__all__": {"signature"}}}}}
+        record = self.record.model_dump(mode="json", exclude=signatures, exclude_defaults=True)
         # Unlike pydantic, `json` keeps a path that is not UTF-8.
-        return json.dumps({"record": self.record.model_dump(mode="json"), "paths": self.paths})
+        return json.dumps({"record": record, "paths": self.paths})
 
 
-class Receipt(BaseModel):
-    """What a task wrote, by subset, and the sources that it was first to decode, by slot."""
-
-    shards: dict[str, Shard] = {}
-    examined: dict[int, Source] = {}
-
-
-def survey(source: Source, paths: dict[str, str], max_side: int | None, moving: bool) -> Source:
-    """The source, with its signature or the reason that it is unusable."""
-    try:
-        source.signature = open_picture(source, paths, max_side, moving=moving).examine()
-    except BappsError as error:
-        source.unusable = str(error)
-    return source
+class Batch(NamedTuple):
+    subset: str
+    rows: Sequence[int]
+    patches: dict[str, np.ndarray]
+    provenance: list[str]
 
 
-def run_task(root: Path, inputs_file: Path, user_code: bytes, task: Task) -> Receipt:
+def run_task(root: Path, inputs_file: Path, user_code: bytes, task: Task) -> dict[str, Shard]:
+    """Write a task's rows, and return each subset's shard."""
     unpack_user_code(user_code)
     shared = _load(root, inputs_file)
-    record, receipt = shared.inputs.record, Receipt()
-    segments = task.segments(record)
-    sources = record.pools[task.pool].sources[: segments[0].slots]
-    pictures = _Pictures(shared, task.pool, sources, receipt)
+    record, writers = shared.inputs.record, {}
     with ExitStack() as shards:
-        writers = {}
-        for segment in segments:
+        for segment in task.segments(record):
             subset, size = segment.subset, record.designs[segment.subset].size
             names = [row_name(row) for rows in task.rows(segment) for row in rows]
             writers[subset] = shards.enter_context(
                 write_shard(root, subset, task.stem(segment), names, size)
             )
-        for slot in task.slots:
-            for segment in segments:
-                maker, rows = shared.maker(segment.subset), task.rows_of(segment, slot)
-                step = max(batch_size(maker.design.size) // segment.run, 1) * segment.run
-                for start in range(0, len(rows), step):
-                    offers = pictures.offers(slot, maker.design, len(rows))
-                    writers[segment.subset].append(*maker.make(rows[start : start + step], offers))
-    receipt.shards = {subset: writer.shard for subset, writer in writers.items()}
-    return receipt
+        for batch in _batches(shared, task):
+            writers[batch.subset].append(batch.patches, batch.provenance)
+    return {subset: writer.shard for subset, writer in writers.items()}
+
+
+def make_rows(root: Path, inputs_file: Path, user_code: bytes, task: Task) -> list[Batch]:
+    """A task's rows, which must be few, without writing them."""
+    unpack_user_code(user_code)
+    return list(_batches(_load(root, inputs_file), task))
 
 
 class _Shared:
     """What a worker keeps from task to task."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs = inputs
-        self.other_splits = functools.cache(functools.partial(OtherSplits, inputs.record))
+    def __init__(self, root: Path, inputs: Inputs) -> None:
+        self.inputs, self.kept_pictures = inputs, root / WORK_FOLDER / KEPT_FOLDER
         self.maker = functools.cache(self._maker)
 
     def _maker(self, subset: str) -> RowMaker:
         design = self.inputs.record.designs[subset]
-        distortion = None if design.distortion is None else distortions.from_spec(design.distortion)
+        distortion = None if design.distortion is None else from_stored_spec(design.distortion)
         return RowMaker(self.inputs.record.seed, subset, design, distortion)
 
 
 @functools.lru_cache(maxsize=1)
 def _load(root: Path, inputs_file: Path) -> _Shared:
     use_weights_of(root)
-    return _Shared(Inputs.model_validate(json.loads(inputs_file.read_bytes())))
+    return _Shared(root, Inputs.model_validate(json.loads(inputs_file.read_bytes())))
+
+
+def _batches(shared: _Shared, task: Task) -> Iterator[Batch]:
+    record = shared.inputs.record
+    segments = task.segments(record)
+    pictures = _Pictures(shared, task.pool, record.pools[task.pool].sources[: segments[0].slots])
+    for slot in task.slots:
+        for segment in segments:
+            maker, rows = shared.maker(segment.subset), task.rows_of(segment, slot)
+            step = max(batch_size(maker.design.size) // segment.run, 1) * segment.run
+            for some in (rows[start : start + step] for start in range(0, len(rows), step)):
+                offers = pictures.offers(slot, maker.design, len(rows))
+                yield Batch(segment.subset, some, *maker.make(some, offers))
 
 
 class _Pictures:
     """Opens a pool's sources, one at a time."""
 
-    def __init__(self, shared: _Shared, pool: str, sources: list[Source], receipt: Receipt) -> None:
-        self._shared, self._pool, self._sources, self._receipt = shared, pool, sources, receipt
+    def __init__(self, shared: _Shared, pool: str, sources: list[Source]) -> None:
+        self._shared, self._pool, self._sources = shared, pool, sources
         self._latest: Picture | None = None
         self._blank: set[tuple[int, int, int]] = set()
 
     def offers(self, slot: int, design: Design, rows: int) -> Iterator[tuple[Picture, Boxes]]:
         """Where to cut a slot's rows, best first: its source, then the next ones that show more."""
         own = self._serving(slot)
-        if not self._fits(own, design):
-            raise BappsError(
-                f"{self._sources[own].name} is part of this dataset, and smaller than the new "
-                f"patches of {design.size} px: build those into another folder"
-            )
         if design.patches == "uniform":
             self._open(own).expect(rows, design)
             yield self._open(own), self._open(own).uniform_boxes(design)
@@ -130,6 +129,8 @@ class _Pictures:
             self._latest = None  # Or two photos would be in memory at once.
             moving = inputs.record.is_moving(self._pool)
             self._latest = open_picture(source, inputs.paths, inputs.record.max_side, moving=moving)
+            if not moving and (kept := kept_picture(self._shared.kept_pictures, source)):
+                self._latest.adopt(kept)
         return self._latest
 
     def _fits(self, slot: int, design: Design) -> bool:
@@ -138,7 +139,7 @@ class _Pictures:
 
     def _shows_something(self, slot: int, design: Design) -> bool:
         key = slot, design.size, design.margin
-        if key in self._blank or self._why_unusable(slot) or not self._fits(slot, design):
+        if key in self._blank or self._sources[slot].unusable or not self._fits(slot, design):
             return False
         if not self._open(slot).detailed_boxes(design).show_something:
             self._blank.add(key)
@@ -146,23 +147,6 @@ class _Pictures:
 
     def _serving(self, slot: int) -> int:
         """The slot itself or, if its source is unusable, the next one that is not."""
-        for step in range(len(self._sources)):
-            other = (slot + step) % len(self._sources)
-            if not (reason := self._why_unusable(other)):
-                return other
-        raise BappsError(
-            f"too few photos: none is usable for {self._pool} "
-            f"({self._sources[other].name}: {reason})"
-        )
-
-    def _why_unusable(self, slot: int) -> str | None:
-        source, examined = self._sources[slot], self._receipt.examined
-        if source.signature is None and source.unusable is None and slot not in examined:
-            try:
-                signature = self._open(slot).examine()
-                reason = self._shared.other_splits(self._pool).objection(signature)
-            except BappsError as error:
-                reason = str(error)
-            found = {"unusable": reason} if reason else {"signature": signature}
-            examined[slot] = source.model_copy(update=found)
-        return examined.get(slot, source).unusable
+        count = len(self._sources)
+        slots = ((slot + step) % count for step in range(count))
+        return next(other for other in slots if not self._sources[other].unusable)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from bapps._support.documents import read_json, stored_as
-from bapps._support.own_folders import EXPORT_FILE, is_export
+from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE, is_export
 from bapps.formats.catalog import Catalog, label_part
 from bapps.store.folder import Store
 from bapps.store.index import WEIGHTS_FOLDER, Index
@@ -17,8 +17,6 @@ from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, label_sets, origin_o
 from bapps.store.sharing import shareable_record
 from bapps.store.subsets import check_name, kind_of
 
-MANIFEST_FILE = "manifest.json"
-"""The dataset's index. Under its own name it would mark the folder as one of HDF5 shards."""
 EXPORT_VERSION = 1
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps._support.own_folders import EXPORT_FILE
+from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps._support.threads import in_threads
 from bapps.formats.catalog import PROVENANCE, label_part
-from bapps.formats.description import MANIFEST_FILE, Export, labels_in, read_export
+from bapps.formats.description import Export, labels_in, read_export
 from bapps.formats.encoding import Chunk, chunks_of, encode_png
 from bapps.formats.official import OWN_FILES, PARTS, OfficialLayout, by_subset, subset_of
 from bapps.formats.reader import Incoming, Intake, stamp_of

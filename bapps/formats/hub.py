@@ -10,8 +10,8 @@ from urllib.parse import unquote
 from huggingface_hub import errors, get_session, hf_hub_download
 
 from bapps._support.errors import BappsError
-from bapps._support.own_folders import EXPORT_FILE
-from bapps.formats.description import MANIFEST_FILE, read_export
+from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
+from bapps.formats.description import read_export
 from bapps.formats.parquet import ParquetExport
 from bapps.formats.reader import Intake
 

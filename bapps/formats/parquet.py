@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 
 from bapps._support.errors import BappsError
 from bapps._support.files import sha256_of
-from bapps._support.own_folders import EXPORT_FILE
+from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps.formats.arrow import batches_of, label_arrays, schema_of
 from bapps.formats.catalog import PROVENANCE, label_part
-from bapps.formats.description import MANIFEST_FILE, Export, ExportedSubset, data_folder, labels_in
+from bapps.formats.description import Export, ExportedSubset, data_folder, labels_in
 from bapps.formats.encoding import batch_rows, spans
 from bapps.formats.reader import Incoming, Intake, Reader, stamp_of
 from bapps.formats.resampling import restoring

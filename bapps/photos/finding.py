@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bapps._support.errors import BappsError
-from bapps._support.own_folders import WORK_FOLDER, is_store
+from bapps._support.own_folders import WORK_FOLDER, is_export, is_store
 
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 RAW_SUFFIXES = {
@@ -36,7 +36,7 @@ def find_photos(folder: str | os.PathLike[str]) -> list[Path]:
 
 
 def find_files(folder: Path) -> Iterator[Path]:
-    """Every file, in order. Links are followed, once; hidden folders and datasets are left out."""
+    """Every file, in order. Links are followed, once; hidden folders and our own are left out."""
     if not folder.is_dir():
         raise BappsError(
             f"{folder} is not a folder" if folder.exists() else f"there is no folder {folder}"
@@ -45,11 +45,16 @@ def find_files(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
         children, folders[:] = sorted(folders), []
         for child in (Path(parent, name) for name in children if not name.startswith(".")):
-            is_dataset = (child / "shards").is_dir() or (child / WORK_FOLDER).is_dir()
-            if child.resolve() not in visited and not (is_dataset and is_store(child)):
+            if child.resolve() not in visited and not is_our_output(child):
                 visited.add(child.resolve())
                 folders.append(child.name)
         yield from (Path(parent, name) for name in sorted(files))
+
+
+def is_our_output(folder: Path) -> bool:
+    """Whether it is a dataset or an export. An `index.json` alone may be any program's."""
+    is_dataset = (folder / "shards").is_dir() or (folder / WORK_FOLDER).is_dir()
+    return (is_dataset and is_store(folder)) or is_export(folder)
 
 
 def why_no_photo(path: Path) -> str | None:

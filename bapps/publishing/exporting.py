@@ -8,10 +8,10 @@ from typing import Any
 from bapps._support.console import progress
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import atomic
-from bapps._support.own_folders import EXPORT_FILE
+from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps._support.staging import staged_folder
 from bapps.formats import folders, parquet
-from bapps.formats.description import MANIFEST_FILE, Export, describe, manifest_of
+from bapps.formats.description import Export, describe, manifest_of
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.publishing.card import write_card
 from bapps.store.folder import Store

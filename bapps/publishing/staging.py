@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from bapps._support.errors import BappsError
-from bapps._support.own_folders import INDEX_FILE
-from bapps.formats.description import MANIFEST_FILE
+from bapps._support.own_folders import INDEX_FILE, MANIFEST_FILE
 from bapps.publishing.changes import LocalFile
 from bapps.publishing.exporting import write_export
 from bapps.publishing.ledger import Content, Ledger

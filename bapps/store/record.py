@@ -10,6 +10,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, field_serializer
 
+NEWEST_DEFAULTS = 2
+
 
 class Source(BaseModel):
     """What references are cut from: a photo, a ground-truth image, or a moment of a clip."""
@@ -25,12 +27,19 @@ class Source(BaseModel):
     """What it looks like: see `bapps.photos.signatures`. It never leaves the machine."""
     scene: str | None = None
     """Shared by the sources that show the same thing. They all serve one split."""
+    plain: bool = False
+    """No patch of it shows anything, so it gives detailed patches only if all its pool is so."""
     unusable: str | None = None
     """Why it gives no rows. If it has a slot all the same, the next usable source fills in."""
 
     @property
     def key(self) -> str:
         return self.key_of(self.sha256, self.frame)
+
+    @property
+    def has_landmarks(self) -> bool:
+        """Whether its signature can match a crop or a burst. Those of format version 1 cannot."""
+        return "." in (self.signature or "")
 
     @property
     def hashes(self) -> tuple[str, ...]:
@@ -66,6 +75,10 @@ class Design(BaseModel):
     """A record that does not say is from before there was a choice."""
     run: int = 1
     """How many consecutive rows share a photo, and one result of a model that sees it whole."""
+    weights: list[str] | None = None
+    """The hashes of the files in the dataset's `weights/` that it needs."""
+    wording: str | None = None
+    """A hash of the manifest's words for it. The same words keep this design if presets change."""
 
 
 class Segment(BaseModel):
@@ -127,6 +140,8 @@ class Round(BaseModel):
 
 class Record(BaseModel):
     seed: int
+    defaults: int = 1
+    """The format version that the dataset was begun in, whose defaults it keeps."""
     max_side: int | None = None
     splits: dict[str, float] = {}
     designs: dict[str, Design] = {}
@@ -140,6 +155,10 @@ class Record(BaseModel):
     def rows(self, subset: str) -> int:
         """How many rows of a subset were drawn. A selection holds fewer."""
         return max((segment.stop for segment in self.segments(subset)), default=0)
+
+    def count(self, subset: str) -> int:
+        """How many rows of a subset exist."""
+        return sum(len(s.kept(range(s.start, s.stop))) for s in self.segments(subset))
 
     def up_to(self, rows: Mapping[str, int]) -> Self:
         """A copy with only these subsets, and no more than their first so many rows."""
@@ -163,7 +182,10 @@ class Record(BaseModel):
         yield from _differences("seed", self.seed, asked.seed)
         yield from _differences("max_side", self.max_side, asked.max_side)
         for name in sorted(self.designs.keys() & asked.designs.keys()):
-            old, new = (record.designs[name].model_dump(mode="json") for record in (self, asked))
+            designs = self.designs[name], asked.designs[name]
+            old, new = (
+                design.model_dump(mode="json", exclude={"weights", "wording"}) for design in designs
+            )
             yield from _differences(name, old, new)
 
 

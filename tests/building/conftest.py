@@ -1,8 +1,12 @@
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
 
+from bapps.building.executors import Workers
 from bapps.store.folder import Store
 
 MANIFEST = """
@@ -51,6 +55,27 @@ def photos_by_split(root):
     for row, (told, _) in contents(root).items():
         splits.setdefault(row.split("/")[1], set()).add(told["photo"])
     return splits
+
+
+def manifest_of(rows, size=16, **settings):
+    """A manifest with these rows, by subset, of a quick distortion."""
+    subsets = {
+        name: {"rows": count, "distortion": "gaussian_noise"} for name, count in rows.items()
+    }
+    return {"size": size, "subsets": subsets} | settings
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Run a build's tasks on a thread, since starting a worker takes longer than a small build."""
+
+    @contextlib.contextmanager
+    def one_thread(_):
+        with ThreadPoolExecutor(1) as thread:
+            yield Workers(thread, lambda: 1)
+
+    for module in ("run", "executors"):
+        monkeypatch.setattr(f"bapps.building.{module}.local_workers", one_thread)
 
 
 @pytest.fixture(scope="session")

@@ -120,7 +120,7 @@ def test_copies_never_straddle_splits_and_late_damage_is_passed_over(manifest, t
     assert train | val == {f"{number:02d}" for number in range(12)}
     reasons = " ".join(skipped.reason for skipped in store.index.skipped)
     assert (reasons.count("blank"), reasons.count("cut short")) == (3, 3)
-    assert "which serves val" in reasons
+    assert sum(map(len, photos_by_split(store.root).values())) == 24
     for skipped in store.index.skipped:
         (folder / skipped.path).unlink()
     again = bapps.build(store.root, tmp_path / "again", photos=folder, workers=1)

@@ -13,6 +13,8 @@ from bapps.store.labels import HUMAN, Labels
 from bapps.store.record import Design, Record, Round, Segment
 from tests.building.conftest import contents, photos_by_split, write_photos
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 VAL = "2afc/val/traditional"
 NEW_SUBSET = '[subsets."2afc/val/jpeg"]\nrows = 7\ndistortion = "jpeg"\n'
 
@@ -109,3 +111,23 @@ def test_planning_100_million_rows_holds_no_state_for_each():
     tracemalloc.stop()
     assert planned == 10**8
     assert peak < 10**6
+
+
+def test_a_lost_shard_of_an_imported_export_is_rebuilt(built, manifest, photos, tmp_path):
+    store = bapps.import_dataset(bapps.export(built, tmp_path / "export"), tmp_path / "out")
+    (imported,) = store.index.subsets[VAL].shards
+    grown = bapps.build(manifest, store, photos=photos, scale=1.2)
+    grown.write_labels(HUMAN, VAL, Labels(np.array([b"000004"]), np.ones(1), np.ones(1), "test"))
+    (store.root / imported.path).unlink()
+    repaired = bapps.build(manifest, store, photos=photos, scale=1.2)
+    assert repaired.index.fingerprint == grown.index.fingerprint
+    assert repaired.rows(VAL).labelled().ids() == [f"{VAL}/000004"]
+    assert bapps.verify(repaired)
+
+
+def test_a_record_regenerates_in_any_steps(copy, manifest, tmp_path):
+    more = write_photos(tmp_path / "more", range(12))
+    original = bapps.build(manifest, copy, photos=more, scale=1.5)
+    for options in ({"only": VAL, "scale": 0.3}, {"only": "jnd"}, {}):
+        again = bapps.build(original, tmp_path / "again", photos=more, **options)
+    assert again.index.fingerprint == original.index.fingerprint

@@ -7,7 +7,6 @@ import pytest
 from skimage import data
 
 import bapps
-from bapps.building.checks import check_store
 from bapps.learning.checkpoint import read_record
 from bapps.store.folder import Store
 from bapps.store.labels import read_labels
@@ -17,7 +16,7 @@ SCRIPTED = "model:scripted"
 
 
 def test_version_1_opens_whole():
-    assert check_store(Store(VERSION_1)) == []
+    assert bapps.verify(VERSION_1).faults == []
     triplets = bapps.load(VERSION_1, "2afc/val/mix", labels="model:l2")
     left, top, right, bottom = triplets.provenance(5)["box"]
     assert (

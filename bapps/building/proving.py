@@ -1,0 +1,133 @@
+"""Before rows are added to a dataset: proof that today's code still gives the rows that it has.
+
+Some stored rows are drawn and made again, enough to pass through every operator. An edited plugin,
+other weights or another version of a library would otherwise put two definitions under one name.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import distortions
+from bapps._support.errors import BappsError
+from bapps.building.executors import Workers
+from bapps.building.gathering import check_present
+from bapps.building.journal import write_inputs
+from bapps.building.parcel import pack_user_code
+from bapps.building.scanning import Scan
+from bapps.building.tasks import Task, row_name, tasks_of
+from bapps.building.versions import version_changes
+from bapps.building.worker import Inputs, make_rows
+from bapps.store.drafts import Draft
+from bapps.store.index import Shard
+from bapps.store.record import Record
+from bapps.store.shards import open_hdf5
+from bapps.store.subsets import SIDES, kind_of
+from distortions import Recipe
+
+_ROWS_AN_OPERATOR = 2
+_ROWS_A_USERS_OPERATOR = 32
+"""An edit may change only some severities. Shipped operators are also held to known bytes."""
+_OPERATOR = re.compile(rb'"(?:op|method)": ?"((?:[^"\\]|\\.)*)"')
+
+
+class _Stored(NamedTuple):
+    shard: Path
+    position: int
+
+
+def prove(
+    draft: Draft,
+    record: Record,
+    shards: Mapping[str, Sequence[Shard]],
+    growing: Sequence[str],
+    workers: Workers,
+    scan: Scan,
+) -> None:
+    """Refuse unless a sample of the rows in `shards` comes out as it is stored."""
+    sample = dict(_sample(draft.root, record, shards, growing))
+    if not sample:
+        return
+    again = record.up_to({subset: record.rows(subset) for subset, _ in sample})
+    for segment in again.segments():
+        rows = (row for subset, row in sample if subset == segment.subset)
+        segment.only = frozenset(row for row in rows if segment.start <= row < segment.stop)
+    sources = (s for design in again.designs.values() for s in record.pools[design.pool].sources)
+    check_present(sources, scan, "their rows show whether your operators have changed")
+    inputs_file = write_inputs(draft, Inputs(record=again, paths=scan.paths))
+    user_code = pack_user_code()
+
+    def submit(executor: Executor, task: Task) -> Future:
+        return executor.submit(make_rows, draft.root, inputs_file, user_code, task)
+
+    changed: dict[str, list[str]] = {}
+    for _, done in workers.each(tasks_of(again), submit):
+        for subset, numbers, patches, _ in done.result():
+            for at, row in enumerate(numbers):
+                made = {column: patches[column][at] for column in kind_of(subset).columns}
+                if causes := _causes(sample[subset, row], made):
+                    changed[f"{subset}/{row_name(row)}"] = causes
+    if changed:
+        suspects = Counter(cause for causes in changed.values() for cause in set(causes))
+        through = ", ".join(sorted(suspects, key=lambda cause: (-suspects[cause], cause))[:3])
+        raise BappsError(
+            f"{draft.root} was begun with other code, plugins, weights or libraries: "
+            f"{len(changed)} of {len(sample)} stored rows no longer come out the same, such as "
+            f"{min(changed)}, most often through {through}; {version_changes(record)}. "
+            "Restore them, or build into another folder"
+        )
+
+
+def _sample(
+    root: Path, record: Record, shards: Mapping[str, Sequence[Shard]], growing: Sequence[str]
+) -> Iterator[tuple[tuple[str, int], _Stored]]:
+    """The first rows with each operator. Those lie in the first shards, so few photos are decoded.
+
+    A subset that does not grow is sampled for the user's operators that it shares with the others.
+    """
+    users = {operator.name for operator in distortions.custom_operators()}
+    specs = json.dumps([record.designs[subset].distortion for subset in growing])
+    shared = {name for name in users if json.dumps(name) in specs}
+    for subset, stored in shards.items():
+        counts: Counter[str] = Counter()
+        for shard in stored if subset in growing or shared else ():
+            with open_hdf5(root / shard.path) as file:
+                names, provenance = file["name"][()], file["provenance"][()]
+            for position, text in enumerate(provenance):
+                used = {name.decode() for name in _OPERATOR.findall(text)}
+                used = used if subset in growing else used & shared
+                # A row with a tile takes seconds, and any change to its model shows in it.
+                most = _ROWS_AN_OPERATOR if b'"tile"' in text else _ROWS_A_USERS_OPERATOR
+                if any(counts[op] < (most if op in users else _ROWS_AN_OPERATOR) for op in used):
+                    counts.update(used)
+                    yield (subset, int(names[position])), _Stored(root / shard.path, position)
+
+
+def _causes(stored: _Stored, made: Mapping[str, np.ndarray]) -> list[str]:
+    """The operators of a stored row's sides that differ from those just made."""
+    with open_hdf5(stored.shard) as file:
+        told = json.loads(file["provenance"][stored.position])
+        old = {column: file[column][stored.position] for column in made}
+    differing = [side for side in SIDES if not _agree(told[side], old[side], made[side])]
+    if not differing and "ref" in made and not np.array_equal(old["ref"], made["ref"]):
+        return ["decoding"]
+    return [cause for side in differing for cause in _operators(told[side])]
+
+
+def _agree(told: dict[str, Any], old: np.ndarray, new: np.ndarray) -> bool:
+    if np.array_equal(old, new):
+        return True
+    try:
+        return Recipe.from_json(told).agrees(old, new)
+    except distortions.SpecError:  # A method's picture, or values that its operator now refuses.
+        return False
+
+
+def _operators(told: dict[str, Any]) -> list[str]:
+    return [step["op"] for step in told.get("steps", ())] or [told.get("method", "decoding")]

@@ -1,0 +1,1 @@
+"""Checking a dataset, and saying what was and was not checked. See docs/building.md."""

@@ -1,0 +1,1 @@
+from tests.building.conftest import built, in_process, manifest, photos  # noqa: F401
