@@ -57,16 +57,21 @@ class DetailedBoxes:
     """Boxes with the detail of real BAPPS, from a photo at several scales, the largest first."""
 
     def __init__(self, scales: Sequence[Photo], size: int, margin: int) -> None:
-        # Smaller scales are measured more densely, so that each offers about as many boxes.
-        self._grids = [
-            _Grid(photo, size, min(margin, size // 4), max(1, size // 16 >> halvings))
-            for halvings, photo in enumerate(scales)
-        ]
-        detail = np.concatenate([grid.detail.ravel() for grid in self._grids])
-        shown = np.flatnonzero(np.concatenate([~grid.blank.ravel() for grid in self._grids]))
-        self.show_something = len(shown) > 0
+        # Boxes keep clear of the edge, unless all that the photo shows is there.
+        for inset in (min(margin, size // 4), 0):
+            # Smaller scales are measured more densely, so that each offers about as many boxes.
+            self._grids = [
+                _Grid(photo, size, inset, max(1, size // 16 >> halvings))
+                for halvings, photo in enumerate(scales)
+            ]
+            offered = np.flatnonzero(np.concatenate([~grid.blank.ravel() for grid in self._grids]))
+            if len(offered):
+                break
+        self.show_something = len(offered) > 0
         """Whether any box is not blank. If so, no blank one is drawn."""
-        offered = shown if self.show_something else np.arange(len(detail))
+        detail = np.concatenate([grid.detail.ravel() for grid in self._grids])
+        if not self.show_something:
+            offered = np.flatnonzero(detail) if detail.any() else np.arange(len(detail))
         self._by_detail = offered[np.argsort(detail[offered], kind="stable")]
         self._choices = -(-len(offered) // _SPREAD)
         nearest = np.searchsorted(detail[self._by_detail], _TARGETS)

@@ -71,7 +71,7 @@ class Survey:
                 unseen.append(errand)
         unseen.sort(key=lambda errand: errand.source.frame or 0)  # Videos are read forwards.
         unseen.sort(key=lambda errand: errand.source.sha256)
-        step = max(1, min(_MOST_AT_ONCE, len(unseen) // (8 * max(1, self._workers.count()))))
+        step = max(1, min(_MOST_AT_ONCE, len(unseen) // (32 * max(1, self._workers.count()))))
         batches = (tuple(unseen[at : at + step]) for at in range(0, len(unseen), step))
         if unseen:
             with progress("Examining photos", len(unseen)) as advance:

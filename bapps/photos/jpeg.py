@@ -14,7 +14,6 @@ from bapps._support.errors import BappsError
 
 MOST_FACTOR = 8
 """libjpeg can shrink by up to this while it decodes."""
-END_MARKER = b"\xff\xd9"
 
 _SPACE_OF_MODE = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
 _STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
@@ -46,5 +45,5 @@ def _means_damage(warning: str, data: bytes) -> bool:
         return warning.startswith("Corrupt JPEG data")
     count, marker = int(stray[1]), int(stray[2], 16)
     follows_pixels = 0xD0 <= marker <= 0xDA or marker == 0xC4
-    is_padding = marker == 0xD9 and data.endswith(bytes(count) + END_MARKER)
+    is_padding = marker == 0xD9 and data.endswith(bytes(count) + b"\xff\xd9")
     return follows_pixels and count > _MOST_STRAY_BYTES and not is_padding

@@ -115,18 +115,6 @@ class Photo:
         image = Image.fromarray(self.pixels()).resize(size, Image.Resampling.LANCZOS)
         return Photo.of(np.asarray(image))
 
-    def thumbnail(self, side: int) -> np.ndarray:
-        """A square miniature, averaged from at most 512×512 samples to keep it cheap."""
-        width, height = (min(512, length) for length in self._stored_size)
-        if isinstance(self._samples, Image.Image):
-            sampled = np.asarray(self._samples.resize((width, height), Image.Resampling.NEAREST))
-        else:
-            sampled = cv2.resize(
-                self._samples, (width, height), None, 0, 0, cv2.INTER_NEAREST_EXACT
-            )
-        averaged = cv2.resize(sampled, (side, side), interpolation=cv2.INTER_AREA)
-        return self._turn(self._convert(averaged))
-
     def _cut(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         if self._ready is not None:
             return self._ready[top:bottom, left:right]

@@ -86,8 +86,6 @@ def measure(data: bytes, suffix: str) -> tuple[int, int]:
         size = image.size
         if image.format == "PNG":
             image.verify()
-        elif image.format in ("JPEG", "MPO") and not data.endswith(jpeg.END_MARKER):
-            decode(data, suffix, 256)  # Either cut short, or followed by a phone's extras.
         return size
 
 
