@@ -9,7 +9,7 @@ from bapps.store.record import Record
 
 def library_versions() -> dict[str, str]:
     versions = distortions.codec_versions()
-    for package in ("bapps", "pillow-heif", "rawpy"):
+    for package in ("bapps", "pillow-heif", "rawpy", "simplejpeg"):
         with contextlib.suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions

@@ -77,7 +77,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def measure(data: bytes, suffix: str) -> tuple[int, int]:
-    """The stored width and height, from the header. Most damage is noticed here too."""
+    """The stored width and height, from the header. A PNG's checksums are tested too."""
     with _naming_damage():
         image = _open(data, suffix)
         if image is None:

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("in_process")
 
 @pytest.fixture
 def model(monkeypatch):
-    """An operator whose every pixel depends on the whole image. It notes each image that it gets."""
+    """An operator whose every pixel depends on the whole image. It notes each image it gets."""
     # Workers here are threads, which share the class and its notes.
     monkeypatch.setattr(distortions, "custom_operators", list)
 
