@@ -203,6 +203,7 @@ class Trunk(Backbone):
         super().__init__()
         architecture = _architecture(name)
         self.features = nn.Sequential(*architecture.layers())
+        self._as_built = tuple(self.features)
         self.taps = tuple(architecture.taps)
         self.channels = tuple(architecture.taps.values())
         self.strides = architecture.strides
@@ -241,19 +242,20 @@ class Trunk(Backbone):
         return tapped
 
     def blueprint(self) -> Blueprint | None:
-        if type(self) is not Trunk:  # a subclass may compute something else
+        # A subclass, or a layer that someone has swapped in, may compute anything.
+        pairs = zip(self.features, self._as_built, strict=False)
+        known = all(layer is built or type(layer) is L2Pool for layer, built in pairs)
+        if type(self) is not Trunk or not known:
             return None
         stages: list[Stage] = []
         taps = []
-        for depth, layer in enumerate(self.features, start=1):
-            if type(layer) is nn.Conv2d:
+        for depth, layer in enumerate(list(self.features)[: self.taps[-1]], start=1):
+            if isinstance(layer, nn.Conv2d):
                 stages.append((layer,))
-            elif type(layer) is _Fire:
+            elif isinstance(layer, _Fire):
                 stages += [(layer.squeeze,), (layer.expand1x1, layer.expand3x3)]
-            elif type(layer) is nn.MaxPool2d or type(layer) is L2Pool:
+            elif isinstance(layer, nn.MaxPool2d | L2Pool):
                 stages.append(layer)
-            elif type(layer) is not nn.ReLU:
-                return None
             if depth in self.taps:
                 taps.append(len(stages))
         return Blueprint(MEAN, STD, stages, taps)

@@ -90,7 +90,7 @@ class Convolutions:
         self.branches, channels = [], 0
         for layer in layers:
             self.branches.append(Branch(layer, given, channels, goes_back))
-            channels += layer.out_channels
+            channels += self.branches[-1].outputs
         size, stride, padding = self.branches[0].window
         height, width = ((side + 2 * padding - size) // stride + 1 for side in given[:2])
         self.shape: Shape = height, width, whole_vectors(channels)

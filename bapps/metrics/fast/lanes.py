@@ -10,7 +10,7 @@ other files use, delete `compiled/` in the cache folder.
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,8 +66,9 @@ def emit_multiply_add(builder: Any, factor: Any, vector: Any, addend: Any) -> An
     return emit_call(builder, f"fmuladd.v{LANES}f32", VECTOR, *operands)
 
 
-def emit_row(builder: Any, pointer: Any, step: Any, row: Any) -> Any:
-    """The pointer to a row of a matrix, given its first float and the step between its rows."""
+def emit_row(builder: Any, matrix: Sequence[Any], row: Any) -> Any:
+    """The pointer to a row of a matrix, which is its first float and the step between rows."""
+    pointer, step = matrix
     return builder.gep(pointer, [builder.mul(INDEX(row) if isinstance(row, int) else row, step)])
 
 
@@ -143,8 +144,7 @@ def total(builder: Any, vector: Any) -> Any:
     return emit_call(builder, name, FLOAT, FLOAT(0), vector, fastmath=("reassoc",))
 
 
-@intrinsic
-def at(_: Any, array: Any, index: Any) -> Any:
+def _at(_: Any, array: Any, index: Any) -> Any:
     """The pointer to `array[index]`, where axes that the tuple leaves out are at 0."""
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -155,3 +155,6 @@ def at(_: Any, array: Any, index: Any) -> Any:
         return cgutils.get_item_pointer(context, builder, array, held, indices)
 
     return pointer_type(array, index), lower
+
+
+at: Any = intrinsic(_at)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from bapps._support.compiled import compiled
 from bapps.metrics.base import ValueRange
@@ -104,7 +105,7 @@ class Network:
             inputs, gradient = (torch.from_numpy(m).permute(0, 3, 1, 2) for m in (given, own))
             size, stride, padding = branch.window
             shape = branch.outputs, branch.inputs, size, size
-            yield torch.nn.grad.conv2d_weight(inputs, shape, gradient, stride, padding)
+            yield conv2d_weight(inputs, shape, gradient, stride, padding)
             yield gradient.sum(dim=(0, 2, 3))
 
     def _branches(self) -> Iterator[tuple[int, Branch]]:

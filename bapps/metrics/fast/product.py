@@ -36,18 +36,18 @@ def few_rows(builder: Any, out: Any, a: Any, b: Any, ahead: Any, runs: Any, rows
         with cgutils.for_range(builder, run_count) as run, cgutils.for_range(builder, length) as k:
             depth = builder.add(builder.mul(run.index, length), k.index)
             column = builder.add(builder.mul(run.index, run_step), k.index)
-            coming = emit_row(builder, ahead, lanes.INDEX(CACHE_LINE), depth)
+            coming = emit_row(builder, (ahead, lanes.INDEX(CACHE_LINE)), depth)
             to_read, to_level_2, data = map(lanes.INT32, (0, 2, 1))
             lanes.emit_call(
                 builder, "prefetch.p0", ir.VoidType(), coming, to_read, to_level_2, data
             )
-            vector = lanes.emit_load(builder, emit_row(builder, b, lanes.INDEX(LANES), depth))
+            vector = lanes.emit_load(builder, emit_row(builder, (b, lanes.INDEX(LANES)), depth))
             for row, held in enumerate(sums):
-                factor = builder.load(builder.gep(emit_row(builder, *a, row), [column]))
+                factor = builder.load(builder.gep(emit_row(builder, a, row), [column]))
                 updated = lanes.emit_multiply_add(builder, factor, vector, builder.load(held))
                 builder.store(updated, held)
         for row, held in enumerate(sums):
-            lanes.emit_store(builder, emit_row(builder, *out, row), builder.load(held))
+            lanes.emit_store(builder, emit_row(builder, out, row), builder.load(held))
 
     # Each number of rows gets its own loop, with its sums in registers.
     lanes.emit_cases(builder, rows, {n: functools.partial(emit, n) for n in range(1, ROWS + 1)})

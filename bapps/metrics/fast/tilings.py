@@ -67,7 +67,7 @@ def _transform(matrices: dict[int, np.ndarray]) -> Any:
             inside = builder.and_(
                 builder.icmp_signed(">=", index, start), builder.icmp_signed("<", index, stop)
             )
-            pointer = builder.select(inside, lanes.emit_row(builder, *given, row), zeros)
+            pointer = builder.select(inside, lanes.emit_row(builder, given, row), zeros)
             return lanes.emit_load(builder, pointer)
 
         def emit(matrix: np.ndarray) -> None:
@@ -77,7 +77,7 @@ def _transform(matrices: dict[int, np.ndarray]) -> Any:
                 for index in np.flatnonzero(abs(factors) > _NOTHING):
                     factor = lanes.FLOAT(float(factors[index]))
                     result = lanes.emit_multiply_add(builder, factor, vectors[index], result)
-                lanes.emit_store(builder, lanes.emit_row(builder, *out, row), result)
+                lanes.emit_store(builder, lanes.emit_row(builder, out, row), result)
 
         cases = {key: functools.partial(emit, matrix) for key, matrix in matrices.items()}
         lanes.emit_cases(builder, side, dict(cases))
