@@ -6,10 +6,11 @@ and the runtimes a model exported for that very shape. Patches run at two batch 
 peer's better one counts. Values must agree to 1e-5 before any timing. Contenders take turns, and
 the best of three rounds counts.
 
-    python -m benchmarks.metrics [PART...] [METRIC...] [busy] [cuda]
+    python -m benchmarks.metrics [PART...] [METRIC...] [busy] [avx2] [cuda]
 
 The parts are `triplets`, `pairs`, `loss` and `first-call`. With `busy`, another process keeps one
-core busy throughout. With `cuda`, the contenders that are torch modules run on the GPU.
+core busy throughout. With `avx2`, every contender is held to AVX2; ONNX Runtime has no such switch,
+and is left out. With `cuda`, the contenders that are torch modules run on the GPU.
 """
 
 import contextlib
@@ -41,6 +42,14 @@ PATCH_BATCHES = {"lpips-alex": (20, 100), "lpips-vgg": (4, 20), "lpips-squeeze":
 LOSS_BATCHES = {"cpu": {64: 16, 256: 2}, "cuda": {64: 64, 256: 16}}
 # Quick work is repeated until a round takes this many seconds.
 SHORTEST_ROUND = 0.15
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "NUMBA_CPU_NAME": "znver3",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+}
+PEERS = ("lpips or torchmetrics", "OpenVINO", "ONNX Runtime")
 Line = list[object]
 
 
@@ -57,15 +66,15 @@ class ShrinkingDISTS(nn.Module):
 
 
 @functools.cache
-def contestants(name: str, device: str) -> tuple[Metric, str, nn.Module]:
-    """Our metric, and the name and module of its peer in torch."""
+def contestants(name: str, device: str) -> tuple[Metric, nn.Module]:
+    """Our metric, and its peer in torch."""
     if name == "dists":
-        return bapps.metric(name, (-1, 1)).to(device), "torchmetrics", ShrinkingDISTS().to(device)
+        return bapps.metric(name, (-1, 1)).to(device), ShrinkingDISTS().to(device)
     net = name.removeprefix("lpips-")
     trunk = bapps.metric("random-squeeze").backbone if net == "squeeze" else Trunk.pretrained(net)
     ours = FeatureDistance(trunk, shipped("lpips")[net], name=name, value_range=(-1, 1))
     peer = reference_lpips(net, trunk).requires_grad_(False)
-    return ours.to(device), "lpips", peer.to(device)
+    return ours.to(device), peer.to(device)
 
 
 def crops(count: int, size: int, device: str) -> Tensor:
@@ -115,20 +124,22 @@ def in_batches(peer: Peer, size: int, ref: Tensor, *others: Tensor) -> Tensor:
 @torch.no_grad()
 def contest(name: str, sides: Tensor, batch_sizes: tuple[int, ...]) -> Line:
     """Compare the first of `sides` with the others."""
-    ours, module_name, module = contestants(name, sides.device.type)
+    ours, module = contestants(name, sides.device.type)
     floats, count = sides / 127.5 - 1, sides.shape[1]
     contenders = {"uint8": lambda: ours.compare(*sides), "floats": lambda: ours.compare(*floats)}
     for size in batch_sizes:
         runtimes = in_runtimes(module, *floats[:2, :size]) if sides.is_cpu else {}
-        for peer_name, peer in {module_name: module, **runtimes}.items():
+        if AVX2.items() <= os.environ.items():
+            runtimes.pop("ONNX Runtime", None)
+        for peer_name, peer in {PEERS[0]: module, **runtimes}.items():
             contenders[f"{peer_name}, {size}"] = functools.partial(in_batches, peer, size, *floats)
     rates: dict[str, float] = {}
     for label, seconds in seconds_a_call(contenders).items():
         who = label.partition(",")[0]
         rates[who] = max(rates.get(who, 0), count / seconds)
-    own, peers = [rates.pop("uint8"), rates.pop("floats")], list(rates.values())
-    ratio = f"{min(own) / max(peers):.1f}×"
-    return [name, sides.shape[-1], *own, *peers, *["–"] * (3 - len(peers)), ratio]
+    own = [rates.pop("uint8"), rates.pop("floats")]
+    ratio = f"{min(own) / max(rates.values()):.1f}×"
+    return [name, sides.shape[-1], *own, *(rates.get(peer, "–") for peer in PEERS), ratio]
 
 
 def triplets(names: list[str], device: str) -> None:
@@ -150,7 +161,7 @@ def loss(names: list[str], device: str) -> None:
 
     lines = []
     for name in (name for name in names if name in LPIPS):
-        ours, _, theirs = contestants(name, device)
+        ours, theirs = contestants(name, device)
         for size, count in LOSS_BATCHES[device].items():
             target, output, _ = crops(count, size, device) / 127.5 - 1
             steps = {
@@ -198,12 +209,16 @@ def one_core_busy() -> Iterator[None]:
             spinner.kill()
 
 
-CONTEST_HEADER = ["Metric", "Pixels", "bapps, uint8", "bapps, floats", "Peer in torch"]
-CONTEST_HEADER += ["ONNX Runtime", "OpenVINO", "Worst ratio"]
+CONTEST_HEADER = ["Metric", "Pixels", "bapps, uint8", "bapps, floats", *PEERS, "Worst ratio"]
 PARTS = {"triplets": triplets, "pairs": pairs, "loss": loss, "first-call": first_call}
 
 
 def main(*words: str) -> None:
+    if "avx2" in words:  # the libraries read their switches when they are imported
+        rest = [word for word in words if word != "avx2"]
+        command = [sys.executable, "-m", "benchmarks.metrics", *rest]
+        subprocess.run(command, env=os.environ | AVX2, check=True)
+        return
     names = [name for name in (*LPIPS, "dists") if name in words] or [*LPIPS, "dists"]
     torch.backends.cudnn.conv.fp32_precision = "ieee"
     with one_core_busy() if "busy" in words else contextlib.nullcontext():

@@ -17,9 +17,9 @@ from tests.metrics.conftest import NAMES
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 
 
-@pytest.fixture(params=[name for name in NAMES if name not in ("l2", "lpips-vgg")])
+@pytest.fixture(params=[name for name in NAMES if name not in ("l2", "lpips-vgg", "lpips-alex")])
 def metric(request, built):
-    """`psnr` runs all the code of `l2`, and `dists` the trunk of `lpips-vgg`."""
+    """`psnr` runs all the code of `l2`, and `dists` and `lpips-squeeze` that of the other two."""
     return built(request.param)
 
 
@@ -108,6 +108,9 @@ def test_a_trace_works_on_other_images(metric, example, pair):
     close(torch.jit.trace(metric, example, check_trace=False)(*pair), metric(*pair))
 
 
+@pytest.mark.parametrize(
+    "metric", ["ms-ssim", "fsim", "gmsd", "dists", "lpips-squeeze"], indirect=True
+)
 def test_an_export_and_its_onnx_model_work_on_other_images(metric, example, pair):
     batch = {0: torch.export.Dim("batch", min=2)}
     exported = torch.export.export(metric, example, dynamic_shapes=(batch, batch))

@@ -10,5 +10,6 @@ these loops read their weights, and agree with them to float32 rounding.
 | `summaries`, `comparison` | What is kept of each tap |
 | `network` | The stages in order, forward and backward |
 | `convolution`, `convolution_loops`, `tilings`, `pooling` | The stages |
+| `weight_gradients` | Training a backbone |
 | `product`, `lanes`, `memory` | The matrix product, vectors, and arrays |
 """

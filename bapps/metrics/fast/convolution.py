@@ -110,8 +110,7 @@ class Convolutions:
 def _arrange(weights: Floats, side: int) -> Floats:
     """Turn outputs×depth(×size×size) weights into panels×products×depth×LANES kernels."""
     outputs, depth = weights.shape[:2]
-    along_one_axis = TILINGS[side].from_kernel if side else np.ones((1, 1))
-    matrix = np.kron(along_one_axis, along_one_axis).astype(np.float32, order="C")
+    matrix = TILINGS[side].from_square_kernel() if side else np.ones((1, 1), np.float32)
     kernels = empty(whole_vectors(outputs) // LANES, len(matrix), depth, LANES)
 
     def arrange_panel(panel: int) -> None:

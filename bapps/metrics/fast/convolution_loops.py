@@ -31,13 +31,14 @@ Window = tuple[int, int, int]
 
 
 @compiled
-def _aligned(room: Floats) -> Pointer:
+def aligned(room: Floats) -> Pointer:
     """The first cache line that starts within `room`."""
     return at(room, (-np.int64(room.ctypes.data) // room.itemsize % CACHE_LINE,))
 
 
 @compiled
-def _finish(out: Matrix, values: Pointer, count: int, bias: Pointer, adds: bool) -> None:
+def finish(out: Matrix, values: Pointer, count: int, bias: Pointer, adds: bool) -> None:
+    """Add `count` vectors to the rows of `out`, or store their ReLU after adding the bias."""
     zero = spread(0.0)
     for pixel in range(count):
         target, value = moved(out[0], pixel * out[1]), load(moved(values, pixel * LANES))
@@ -46,6 +47,30 @@ def _finish(out: Matrix, values: Pointer, count: int, bias: Pointer, adds: bool)
         else:
             value = value + load(bias)
             store(target, if_less(value, zero, zero, value))  # a NaN stays one
+
+
+@compiled
+def locate(maps: Floats, tile: int, size: int) -> tuple[int, int, int]:
+    """The image of a numbered output tile, and its top left pixel."""
+    down, across = -(-maps.shape[1] // size), -(-maps.shape[2] // size)
+    image, place = divmod(tile, down * across)
+    return image, place // across * size, place % across * size
+
+
+@compiled
+def transform_input(
+    maps: Floats, tile: int, channel: int, padding: int, side: int, halfway: Pointer, out: Matrix
+) -> None:
+    """Transform one vector of channels of a tile. `halfway` is room for side×side vectors."""
+    _, height, width, channels = maps.shape
+    image, y, x = locate(maps, tile, side - 2 * padding)
+    top, left, line = y - padding, x - padding, side * LANES
+    for column in range(max(-left, 0), min(side, width - left)):
+        source = at(maps, (image, top, left + column, channel)), width * channels
+        from_input(side, (moved(halfway, column * LANES), line), source, -top, height - top)
+    for row in range(side):
+        target = moved(out[0], row * side * out[1]), out[1]
+        from_input(side, target, (moved(halfway, row * line), LANES), -left, width - left)
 
 
 @compiled
@@ -63,15 +88,14 @@ def convolve_tiles(
     panels: Span,
 ) -> None:
     """Convolve by Winograd's method, `block` tiles at a time, keeping the size of the maps."""
-    _, height, width, channels = maps.shape
+    _, height, width, _ = maps.shape
     _, products, depth, _ = kernels.shape
     size, stored, line = side - 2 * padding, depth + -depth % LANES, side * LANES
-    down, across = -(-height // size), -(-width // size)
     # The transformed tiles lie by product, then by tile. A spare cache line after each product
     # keeps them from all falling on the same few places in the cache.
     input_step, output_step = block * stored + CACHE_LINE, block * LANES + CACHE_LINE
     room = np.empty(products * (input_step + output_step + 2 * LANES), np.float32)
-    inputs = _aligned(room)
+    inputs = aligned(room)
     outputs = moved(inputs, products * input_step)
     halfway = moved(outputs, products * output_step)
     finished = moved(halfway, side * line)
@@ -79,17 +103,10 @@ def convolve_tiles(
     for first in range(tiles[0], tiles[1], block):
         count = min(block, tiles[1] - first)
         for tile in range(count):
-            image, place = divmod(first + tile, down * across)
-            top, left = place // across * size - padding, place % across * size - padding
             for channel in range(0, stored, LANES):
-                for column in range(max(-left, 0), min(side, width - left)):
-                    source = at(maps, (image, top, left + column, first_input + channel))
-                    target = moved(halfway, column * LANES)
-                    from_input(side, (target, line), (source, width * channels), -top, height - top)
-                for row in range(side):
-                    source = moved(halfway, row * line)
-                    target = moved(inputs, row * side * input_step + tile * stored + channel)
-                    from_input(side, (target, input_step), (source, LANES), -left, width - left)
+                spectrum = moved(inputs, tile * stored + channel), input_step
+                own = first_input + channel
+                transform_input(maps, first + tile, own, padding, side, halfway, spectrum)
 
         for panel in range(panels[0], panels[1]):
             for index in range(products):
@@ -101,8 +118,7 @@ def convolve_tiles(
 
             offsets = at(bias, (panel * LANES,))
             for tile in range(count):
-                image, place = divmod(first + tile, down * across)
-                y, x = place // across * size, place % across * size
+                image, y, x = locate(maps, first + tile, size)
                 for column in range(side):
                     source = moved(outputs, column * output_step + tile * LANES)
                     target = moved(halfway, column * LANES)
@@ -111,7 +127,7 @@ def convolve_tiles(
                     to_output(side, (finished, LANES), (moved(halfway, row * line), LANES), 0, side)
                     target = at(out, (image, y + row, x, first_output + panel * LANES))
                     wide = min(size, width - x)
-                    _finish((target, out.shape[3]), finished, wide, offsets, len(bias) == 0)
+                    finish((target, out.shape[3]), finished, wide, offsets, len(bias) == 0)
     room[0] = 0  # numba frees an array after its last mention, whatever points into it
 
 
@@ -135,7 +151,7 @@ def convolve_lines(
     # Under a 1×1 kernel all lines form one, so several can share a pass over the weights.
     together = -(-4 * ROWS * ROWS // across) if size == 1 else 1
     room = np.empty(ROWS * LANES + CACHE_LINE, np.float32)
-    values = _aligned(room)
+    values = aligned(room)
     for line in range(lines[0], lines[1], together):
         image, y = divmod(line, down)
         pixels = min(together, lines[1] - line) * across
@@ -148,7 +164,7 @@ def convolve_lines(
                     (values, LANES), (source, stride * channels), weights, weights, runs, count
                 )
                 target = at(out, (image, y, x, first_output + panel * LANES))
-                _finish((target, out_channels), values, count, offsets, len(bias) == 0)
+                finish((target, out_channels), values, count, offsets, len(bias) == 0)
     room[0] = 0  # as above
 
 

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.grad import conv2d_weight
 
 from bapps._support.compiled import compiled
 from bapps.metrics.base import ValueRange
@@ -15,6 +13,7 @@ from bapps.metrics.fast.convolution import Branch, Convolutions, Shape
 from bapps.metrics.fast.lanes import Floats
 from bapps.metrics.fast.memory import empty, zeros
 from bapps.metrics.fast.pooling import Pooling
+from bapps.metrics.fast.weight_gradients import weight_gradients
 
 Maps = dict[int, Floats]
 """N×H×W×C maps by depth: 0 for the normalised images, and n for the output of n stages."""
@@ -97,16 +96,14 @@ class Network:
 
         self._in_groups(run, len(gradients[len(self.stages)]))
 
-    def weight_gradients(self, maps: Maps, gradients: Maps) -> Iterator[Tensor]:
-        """After `backward`, yield the gradient of each convolution's weights and of its bias."""
-        for depth, branch in self._branches():
-            given = maps[depth][..., : branch.inputs]
-            own = gradients[depth + 1][..., branch.first : branch.first + branch.outputs]
-            inputs, gradient = (torch.from_numpy(m).permute(0, 3, 1, 2) for m in (given, own))
-            size, stride, padding = branch.window
-            shape = branch.outputs, branch.inputs, size, size
-            yield conv2d_weight(inputs, shape, gradient, stride, padding)
-            yield gradient.sum(dim=(0, 2, 3))
+    def of_parameters(self, maps: Maps, gradients: Maps) -> list[Tensor]:
+        """After `backward`, return the gradient of each convolution's weights and of its bias."""
+        # Last layer first: the first one is left to torch, whose threads would slow the loops.
+        pairs = [
+            weight_gradients(branch, maps[depth], gradients[depth + 1])
+            for depth, branch in reversed(list(self._branches()))
+        ]
+        return [gradient for pair in reversed(pairs) for gradient in pair]
 
     def _branches(self) -> Iterator[tuple[int, Branch]]:
         """Every convolution, with the depth of its input."""

@@ -110,7 +110,7 @@ class _Differentiable(torch.autograd.Function):
         gradients = this_pass.backward(maps, of_results, depths)
         of_batches = [this_pass.of_batch(i, gradients) if needed[i] else None for i in range(count)]
         if trains:
-            return None, *of_batches, *this_pass.network.weight_gradients(maps, gradients)
+            return None, *of_batches, *this_pass.network.of_parameters(maps, gradients)
         return None, *of_batches, *[None] * (len(needed) - count)
 
 

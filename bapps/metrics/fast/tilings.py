@@ -26,6 +26,10 @@ class Tiling(NamedTuple):
     from_kernel: np.ndarray
     to_output: np.ndarray
 
+    def from_square_kernel(self) -> np.ndarray:
+        """`from_kernel` along both axes, for a flattened kernel."""
+        return np.kron(self.from_kernel, self.from_kernel).astype(np.float32)
+
 
 def _winograd(kernel: int, *points: float) -> Tiling:
     """The matrices that evaluate polynomials at these points, and at infinity."""
@@ -87,3 +91,4 @@ def _transform(matrices: dict[int, np.ndarray]) -> Any:
 
 from_input = _transform({side: tiling.from_input for side, tiling in TILINGS.items()})
 to_output = _transform({side: tiling.to_output for side, tiling in TILINGS.items()})
+from_output = _transform({side: tiling.to_output.T for side, tiling in TILINGS.items()})

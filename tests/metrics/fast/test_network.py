@@ -12,6 +12,7 @@ from bapps.metrics.fast import memory
 from bapps.metrics.fast.convolution import Convolutions
 from bapps.metrics.fast.lanes import whole_vectors
 from bapps.metrics.fast.pooling import Pooling
+from bapps.metrics.fast.weight_gradients import weight_gradients
 
 LAYERS = {
     "3×3": lambda: nn.Conv2d(48, 40, 3, padding=1),
@@ -32,7 +33,8 @@ def stored(tensor):
 @pytest.mark.parametrize("kind", LAYERS)
 @given(st.integers(1, 9), st.integers(2, 13), st.integers(2, 13), st.integers(1, 3))
 @example(70, 3, 3, 2)  # several blocks, the last one short
-@example(1, 37, 41, 3)
+@example(2, 37, 41, 1)
+@example(1, 21, 18, 3)
 def test_values_and_gradients_equal_torch(threads, kind, count, height, width, thread_count):
     threads(thread_count)
     torch.manual_seed(0)
@@ -50,17 +52,22 @@ def test_values_and_gradients_equal_torch(threads, kind, count, height, width, t
     np.testing.assert_allclose(result, stored(expected.relu()), atol=3e-5)
 
     seed = torch.rand_like(expected) * (expected.abs() > 1e-3)  # rounding may move a ReLU's edge
-    gradient = np.ones_like(given)
-    stage.backward(given, result, stored(seed), gradient)
-    (slope,) = torch.autograd.grad(expected.relu(), maps, seed)
+    gradient, of_result = np.ones_like(given), stored(seed)
+    stage.backward(given, result, of_result, gradient)
+    slope, *of_parameters = torch.autograd.grad(expected.relu(), [maps, *layer.parameters()], seed)
     np.testing.assert_allclose(gradient - 1, stored(slope), atol=3e-5)
+    if of_parameters:
+        found = weight_gradients(stage.branches[0], given, of_result)
+        for actual, wanted in zip(found, of_parameters, strict=True):
+            assert (actual - wanted).abs().max() <= 1e-4 * wanted.abs().max()
 
 
-def test_memory_is_used_again_only_when_no_view_of_it_is_left():
-    view = torch.from_numpy(memory.zeros(3, 1000)[1:].T)
-    address = view.data_ptr() - 4000
-    other = memory.empty(3, 1000)
+def test_memory_is_used_again_only_when_no_view_of_it_is_left(monkeypatch):
+    monkeypatch.setattr(memory, "_spare", {})
+    view = torch.from_numpy(memory.empty(3, 5)[1:].T)
+    address = view.data_ptr() - 4 * 5
+    other = memory.empty(3, 5)
     assert other.ctypes.data != address
     del view
-    assert memory.empty(3, 999).ctypes.data == address
+    assert memory.empty(4, 4).ctypes.data == address
     assert address % 64 == 0
