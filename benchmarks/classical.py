@@ -9,8 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 
 import frame_analytics
 import numpy as np
@@ -21,13 +21,11 @@ from torch import Tensor
 import bapps
 import distortions
 from bapps.metrics.ms_ssim import WEIGHTS
-from benchmarks.harness import SHARED, table
+from benchmarks.harness import SETTLING_SECONDS, SHARED, busy_core, table
 
 Peer = Callable[[Tensor, Tensor, float], Tensor]
 PAIRS = {64: 1000, 512: 16}
 """By the side of a patch. FSIM, which is fifty times as slow as the others, gets an eighth."""
-# A peer's threads spin for a while after it returns, which would slow whoever comes next.
-SETTLING_SECONDS = 0.03
 
 
 def peer_ms_ssim(x: Tensor, y: Tensor, top: float) -> Tensor:
@@ -77,15 +75,6 @@ def median_seconds(*contenders: Callable[[], object], rounds: int = 5) -> list[f
                 calls += 1
             taken.append((time.perf_counter() - start) / calls)
     return [float(np.median(taken)) for taken in times]
-
-
-@contextmanager
-def busy_core() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 def contest(name: str, size: int) -> list[object]:

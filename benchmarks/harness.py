@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ import psutil
 SHARED = Path(os.environ.get("BAPPS_TEST_DATA", Path(__file__).parents[2] / "shared"))
 KODAK = SHARED / "data" / "kodak"
 BAPPS = (sys.executable, "-m", "bapps")
+# A peer's threads spin for a while after it returns, which would slow whoever comes next.
+SETTLING_SECONDS = 0.03
 
 os.environ.setdefault("BAPPS_WEIGHTS", str(SHARED / "weights"))
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
@@ -33,15 +35,27 @@ def race(
     contenders: Mapping[str, Callable[[], object]],
     rounds: int = 3,
     clock: Callable[[], float] = time.perf_counter,
+    pause: float = 0,
 ) -> dict[str, float]:
     """Return each contender's best time. They take turns, so that drift hits all alike."""
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, work in contenders.items():
+            time.sleep(pause)
             start = clock()
             work()
             best[name] = min(best[name], clock() - start)
     return best
+
+
+@contextlib.contextmanager
+def busy_core() -> Iterator[None]:
+    """Keep one core busy with another process."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 class Cost(NamedTuple):

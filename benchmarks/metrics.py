@@ -21,7 +21,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from unittest import mock
 
 import numpy as np
@@ -33,7 +33,7 @@ import bapps
 from bapps.metrics import FeatureDistance, Metric, Trunk
 from bapps.metrics.pretrained import shipped
 from benchmarks.feature_peers import Peer, in_runtimes, reference_dists, reference_lpips
-from benchmarks.harness import SHARED, race, run, table
+from benchmarks.harness import SETTLING_SECONDS, SHARED, busy_core, race, run, table
 
 LPIPS = ("lpips-alex", "lpips-vgg", "lpips-squeeze")
 # Of 64 px patches: the two batch sizes of the peers. The larger is also the number of rows.
@@ -105,7 +105,8 @@ def seconds_a_call(contenders: dict[str, Callable[[], Tensor]]) -> dict[str, flo
         repeated(work, 1)
         times[name] = math.ceil(SHORTEST_ROUND / (time.perf_counter() - start))
     rounds = {name: functools.partial(repeated, contenders[name], times[name]) for name in times}
-    return {name: seconds / times[name] for name, seconds in race(rounds).items()}
+    best = race(rounds, pause=SETTLING_SECONDS)
+    return {name: best[name] / times[name] for name in best}
 
 
 def with_tf32(work: Callable[[], Tensor]) -> Tensor:
@@ -200,15 +201,6 @@ def first_call(names: list[str], device: str) -> None:
     table("Seconds for a call on 8 pairs of 64 px", header, lines)
 
 
-@contextlib.contextmanager
-def one_core_busy() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
-        try:
-            yield
-        finally:
-            spinner.kill()
-
-
 CONTEST_HEADER = ["Metric", "Pixels", "bapps, uint8", "bapps, floats", *PEERS, "Worst ratio"]
 PARTS = {"triplets": triplets, "pairs": pairs, "loss": loss, "first-call": first_call}
 
@@ -221,7 +213,7 @@ def main(*words: str) -> None:
         return
     names = [name for name in (*LPIPS, "dists") if name in words] or [*LPIPS, "dists"]
     torch.backends.cudnn.conv.fp32_precision = "ieee"
-    with one_core_busy() if "busy" in words else contextlib.nullcontext():
+    with busy_core() if "busy" in words else contextlib.nullcontext():
         for part in [part for part in PARTS if part in words] or PARTS:
             PARTS[part](names, "cuda" if "cuda" in words else "cpu")
 
