@@ -8,7 +8,7 @@ import numpy as np
 
 from distortions.errors import SpecError
 from distortions.exact.compiling import compiled, is_large
-from distortions.exact.grid import in_bands, polar, snap
+from distortions.exact.grid import polar, snap
 from distortions.images import Pixels
 
 # Up to this total weight, float32 errs by a fraction of the distance to the nearest tie.
@@ -36,19 +36,14 @@ def convolve(image: Pixels, kernel: np.ndarray) -> Pixels:
 
 
 def _convolve_by_taps(image: Pixels, kernel: np.ndarray, gain: float, offset: float) -> Pixels:
-    (down, right), reach, side = kernel.nonzero(), len(kernel) // 2, kernel.shape[1] // 2
-    weights = kernel[down, right].astype(np.float32)
-
-    def band(rows: slice) -> Pixels:
-        top, bottom, count = rows.start - reach, rows.stop + reach, rows.stop - rows.start
-        rims = max(-top, 0), max(bottom - len(image), 0), side, side
-        part = cv2.copyMakeBorder(image[max(top, 0) : bottom], *rims, cv2.BORDER_REFLECT_101)
-        starts = (np.arange(count)[:, None] + down) * part.strides[0] + right * part.strides[1]
-        result = np.empty((count, image[0].size), np.uint8)
-        weighted_lines(part.ravel(), starts, np.tile(weights, (count, 1)), gain, offset, result)
-        return result.reshape(count, *image.shape[1:])
-
-    return in_bands(image, band)
+    rim = [side // 2 for side in kernel.shape for _ in "ab"]
+    padded = cv2.copyMakeBorder(image, *rim, cv2.BORDER_REFLECT_101)
+    down, right = kernel.nonzero()
+    starts = (np.arange(len(image))[:, None] + down) * padded.strides[0] + right * padded.strides[1]
+    weights = np.tile(kernel[down, right].astype(np.float32), (len(image), 1))
+    result = np.empty(image.shape, np.uint8)
+    weighted_lines(padded.ravel(), starts, weights, gain, offset, result.reshape(len(image), -1))
+    return result
 
 
 @compiled

@@ -12,6 +12,7 @@ from distortions.parameters import Graded, Seed
 
 _LEVELS = np.arange(256.0)
 _LOGARITHMS = np.r_[-np.inf, np.log(_LEVELS[1:] / 255)]
+_LOG_WHITE = np.full(256, math.log(255))  # NumPy adds an array sooner than a Python number.
 
 
 class LightnessShift(Operator):
@@ -43,7 +44,7 @@ class Gamma(Operator):
 
     @staticmethod
     def apply(image: Pixels, gamma: float) -> Pixels:
-        return exact.curve(image, np.exp(_LOGARITHMS * gamma + math.log(255)))
+        return exact.curve(image, np.exp(_LOGARITHMS * gamma + _LOG_WHITE))
 
 
 def _bend(image: Pixels, slope: float) -> Pixels:
