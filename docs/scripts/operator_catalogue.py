@@ -11,7 +11,7 @@ import skimage.data
 from PIL import Image, ImageDraw
 
 import distortions
-from distortions.registry import OPERATORS, shipped_names
+from distortions.registry import OPERATORS, newest, shipped_names
 
 PAGE = Path(__file__).parents[1] / "distortions.md"
 GALLERY = PAGE.parent / "images" / "distortions.webp"
@@ -29,7 +29,7 @@ def table(header, rows):
 
 
 def tables():
-    operators = [OPERATORS[name] for name in shipped_names()]
+    operators = [OPERATORS[newest(name)] for name in shipped_names()]
     described = [
         [
             f"`{cls.name}`",

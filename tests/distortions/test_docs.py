@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import bapps
-from distortions.registry import OPERATORS, shipped_names
+from distortions.registry import OPERATORS, newest, shipped_names
 from docs.scripts.operator_catalogue import GALLERY, PAGE, gallery, updated
 
 TEXT = PAGE.read_text(encoding="utf-8")
@@ -13,7 +13,9 @@ FIX = "run python -m docs.scripts.operator_catalogue"
 
 
 def test_the_tables_are_current():
-    assert all(f"| `{name}` | {OPERATORS[name].summary()} |" in TEXT for name in shipped_names())
+    assert all(
+        f"| `{name}` | {OPERATORS[newest(name)].summary()} |" in TEXT for name in shipped_names()
+    )
     assert updated(TEXT) == TEXT, FIX
 
 
@@ -23,35 +25,17 @@ def test_the_gallery_is_current():
     assert np.abs(drawn - stored).mean() < 3, FIX
 
 
-def test_the_examples_run(photo):
-    names = {"image": photo}
+def test_the_examples_run():
+    names = {"__name__": "example"}
     for code in re.findall(r"(?s)```python\n(.*?)```", TEXT):
         exec(code, names)
-    assert names["distorted"].shape == photo.shape
+    assert names["distorted"].shape == names["image"].shape
 
 
-@pytest.mark.parametrize(
-    ("manifest", "subset", "steps"),
-    [
-        ("extended", "2afc/val/extended", {1, 2}),
-        ("realesrgan", "2afc/val/realesrgan", {5, 6, 7, 8}),
-    ],
-)
-def test_the_manifests_build(manifest, subset, steps, cli, tmp_path):
-    cli(
-        "build",
-        manifest,
-        "-o",
-        tmp_path / "out",
-        "--scale",
-        0.005,
-        "--only",
-        subset,
-        "--workers",
-        1,
-        "--no-validate",
-    )
-    rows = bapps.load(tmp_path / "out", subset)
+@pytest.mark.parametrize(("name", "steps"), [("extended", {1, 2}), ("realesrgan", {10, 11, 12})])
+def test_the_manifests_build(name, steps, tmp_path):
+    built = bapps.build(name, tmp_path / "out", scale=0.005, only=f"2afc/val/{name}", workers=1)
+    rows = bapps.load(built)
     lengths = {len(rows.provenance(row)["p0"]["steps"]) for row in range(len(rows))}
     assert len(lengths) > 1
     assert lengths <= steps

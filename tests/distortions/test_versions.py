@@ -3,9 +3,17 @@
 import numpy as np
 import pytest
 
+import bapps
 from distortions import Operator, Recipe, SpecError, from_spec, get, names
 from distortions.operators.tone import Contrast
 from distortions.spec import from_stored_spec
+from tests.building.conftest import contents, write_photos
+
+MANIFEST = """
+size = 32
+splits = { val = 1 }
+subsets."2afc/val/tone" = { rows = 8, distortion = { one_of = ["contrast", "gamma"] } }
+"""
 
 
 def correct_contrast(first=Contrast):
@@ -54,3 +62,22 @@ def test_a_version_must_follow_the_one_before(base, version):
 
         class Later(base, version=version):
             apply = staticmethod(np.flipud)
+
+
+def test_a_dataset_from_before_a_correction_regenerates_and_grows_without_it(tmp_path):
+    def build(source, out, **options):
+        return contents(bapps.build(source, tmp_path / out, photos=photos, workers=1, **options))
+
+    def operators(rows):
+        return {told[side]["steps"][0]["op"] for told, _ in rows.values() for side in ("p0", "p1")}
+
+    photos, manifest = write_photos(tmp_path / "photos", range(2)), tmp_path / "manifest.toml"
+    manifest.write_text(MANIFEST)
+    before = build(manifest, "old")
+    correct_contrast()
+    assert build(tmp_path / "old", "again") == before
+    grown = build(manifest, "old", scale=2)
+    assert len(grown) == 16
+    assert {row: grown[row] for row in before} == before
+    assert operators(grown) == {"contrast", "gamma"}
+    assert operators(build(manifest, "new")) == {"contrast@2", "gamma"}

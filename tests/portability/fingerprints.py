@@ -10,6 +10,7 @@ import hashlib
 import json
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import h5py
@@ -20,6 +21,7 @@ import bapps
 import distortions
 import generators
 from distortions import Recipe, SpecError
+from generators.interpolation import METHODS, along_flow
 from tests.distortions.probes import exact_operators, exact_presets, varied_steps
 
 REFUSED = "refused"
@@ -67,6 +69,13 @@ def of_networks(photo):
         yield f"network {generator.name}", digest(network(patch, seed=0).tobytes())
 
 
+def of_interpolation(photo):
+    before, after = photo[100:148, 200:248].copy(), photo[102:150, 197:245].copy()
+    for name, method in METHODS.items():
+        if getattr(method, "func", None) is not along_flow:  # Optical flow is not exact.
+            yield f"interpolation {name}", digest(method(before, after).tobytes())
+
+
 def of_a_build(photos):
     """Decoding, the grouping into scenes, and each row's scale and box."""
     with tempfile.TemporaryDirectory() as folder:
@@ -86,4 +95,5 @@ def of_a_build(photos):
 if __name__ == "__main__":
     photos = Path(sys.argv[1])
     photo = np.asarray(Image.open(photos / "astronaut.png"))
-    print(json.dumps(dict([*of_distortions(photo), *of_networks(photo), *of_a_build(photos)])))
+    parts = of_distortions(photo), of_networks(photo), of_interpolation(photo), of_a_build(photos)
+    print(json.dumps(dict(chain(*parts))))
