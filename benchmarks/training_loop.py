@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 import distortions
 from benchmarks.harness import KODAK, race, table
 
-SIDE, IMAGES, BATCH = 256, 384, 16
+SIDE, IMAGES, BATCH = 256, 256, 16
 KERNELS = (cv2.INTER_AREA, cv2.INTER_LINEAR, cv2.INTER_CUBIC)
 
 

@@ -1,11 +1,14 @@
 """A distortion as a transform for training loops. This is the only module that imports torch."""
 
+import functools
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
+import threadpoolctl
 import torch
 from PIL import Image
 
@@ -68,6 +71,8 @@ class Transform(torch.nn.Module):
     def forward(self, *inputs: Any, **from_albumentations: Any) -> Any:
         if "seed" in from_albumentations:
             raise SpecError("a Transform takes no seed: call torch.manual_seed")
+        if torch.utils.data.get_worker_info() is not None:
+            _keep_to_one_thread(os.getpid())
         sample = inputs[0] if len(inputs) == 1 else inputs
         items: list[Any] = []
         _mapped(items.append, sample)
@@ -167,6 +172,13 @@ class Transform(torch.nn.Module):
         if result.shape[:2] != image.shape[:2]:
             raise SpecError("an image with alpha cannot be resized: convert it to RGB")
         return np.dstack([result, image[..., 3]])
+
+
+@functools.cache
+def _keep_to_one_thread(process: int) -> None:
+    """torch limits only its own threads in a loader's worker. NumPy's would crowd the cores."""
+    # OpenCV is left alone: after a fork, `setNumThreads` waits forever for the parent's threads.
+    threadpoolctl.threadpool_limits(1, "blas")
 
 
 def _is_torchvision(item: Any, *kinds: str) -> bool:

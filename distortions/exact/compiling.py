@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,11 @@ def compiled(loop: Callable[..., None]) -> Callable[..., None]:
         machine_code()(*arguments)
 
     return call
+
+
+def is_loaded() -> bool:
+    """Whether numba's start-up has been paid for already."""
+    return "numba" in sys.modules
 
 
 def is_large(shape: tuple[int, ...]) -> bool:

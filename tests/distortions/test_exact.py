@@ -182,3 +182,13 @@ def test_a_loop_runs_where_its_code_cannot_be_kept():
     values = np.zeros(2)
     compiling.compiled(sourceless["fill"])(values)
     assert values.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("sigma", [0, 0.03, 13.3, 255])
+@pytest.mark.parametrize("shape", [(1, 1, 3), (37, 53, 3), (300, 301, 3)])
+def test_the_compiled_white_noise_has_the_bytes_of_the_plain_one(sigma, shape, monkeypatch):
+    image, results = exact.random_values(0, shape), []
+    for loaded in (False, True):
+        monkeypatch.setattr("distortions.exact.noise.is_loaded", lambda loaded=loaded: loaded)
+        results.append(exact.add_white_noise(image, 7, sigma))
+    assert np.array_equal(*results)

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import threadpoolctl
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
@@ -132,6 +133,23 @@ def test_torch_alone_seeds_it_and_no_sample_repeats():
     samples = run()
     assert distinct(samples) == 16
     assert torch.equal(run(), samples)
+
+
+def blas_threads_after_a_call(sample):
+    threadpoolctl.threadpool_limits(2, "blas")
+    Transform(NOISE)(sample)
+    return {
+        pool["num_threads"]
+        for pool in threadpoolctl.threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+
+
+def test_a_loaders_worker_keeps_to_one_thread():
+    loader = DataLoader(
+        [grey()], None, num_workers=1, collate_fn=blas_threads_after_a_call, timeout=60
+    )
+    assert list(loader) == [{1}]
 
 
 def test_the_line_for_albumentations_works_and_is_given_to_those_who_miss_it(photo):
