@@ -1,6 +1,7 @@
 """Where tasks run: local processes, or a Dask cluster."""
 
 import gc
+import math
 import multiprocessing
 import os
 import signal
@@ -124,6 +125,8 @@ def _start(parent: int) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # For torch, should an operator load it.
     threadpoolctl.threadpool_limits(1)
     cv2.setNumThreads(1)
+    # loky takes a growth of 300 MB for a leak and restarts the worker, which reloads any model.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     gc.freeze()
     # Once it has freed a block this large, glibc keeps each batch's memory for the next.
     np.empty(30 * 2**20, np.uint8)

@@ -4,6 +4,7 @@ from concurrent.futures import Executor, Future
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
+from bapps.building.estimate import announce_time
 from bapps.building.executors import Workers
 from bapps.building.gathering import check_present
 from bapps.building.journal import Journal
@@ -55,13 +56,14 @@ class Filling:
         sources = (source for pool in pools for source in self._record.pools[pool].sources)
         check_present(sources, scan, "rows are cut from them")
         journal = Journal(self._draft, Inputs(record=self._lacking, paths=scan.paths))
-        user_code, tasks = pack_user_code(), []
+        user_code, tasks = pack_user_code(self._record), []
         for task in tasks_of(self._lacking):
             if shards := journal.receipt(task):
                 self._enter(shards)
             else:
                 tasks.append(task)
         prove(self._draft, self._record, self._shards, list(rows), workers, scan)
+        announce_time(self._draft.root, self._lacking, tasks, workers, user_code)
 
         def submit(executor: Executor, task: Task) -> Future:
             return executor.submit(run_task, self._draft.root, journal.inputs_file, user_code, task)

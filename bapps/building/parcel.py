@@ -1,4 +1,4 @@
-"""Sending the user's own operators to workers."""
+"""Sending the user's own operators and networks to workers."""
 
 import functools
 import io
@@ -11,18 +11,21 @@ import cloudpickle
 
 import distortions
 from bapps._support.errors import BappsError
+from bapps.store.record import Record
+from generators.modules.solver import user_networks
 
 _CachedFunction = type(functools.cache(int))
 
 
-def pack_user_code() -> bytes:
-    """The operators of plugins and notebooks, by value, since a worker cannot import them."""
+def pack_user_code(record: Record) -> bytes:
+    """The code of plugins and notebooks, by value, since a worker cannot import it."""
+    networks = user_networks([design.distortion for design in record.designs.values()])
     parcel = io.BytesIO()
     try:
-        _Pickler(parcel).dump(distortions.custom_operators())
-    except (pickle.PicklingError, TypeError) as error:
+        _Pickler(parcel).dump((distortions.custom_operators(), networks))
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise BappsError(
-            f"your operators use an object that cannot be sent to a worker ({error}): make it "
+            f"your code uses an object that cannot be sent to a worker ({error}): make it "
             "inside a function, under functools.cache"
         ) from error
     return parcel.getvalue()
@@ -31,7 +34,8 @@ def pack_user_code() -> bytes:
 @functools.lru_cache(maxsize=1)
 def unpack_user_code(parcel: bytes) -> None:
     """Register the operators. A worker does so once, so their caches last from task to task."""
-    for operator in pickle.loads(parcel):
+    operators, _ = pickle.loads(parcel)  # The networks register themselves as they arrive.
+    for operator in operators:
         distortions.register(operator)
 
 

@@ -35,6 +35,8 @@ _ROWS_AN_OPERATOR = 2
 _ROWS_A_USERS_OPERATOR = 32
 """An edit may change only some severities. Shipped operators are also held to known bytes."""
 _OPERATOR = re.compile(rb'"(?:op|method)": ?"((?:[^"\\]|\\.)*)"')
+# Each of a user's networks has its own code, though all are the operator `module`.
+_NETWORK = re.compile(rb'"network":"[^"]*","sha256":"\w+"')
 
 
 class _Stored(NamedTuple):
@@ -61,7 +63,7 @@ def prove(
     sources = (s for design in again.designs.values() for s in record.pools[design.pool].sources)
     check_present(sources, scan, "their rows show whether your operators have changed")
     inputs_file = write_inputs(draft, Inputs(record=again, paths=scan.paths))
-    user_code = pack_user_code()
+    user_code = pack_user_code(record)
 
     def submit(executor: Executor, task: Task) -> Future:
         return executor.submit(make_rows, draft.root, inputs_file, user_code, task)
@@ -100,7 +102,7 @@ def _sample(
             with open_hdf5(root / shard.path) as file:
                 names, provenance = file["name"][()], file["provenance"][()]
             for position, text in enumerate(provenance):
-                used = {name.decode() for name in _OPERATOR.findall(text)}
+                used = {name.decode() for name in _OPERATOR.findall(text) + _NETWORK.findall(text)}
                 used = used if subset in growing else used & shared
                 # A row with a tile takes seconds, and any change to its model shows in it.
                 most = _ROWS_AN_OPERATOR if b'"tile"' in text else _ROWS_A_USERS_OPERATOR

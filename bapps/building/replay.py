@@ -44,7 +44,7 @@ def replay_store(store: Store, scan: Scan, plugins: Sequence[Path], workers: Wor
     subsets = [name for name in record.designs if name in store.index.subsets]
     needed = (s for name in subsets for s in record.pools[record.designs[name].pool].sources)
     check_present(needed, scan, "rows were cut from them")
-    user_code = pack_user_code()
+    user_code = pack_user_code(record)
     sources = {name: {s.key: s for s in pool.sources} for name, pool in record.pools.items()}
 
     def submit(executor: Executor, item: tuple[str, Shard]) -> Future:

@@ -70,9 +70,9 @@ def read_request(
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
-    """Run the user's files, whose classes register themselves."""
+    """Run the user's files, whose operators register themselves, and whose networks get known."""
     for path in paths:
-        run_file(path)
+        generators.add_network_makers(run_file(path))
 
 
 def use_weights_of(root: Path) -> None:
