@@ -28,7 +28,6 @@ _SPREAD = 12
 """A row is drawn from the twelfth of the boxes that are nearest to its target, never from one."""
 _STRIDE = 4
 """Measured boxes are this many measured pixels apart."""
-_MOST_FLAT_BOXES = 16
 
 
 class Place(NamedTuple):
@@ -39,7 +38,7 @@ class Place(NamedTuple):
 
 
 class UniformBoxes:
-    """Boxes anywhere in one photo. One of a single flat colour is drawn again."""
+    """Boxes anywhere in one photo."""
 
     def __init__(self, photo: Photo, size: int, margin: int) -> None:
         self._photo, self._size, self._margin = photo, size, margin
@@ -84,6 +83,9 @@ class DetailedBoxes:
                 break
             number -= grid.detail.size
         return grid.draw(number, stream)
+
+
+Boxes = UniformBoxes | DetailedBoxes
 
 
 class _Grid:

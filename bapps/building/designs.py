@@ -15,8 +15,8 @@ import generators
 from bapps._support.documents import key_path
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import sha256_of
-from bapps.building.drawing import rows_a_tile
 from bapps.building.manifest import Manifest, Origin, SubsetTable
+from bapps.building.tiles import rows_a_tile
 from bapps.store.record import Design, PatchChoice, Record
 from bapps.store.subsets import split_of
 from distortions.registry import PRESETS

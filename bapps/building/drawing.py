@@ -4,41 +4,33 @@ A row depends on the seed, its subset, its number and its pool of sources, never
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from bapps._support.errors import BappsError
-from bapps.building.boxes import DetailedBoxes, Place, UniformBoxes
+from bapps.building.boxes import Boxes, Place, UniformBoxes
 from bapps.building.pictures import Picture
 from bapps.building.rows import Renderer, Row, Side, provenance_of
-from bapps.photos.photo import Box, Photo
+from bapps.building.tiles import Tile, tile_side
 from bapps.store.record import Design, Source
 from bapps.store.subsets import kind_of
 from distortions import Distortion, Recipe, Stream
 
-Boxes = UniformBoxes | DetailedBoxes
-
-LEAST_DIFFERENCE = 1.0
+_LEAST_DIFFERENCE = 1.0
 """Two sides whose mean absolute difference is fewer levels than this look the same."""
 
 _CHOOSY_ATTEMPTS = 8
 """After this many, sides need only be unequal: the user's distortion may be faint on purpose."""
 _MOST_ATTEMPTS = 256
+"""On one photo."""
+# Uniform subsets draw as the first release did, so that its datasets regenerate.
 _ATTEMPTS_PER_UNIFORM_BOX = 8
 _MOST_FLAT_BOXES = 16
-_MOST_ROWS_A_TILE = 16
-_ATTEMPTS_PER_TILE = 128
+# A tile can take a model seconds, so a row tries other boxes in it before it gets another.
+_ATTEMPTS_PER_TILE = 16
 _CHOOSY_TILES = 3
-_MOST_EQUAL_PAIRS = 256
-_SPREAD_CANDIDATES = 6
 _UNCHANGED = Recipe()
-
-
-def rows_a_tile(distortion: Distortion, size: int) -> int:
-    """How many rows share one tile, if a model of the distortion sees the whole image."""
-    return min(max((distortion.tile_side // size) ** 2, 1), _MOST_ROWS_A_TILE)
 
 
 class RowMaker:
@@ -89,7 +81,7 @@ class RowMaker:
         """Whether nobody could choose between two sides. A JND pair is allowed to look alike."""
         if not self.is_triplet or self.design.patches == "uniform":
             return False
-        return cv2.norm(first, second, cv2.NORM_L1) < LEAST_DIFFERENCE * first.size
+        return cv2.norm(first, second, cv2.NORM_L1) < _LEAST_DIFFERENCE * first.size
 
     def draw_sides(self, stream: Stream, source: Source) -> Sequence[Side]:
         sides: Sequence[Side]
@@ -110,17 +102,6 @@ class RowMaker:
         return not (self.is_triplet and (_are_equal(reference, p0) or _are_equal(reference, p1)))
 
 
-class _Tile(NamedTuple):
-    """What a run of rows shares, when a recipe must see the whole image."""
-
-    photo: Photo
-    box: Box
-    sides: Sequence[Side]
-    boxes: Boxes
-    """These and `spread` are in the tile's own coordinates."""
-    spread: list[Box]
-
-
 class _Draws:
     """A batch's draws from one picture."""
 
@@ -128,20 +109,20 @@ class _Draws:
         self._maker, self._picture, self._boxes, self._renderer = maker, picture, boxes, renderer
         self._is_uniform = isinstance(boxes, UniformBoxes)
         self._places: dict[int, Place] = {}
-        self._tiles: dict[tuple[int, int], _Tile | None] = {}
+        self._tiles: dict[tuple[int, int], Tile | None] = {}
 
     def row(self, number: int, attempt: int) -> Row:
         maker = self._maker
         stream = Stream(maker.seed, maker.subset, number, attempt)
         if maker.has_tiles and (tile := self._tile(number, attempt)):
-            return self._row_in(tile, number, attempt, stream)
+            return Row(tile.place(number, attempt, stream), _shuffled(tile.sides, stream), tile.box)
         sides = maker.draw_sides(stream, self._picture.source)
-        while maker.has_tiles and _tile_side(sides):
+        while maker.has_tiles and tile_side(sides):  # Only a whole run can draw those.
             sides = maker.draw_sides(stream, self._picture.source)
         if not self._is_uniform:
             return Row(self._picture.draw_place(self._boxes, stream), sides)
         keeps_box = maker.distortion is not None and attempt % _ATTEMPTS_PER_UNIFORM_BOX != 0
-        if not keeps_box or number not in self._places:
+        if not keeps_box:
             self._places[number] = self._place_that_is_not_flat(stream)
         return Row(self._places[number], sides)
 
@@ -153,42 +134,27 @@ class _Draws:
                 break
         return place
 
-    def _row_in(self, tile: _Tile, number: int, attempt: int, stream: Stream) -> Row:
-        own = tile.spread[number % self._maker.design.run]
-        left, top, right, bottom = tile.boxes.draw(stream).box if attempt else own
-        across, down = tile.box[:2]
-        place = Place(tile.photo, (left + across, top + down, right + across, bottom + down))
-        return Row(place, _shuffled(tile.sides, stream), tile.box)
-
-    def _tile(self, number: int, attempt: int) -> _Tile | None:
+    def _tile(self, number: int, attempt: int) -> Tile | None:
         """The tile of the row's run; or None, if the run drew recipes that need none."""
-        key = number // self._maker.design.run, attempt // _ATTEMPTS_PER_TILE
+        maker = self._maker
+        key = number // maker.design.run, attempt // _ATTEMPTS_PER_TILE
         if key not in self._tiles:
-            self._tiles[key] = self._draw_tile(
-                Stream(self._maker.seed, self._maker.subset, "run", *key)
-            )
+            self._tiles[key] = self._draw_tile(Stream(maker.seed, maker.subset, "run", *key))
         return self._tiles[key]
 
-    def _draw_tile(self, stream: Stream) -> _Tile | None:
-        design = self._maker.design
+    def _draw_tile(self, stream: Stream) -> Tile | None:
         for _ in range(_CHOOSY_TILES):
             sides = self._unequal_sides(stream)
-            if not _tile_side(sides):
+            if not tile_side(sides):
                 return None
-            photo, centre = self._boxes.draw(stream)
-            box = _around(centre, max(_tile_side(sides), design.size), photo)
-            if not self._maker.look_alike(*self._renderer.distorted_tile(photo, box, sides)):
+            tile = Tile(self._boxes, sides, self._maker.design, stream)
+            results = self._renderer.distorted_tile(tile.photo, tile.box, sides)
+            if not self._maker.look_alike(*results):
                 break
-        inside = Photo.of(photo.cut(box))
-        boxes: Boxes
-        if self._is_uniform:
-            boxes = UniformBoxes(inside, design.size, min(design.margin, design.size // 4))
-        else:
-            boxes = DetailedBoxes([inside], design.size, design.margin)
-        return _Tile(photo, box, sides, boxes, _spread(boxes, design.run, stream))
+        return tile
 
     def _unequal_sides(self, stream: Stream) -> Sequence[Side]:
-        for _ in range(_MOST_EQUAL_PAIRS):
+        for _ in range(_MOST_ATTEMPTS):
             sides = self._maker.draw_sides(stream, self._picture.source)
             if sides[0] != sides[1]:
                 return sides
@@ -200,31 +166,6 @@ class _Draws:
 
 def _shuffled(sides: Sequence[Side], stream: Stream) -> Sequence[Side]:
     return sides[::-1] if stream.integer(2) else sides
-
-
-def _tile_side(sides: Sequence[Side]) -> int:
-    return max(side.tile if isinstance(side, Recipe) else 0 for side in sides)
-
-
-def _around(box: Box, side: int, photo: Photo) -> Box:
-    """A square about a box, moved into the photo, and cut down to it if it is larger."""
-    width, height = min(side, photo.width), min(side, photo.height)
-    left = min(max((box[0] + box[2] - width) // 2, 0), photo.width - width)
-    top = min(max((box[1] + box[3] - height) // 2, 0), photo.height - height)
-    return left, top, left + width, top + height
-
-
-def _spread(boxes: Boxes, count: int, stream: Stream) -> list[Box]:
-    """Boxes that overlap little: each is the farthest of a few from those before it."""
-    chosen = [boxes.draw(stream).box]
-
-    def clearance(box: Box) -> int:
-        return min(abs(box[0] - other[0]) + abs(box[1] - other[1]) for other in chosen)
-
-    while len(chosen) < count:
-        candidates = [boxes.draw(stream).box for _ in range(_SPREAD_CANDIDATES)]
-        chosen.append(max(candidates, key=clearance))
-    return chosen
 
 
 def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:

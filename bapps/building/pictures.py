@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bapps._support.errors import BappsError
-from bapps.building.boxes import DetailedBoxes, Place, UniformBoxes
+from bapps.building.boxes import Boxes, DetailedBoxes, Place, UniformBoxes
 from bapps.photos.photo import Box, Photo
 from bapps.photos.reading import decode, read_bytes
 from bapps.photos.video import read_trio, why_no_motion
@@ -48,7 +48,7 @@ class Picture:
             return [self.full()]
         if design.size not in self._scales:
             largest = self._within(max(WORKING_SIDE, 4 * design.size))
-            scales = [Photo.of(largest.pixels(), largest.factor)]
+            scales = [largest.converted()]
             # A scale under two and a half patches across would give much the same patch each time.
             while min(scales[-1].width, scales[-1].height) >= 5 * design.size:
                 scales.append(scales[-1].reduced(2))
@@ -64,7 +64,7 @@ class Picture:
             self._boxes[key] = DetailedBoxes(self.scales(design), design.size, design.margin)
         return self._boxes[key]
 
-    def draw_place(self, boxes: UniformBoxes | DetailedBoxes, stream: Stream) -> Place:
+    def draw_place(self, boxes: Boxes, stream: Stream) -> Place:
         return boxes.draw(stream)
 
     def version(self, method: str) -> Photo:
@@ -76,7 +76,7 @@ class Picture:
         if design.patches == "uniform":
             full = self.full()
             if rows * (design.size + 2 * _USUAL_CONTEXT) ** 2 > full.width * full.height:
-                self._photos[None] = Photo.of(full.pixels())
+                self._photos[None] = full.converted()
 
     def examine(self) -> None:
         """Raise a `BappsError` if this kind of source rules out rows from it."""
@@ -121,7 +121,7 @@ class Moment(Truth):
             self._versions[method] = Photo.of(METHODS[method](self._before, self._after))
         return self._versions[method]
 
-    def draw_place(self, boxes: UniformBoxes | DetailedBoxes, stream: Stream) -> Place:
+    def draw_place(self, boxes: Boxes, stream: Stream) -> Place:
         """The liveliest of a few, since methods do not differ where nothing moves."""
         places = [boxes.draw(stream) for _ in range(_MOTION_CANDIDATES)]
         return max(places, key=lambda place: self._motion(place.box))

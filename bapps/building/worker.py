@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from bapps._support.own_folders import WORK_FOLDER
-from bapps.building.drawing import Boxes, RowMaker
+from bapps.building.boxes import Boxes
+from bapps.building.drawing import RowMaker
 from bapps.building.parcel import unpack_user_code
 from bapps.building.pictures import Picture, open_picture
 from bapps.building.request import use_weights_of

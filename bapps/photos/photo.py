@@ -82,7 +82,13 @@ class Photo:
     def with_profile_of(self, other: "Photo") -> "Photo | None":
         """These samples in the other's colour space, if they may have lost that profile."""
         convert = self._convert.with_profile_of(other._convert)
-        return convert and Photo(self._samples, convert, self._orientation, self.factor)
+        if convert is None:
+            return None
+        return Photo(self._samples, convert, self._orientation, self.factor)
+
+    def converted(self) -> "Photo":
+        """The same photo, turned and converted once, so that many cuts are quick."""
+        return self if self._ready is not None else Photo.of(self.pixels(), self.factor)
 
     def reduced(self, factor: int) -> "Photo":
         """Each square of `factor` pixels averaged, in integers: the same bytes on every CPU.
@@ -156,7 +162,7 @@ def _block_means(samples: np.ndarray, factor: int) -> np.ndarray:
     fits_16_bits = samples.dtype == np.uint8 and factor <= 16
     sums = samples
     for _ in range(2):  # NumPy adds rows far quicker than columns, so the columns become rows.
-        rows = sums[::factor].astype(np.uint16 if fits_16_bits else np.int32)
+        rows: np.ndarray = sums[::factor].astype(np.uint16 if fits_16_bits else np.int32)
         for first in range(1, factor):
             rows += sums[first::factor]
         sums = cv2.transpose(rows)

@@ -210,7 +210,7 @@ def _decode_deep_planes(image: Image.Image, data: bytes, profile: bytes | None) 
     import tifffile
 
     planes = tifffile.imread(io.BytesIO(data), key=0)[: len(image.mode)]
-    return Photo(np.dstack(planes), Converter(image.mode, profile), _orientation(image))
+    return Photo(np.dstack(list(planes)), Converter(image.mode, profile), _orientation(image))
 
 
 def _has_deep_colour(image: Image.Image, data: bytes) -> bool:

@@ -92,3 +92,9 @@ def test_a_model_with_one_result_is_refused_before_it_runs(model, photos, tmp_pa
     with pytest.raises(bapps.BappsError, match="both sides of every row would be the same"):
         bapps.build(manifest(16, fixed), tmp_path / "out", photos=photos)
     assert (256, 256) not in model.shapes
+
+
+def test_a_tile_that_one_side_leaves_unchanged_is_replaced(model, photos, tmp_path):
+    sometimes = {"one_of": ["towards_mean", {"chain": []}]}
+    bapps.build(manifest(48, sometimes), tmp_path / "out", photos=photos)
+    assert all(len(set(pixels.values())) == 3 for _, pixels in contents(tmp_path / "out").values())
