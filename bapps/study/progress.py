@@ -55,6 +55,8 @@ class Status:
         for s in self.subsets:
             counts = (s.rows, s.target, s.complete, s.votes, s.to_go)
             table.append([s.subset, *(f"{count:,}" for count in counts)])
+        if self.budget:  # It decides the votes to go, and is shared among the subsets.
+            table = [line[:-1] for line in table]
         share = self.votes * 100 // max(1, self.votes + self.to_go)
         within = f", within a budget of {self.budget:,}" if self.budget else ""
         kinds = ", ".join(f"{n:,} {kind.upper()}" for kind, n in self.sessions_by_kind.items())

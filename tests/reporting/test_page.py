@@ -46,7 +46,7 @@ def show(browser):
 @pytest.fixture(scope="module")
 def report(judged, cli, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "report.html"
-    result = cli("report", judged.root, "-o", path, "-m", "l2", "mini")
+    result = cli("report", judged.root, "-o", path, "-m", "l2", "psnr")
     assert str(path) in result.stdout
     return path
 

@@ -54,14 +54,14 @@ def test_without_the_trunk_one_line_says_why_and_the_rest_stands(tmp_path, capsy
 
 
 def test_each_distance_is_computed_once(tmp_path, monkeypatch):
-    measured, distances = [], metrics.L2.distances
+    measured, compare = [], metrics.L2.compare
 
-    def counted(self, images):
-        measured.append(len(images[0]))
-        return distances(self, images)
+    def counted(self, *batches):
+        measured.append(len(batches[0]))
+        return compare(self, *batches)
 
     monkeypatch.setattr(sampling, "USUAL_METRICS", ["l2"])
-    monkeypatch.setattr(metrics.L2, "distances", counted)
+    monkeypatch.setattr(metrics.L2, "compare", counted)
     write_brightened(tmp_path, SUBSETS, count=7, size=200, op="a very long name " * 20)
     validate(tmp_path)
     assert sum(measured) == 14
