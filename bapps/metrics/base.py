@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bapps._support.errors import BappsError
-from bapps.metrics.modes import are_concrete, full_precision, is_recording
+from bapps.metrics.modes import are_concrete, is_recording, without_autocast, without_tf32
 
 ValueRange = tuple[float, float]
 Images = Sequence[Tensor]
@@ -102,7 +102,8 @@ class Metric(nn.Module):
     def in_chunks(self, compute: Callable[[Images], Tensor], batches: Images) -> Tensor:
         """Join the K×n×… results of `compute` on chunks of checked batches."""
         device = batches[0].device
-        with full_precision(device):
+        # Their rounding would swamp the small differences that are being measured.
+        with without_autocast(device), without_tf32(device):
             if is_recording():  # the graph may be run on batches of any length
                 return compute(batches)
             count = next((len(batch) for batch in batches if len(batch) != 1), 1)

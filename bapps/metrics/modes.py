@@ -1,8 +1,7 @@
 """How torch is running a call, and the settings that keep the result exact."""
 
-import contextlib
 import threading
-from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -64,12 +63,12 @@ class _WithoutTF32:
 _without_tf32 = _WithoutTF32()
 
 
-@contextlib.contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off autocast and TF32, whose rounding would swamp the differences being measured."""
-    with contextlib.ExitStack() as settings:
-        if device.type != "meta" and torch.is_autocast_enabled(device.type):
-            settings.enter_context(torch.autocast(device.type, enabled=False))
-        if device.type == "cuda" and not is_recording():
-            settings.enter_context(_without_tf32)
-        yield
+def without_tf32(device: torch.device) -> AbstractContextManager[object]:
+    """Keep convolutions on this device in float32. A recorded graph cannot hold that setting."""
+    return _without_tf32 if device.type == "cuda" and not is_recording() else nullcontext()
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    """Switch off autocast, if it is on."""
+    is_on = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 import bapps
 from bapps import BappsError
-from bapps.metrics.modes import full_precision
+from bapps.metrics.modes import without_tf32
 from tests.metrics.conftest import NAMES
 
 # A trace is told, truly, that FSIM's filters and DISTS's scale are fixed by the image size.
@@ -88,12 +88,15 @@ def test_backward_through_an_empty_batch(metric, pair):
     assert not gradient(metric, pair[0][:1], nothing).any()
 
 
-def test_compiled_as_one_graph(metric, pair):
+def test_compiled_as_one_graph_and_under_autocast(metric, pair):
     torch.compiler.reset()
     compiled = torch.compile(metric, fullgraph=True, backend="eager")
-    x, y = pair
-    close(compiled(x.requires_grad_(), y), metric(x, y))
-    same_gradient(gradient(compiled, x.detach(), y), gradient(metric, x.detach(), y))
+    x, y = pair[0].requires_grad_(), pair[1]
+    with torch.autocast("cpu"):
+        actual = compiled(x, y)
+    expected = metric(x, y)
+    close(actual, expected)
+    same_gradient(*(torch.autograd.grad(loss.sum(), x)[0] for loss in (actual, expected)))
 
 
 def test_vmap_and_gradients_for_each_sample(metric, pair):
@@ -150,7 +153,7 @@ def test_half_precision_gives_near_values_and_finite_gradients(built, pair, name
 
 def test_tf32_is_off_until_the_last_caller_is_done():
     setting, cuda = torch.backends.cudnn.conv, torch.device("cuda")
-    first, second = full_precision(cuda), full_precision(cuda)
+    first, second = without_tf32(cuda), without_tf32(cuda)
     first.__enter__()
     with second:
         first.__exit__(None, None, None)
