@@ -5,7 +5,6 @@ is marked with * if it is more than 20% and .006 from the real one; a gap, if mo
 """
 
 import argparse
-import json
 import tempfile
 import tomllib
 from pathlib import Path
@@ -15,7 +14,7 @@ import torch
 from PIL import Image
 
 import bapps
-from bapps.building.manifest import find_manifest
+from bapps.building.manifest import shipped_manifests
 from bapps.reporting.reference import METRIC, QUANTILES, real_strength
 from bapps.store import views
 from benchmarks.harness import SHARED, needed, table
@@ -33,20 +32,13 @@ SUBSETS = ["traditional", "cnn", "superres", "deblur", "color", "frameinterp"]
 FAINT = 0.01
 
 
-def build(work: Path, names: list[str], options: argparse.Namespace, **sources: object) -> Path:
+def build(out: Path, names: list[str], options: argparse.Namespace, **sources: object) -> Path:
     """The named validation subsets of `paper`, with fewer rows."""
-    paper = tomllib.loads(find_manifest("paper").read_text("utf-8"))["subsets"]
-    lines = [f'patches = "{options.patches}"']
-    for name in names:
-        lines.append(f'[subsets."2afc/val/{name}"]')
-        settings = paper[f"2afc/val/{name}"] | {"rows": options.rows}
-        lines += [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
-    work.mkdir()
-    (work / "manifest.toml").write_text("\n".join(lines))
-    bapps.build(
-        work / "manifest.toml", work / "out", seed=options.seed, workers=options.workers, **sources
-    )
-    return work / "out"
+    paper = tomllib.loads(shipped_manifests()["paper"].read_text("utf-8"))["subsets"]
+    subsets = {f"2afc/val/{n}": paper[f"2afc/val/{n}"] | {"rows": options.rows} for n in names}
+    manifest = {"seed": options.seed, "patches": options.patches, "subsets": subsets}
+    bapps.build(manifest, out, workers=options.workers, **sources)
+    return out
 
 
 def triplets(source: Path, name: str) -> np.ndarray:
@@ -120,7 +112,7 @@ def main() -> None:
         builds.append(("videos", ["frameinterp"], {"videos": options.videos}))
     for label, names, sources in builds:
         with tempfile.TemporaryDirectory() as folder:
-            source = build(Path(folder) / "work", names, options, **sources)
+            source = build(Path(folder) / "out", names, options, **sources)
             for name in names:
                 patches = triplets(source, name)
                 lines[name].append([f"`{name}`", Path(label).name, *figures(name, patches)])
