@@ -25,8 +25,8 @@ class Offer(NamedTuple):
 def gather(request: Request, record: Record, scan: Scan) -> list[Offer]:
     """Every source on offer. Subsets of interpolation that have no video leave the request."""
     offers = _photos(request, record, scan)
-    for subset, (truth, methods) in request.outputs.items():
-        found = scan.outputs(truth, methods, record.designs[subset].size)
+    for subset, (truth, methods, crop) in request.outputs.items():
+        found = scan.outputs(truth, methods, record.designs[subset].size, crop)
         offers += [Offer(source, [subset]) for source in found]
     sharing: dict[tuple[Path, ...], list[str]] = defaultdict(list)
     for subset, design in request.record.designs.items():

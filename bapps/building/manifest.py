@@ -54,6 +54,7 @@ class SubsetTable(_Table):
     videos: str | None = None
     truth: str | None = None
     outputs: Any = None
+    crop: bool = False
 
     @field_validator("outputs")
     @classmethod
@@ -66,6 +67,8 @@ class SubsetTable(_Table):
             raise ValueError("needs exactly one of the keys distortion, interpolation and outputs")
         if (self.truth is None) != (self.outputs is None):
             raise ValueError("the keys truth and outputs go together")
+        if self.crop and self.outputs is None:
+            raise ValueError("the key crop goes with outputs")
         if self.videos is not None and self.interpolation is None:
             raise ValueError("the key videos goes with interpolation")
         return self

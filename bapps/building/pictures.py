@@ -9,6 +9,7 @@ import numpy as np
 
 from bapps._support.errors import BappsError
 from bapps.building.boxes import Boxes, DetailedBoxes, Place, UniformBoxes
+from bapps.photos.aligning import align, why_sizes_differ
 from bapps.photos.photo import Box, Photo
 from bapps.photos.reading import decode, read_bytes
 from bapps.photos.video import read_trio, why_no_motion
@@ -151,6 +152,13 @@ def open_picture(
     read = functools.partial(_read, paths, max_side, not is_new)
     if not source.others:
         return Picture(source, functools.partial(read, source.sha256))
+    if source.aligned:
+        truth, *outputs = (_read(paths, None, not is_new, sha256, None) for sha256 in source.hashes)
+        for method, output in zip(source.others, outputs, strict=True):
+            if reason := why_sizes_differ(truth.size, output.size, source.aligned != "colour"):
+                raise BappsError(f"the output of {method} {reason}")
+        truth, *outputs = (photo.shrunk(max_side) for photo in align(truth, outputs))
+        return Truth(source, truth, dict(zip(source.others, outputs, strict=True)))
     photo = read(source.sha256, None)
     others = {role: read(sha256, None) for role, sha256 in source.others.items()}
     for role, other in others.items():

@@ -26,8 +26,8 @@ class Request:
     """Folders by split. Those under None are divided among the splits."""
     videos: dict[str | None, list[Path]] = field(default_factory=dict)
     """Videos and frame folders by subset. Those under None serve every other subset."""
-    outputs: dict[str, tuple[Path, dict[str, Path]]] = field(default_factory=dict)
-    """By subset, the folder of ground truth and each method's folder."""
+    outputs: dict[str, tuple[Path, dict[str, Path], bool]] = field(default_factory=dict)
+    """By subset, the folder of ground truth, each method's folder, and whether to crop."""
     weights: dict[str, list[Path]] = field(default_factory=dict)
     """By subset, the files of the user's own networks."""
     original: Index | None = None
@@ -104,7 +104,7 @@ def _from_manifest(manifest: Manifest, origin: Origin, begun: Record | None) -> 
                 raise BappsError(
                     f"outputs = {table.outputs!r} needs a folder for each of two or more methods"
                 )
-            request.outputs[name] = at(table.truth), methods
+            request.outputs[name] = at(table.truth), methods, table.crop
     return request
 
 

@@ -12,12 +12,14 @@ from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps._support.files import sha256_of
 from bapps._support.threads import in_threads
+from bapps.photos.aligning import why_sizes_differ
 from bapps.photos.finding import find_files, is_our_output, why_no_photo
+from bapps.photos.pairing import pair_names
 from bapps.photos.photo import shrunk_size
 from bapps.photos.reading import measure, read_bytes
 from bapps.photos.video import VIDEO_SUFFIXES, measure_video
 from bapps.store.index import Skipped
-from bapps.store.record import Source
+from bapps.store.record import Aligned, Source
 from bapps.store.scenes import scene_named_after
 
 MOMENTS_PER_CLIP = 32
@@ -67,31 +69,31 @@ class Scan:
                 photos.append(Source(name=image.name, sha256=image.sha256))
         return photos
 
-    def outputs(self, truth: Path, methods: dict[str, Path], size: int) -> list[Source]:
-        """Ground-truth images, each with the outputs that share its stem and size."""
-        references = self._by_stem(truth, size)
-        results = {method: self._by_stem(folder, 1) for method, folder in methods.items()}
-        sources = []
-        for stem, reference in references.items():
-            others = {}
-            for method, by_stem in results.items():
-                output = by_stem.pop(stem, None)
-                if output is None:
-                    self.skip(f"{method}/{reference.name}", f"missing from the outputs of {method}")
-                elif output.sides != reference.sides:
-                    sizes = ("{1}×{0}".format(*image.sides) for image in (output, reference))
-                    self.skip(
-                        f"{method}/{output.name}", "is {}, but its truth is {}".format(*sizes)
-                    )
+    def outputs(self, truth: Path, methods: dict[str, Path], size: int, crop: bool) -> list[Source]:
+        """Ground-truth images, each with the outputs that pair with it by name and size."""
+        references = self._by_name(truth, size)
+        others: dict[str, dict[str, str]] = {name: {} for name in references}
+        for method, folder in methods.items():
+            outputs = self._by_name(folder, 1)
+            pairs = pair_names(references, outputs)
+            for name, reference in references.items():
+                if name not in pairs:
+                    self.skip(f"{method}/{name}", f"missing from the outputs of {method}")
+                elif reason := self._why_unfit(reference, outputs[pairs[name]], size, crop):
+                    self.skip(f"{method}/{pairs[name]}", reason)
                 else:
-                    others[method] = output.sha256
-            if len(set(others.values()) - {reference.sha256}) >= 2:
-                sources.append(Source(name=reference.name, sha256=reference.sha256, others=others))
+                    others[name][method] = outputs[pairs[name]].sha256
+            for name in sorted(outputs.keys() - pairs.values()):
+                self.skip(f"{method}/{name}", "its name fits no ground truth, or is ambiguous")
+        sources = []
+        aligned: Aligned = "colour and border" if crop else "colour"
+        for name, image in references.items():
+            if len(set(others[name].values()) - {image.sha256}) >= 2:
+                sources.append(
+                    Source(name=name, sha256=image.sha256, others=others[name], aligned=aligned)
+                )
             else:
-                self.skip(reference.name, "fewer than two outputs differ from it and each other")
-        for method, unmatched in results.items():
-            for output in unmatched.values():
-                self.skip(f"{method}/{output.name}", "no ground truth has its stem")
+                self.skip(name, "fewer than two outputs differ from it and each other")
         return sources
 
     def moments(self, places: Sequence[Path], size: int) -> list[Source]:
@@ -137,13 +139,16 @@ class Scan:
             return []
         return [Source(name=name, sha256=sha256, frame=frame) for frame in frames]
 
-    def _by_stem(self, folder: Path, size: int) -> dict[str, Image]:
-        found: dict[str, Image] = {}
-        for image in self._images(folder, find_files(folder), size):
-            first = found.setdefault(image.name.rpartition(".")[0].casefold(), image)
-            if first is not image:
-                raise BappsError(f"{first.name} and {image.name} in {folder} have the same stem")
-        return found
+    def _by_name(self, folder: Path, size: int) -> dict[str, Image]:
+        return {image.name: image for image in self._images(folder, find_files(folder), size)}
+
+    def _why_unfit(self, truth: Image, output: Image, size: int, crop: bool) -> str | None:
+        if reason := why_sizes_differ(truth.sides[::-1], output.sides[::-1], crop):
+            return reason
+        # Another output may be trimmed as much, and on other edges.
+        short, long = (min(a, 2 * b - a) for a, b in zip(truth.sides, output.sides, strict=True))
+        is_too_small = min(shrunk_size(short, long, self._max_side)) < size
+        return "trimmed too far to leave room for a patch" if is_too_small else None
 
     def _images(self, folder: Path, files: Iterable[Path], size: int) -> list[Image]:
         paths = list(files)

@@ -188,7 +188,7 @@ def _batches(pairs: Sequence[FilePair], crop: bool) -> Iterator[tuple[list[FileP
 def _read(pair: FilePair, crop: bool) -> np.ndarray:
     """Both images, as `uint8`; or as floats, if either has 16 bits."""
     truth, output = open_photo(pair.truth), open_photo(pair.output)
-    if reason := why_sizes_differ((truth.width, truth.height), (output.width, output.height), crop):
+    if reason := why_sizes_differ(truth.size, output.size, crop):
         raise BappsError(f"{pair.output} {reason}")
     is_backwards = truth.with_profile_of(output) is not None
     photos = align(output, [truth])[::-1] if is_backwards else align(truth, [output])

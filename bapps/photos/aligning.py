@@ -50,17 +50,13 @@ def _place(truth: Photo, output: Photo) -> tuple[Photo, int, int]:
         return options[0]
     # A window in the middle of the part that both have, wherever the output lies.
     spans = []
-    for ours, theirs, shift in zip(_size(truth), _size(output), middle, strict=True):
+    for ours, theirs, shift in zip(truth.size, output.size, middle, strict=True):
         start, stop = max(0, shift), min(ours, theirs, theirs + shift)
         margin = max(0, (stop - start - _WINDOW) // 2)
         spans.append((start + margin, stop - margin))
     window = spans[0][0], spans[1][0], spans[0][1], spans[1][1]
     wanted = truth.cut(window).astype(np.int64)
     return min(options, key=lambda o: np.abs(o[0].cut(_moved(window, *o[1:])) - wanted).sum())
-
-
-def _size(photo: Photo) -> tuple[int, int]:
-    return photo.width, photo.height
 
 
 def _moved(box: Box, x: int, y: int) -> Box:

@@ -20,8 +20,11 @@ class Converter:
         self.has_alpha = mode.endswith("A")
         self._mode = mode.removesuffix("A")
         self._transform = _transform_to_srgb(profile, self._mode) if profile else None
-        self.keeps_8_bits = mode == "RGB" and self._transform is None
+
+    @property
+    def keeps_8_bits(self) -> bool:
         """Whether 8-bit samples are sRGB already."""
+        return self._mode == "RGB" and not self.has_alpha and self._transform is None
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         samples = np.atleast_3d(samples)

@@ -61,6 +61,10 @@ class Photo:
         return cv2.copyMakeBorder(pixels, *over, cv2.BORDER_REFLECT_101)
 
     @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
     def has_16_bits(self) -> bool:
         return isinstance(self._samples, np.ndarray) and self._samples.dtype == np.uint16
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, field_serializer
 
 NEWEST_DEFAULTS = 2
+Aligned = Literal["colour", "colour and border"]
 
 
 class Source(BaseModel):
@@ -21,6 +22,8 @@ class Source(BaseModel):
     sha256: str
     others: dict[str, str] = {}
     """The hashes of each method's output, or of the frames `before` and `after`."""
+    aligned: Aligned | None = None
+    """In what the outputs are made to match their truth: see `bapps.photos.aligning`."""
     frame: int | None = None
     """Its place in a video."""
     signature: str | None = None

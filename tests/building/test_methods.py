@@ -9,6 +9,7 @@ from skimage import data
 import bapps
 from tests.building.conftest import MANIFEST, contents, photos_by_split, write_photos
 from tests.conftest import needed
+from tests.photos.test_reading import prophoto_profile
 
 VIDEOS = "/usr/share/doc/opencv-doc/examples/data"
 FRAMES = (
@@ -83,7 +84,7 @@ def test_outputs_match_by_stem_and_gaps_are_named(methods, tmp_path):
     )
     (tmp_path / "m.toml").write_text(OUTPUTS)
     store = bapps.build(tmp_path / "m.toml", tmp_path / "out", workers=1)
-    assert {skipped.path: skipped.reason for skipped in store.index.skipped} == {
+    assert {skipped.path: skipped.reason.partition(":")[0] for skipped in store.index.skipped} == {
         "soft/01.png": "missing from the outputs of soft",
         "softer/02.bmp": "is 138×120, but its truth is 140×120",
     }
@@ -93,6 +94,38 @@ def test_outputs_match_by_stem_and_gaps_are_named(methods, tmp_path):
             (path,) = folder.glob(told["photo"][:2] + ".*")
             assert Image.open(path).crop(told["box"]).tobytes() == patch
     again = bapps.build(store.root, tmp_path / "again", photos=methods, workers=1)
+    assert again.index.fingerprint == store.index.fingerprint
+
+
+def test_outputs_may_be_renamed_trimmed_and_without_their_profile(tmp_path):
+    samples = data.chelsea()[50:200, 150:310]
+    outputs = {
+        "brighter": (1, np.s_[:-2, :-2], "a_out"),
+        "darker": (-1, np.s_[4:-4, 4:-4], "a.png"),
+    }
+    for name in ("truth", *outputs):
+        (tmp_path / "methods" / name).mkdir(parents=True)
+
+    def with_profile(pixels, path):
+        Image.fromarray(pixels).save(path, icc_profile=prophoto_profile())
+        return bapps.read_photo(path)[4:-4, 4:-4]
+
+    expected = {"truth": with_profile(samples, tmp_path / "methods/truth/a.png")}
+    for name, (sign, window, stem) in outputs.items():
+        changed = (samples.astype(int) + 8 * sign).clip(0, 255).astype(np.uint8)
+        Image.fromarray(changed[window]).save(tmp_path / "methods" / name / f"{stem}.png")
+        expected[name] = with_profile(changed, tmp_path / "scratch.png")
+
+    (tmp_path / "m.toml").write_text(OUTPUTS)
+    with pytest.raises(bapps.BappsError, match="crop = true"):
+        bapps.build(tmp_path / "m.toml", tmp_path / "out", workers=1)
+    (tmp_path / "m.toml").write_text(OUTPUTS + "crop = true")
+    store = bapps.build(tmp_path / "m.toml", tmp_path / "out", workers=1)
+    for told, pixels in contents(store.root).values():
+        for column, patch in pixels.items():
+            whole = expected[told.get(column, {"method": "truth"})["method"]]
+            assert crop(whole, told["box"]).tobytes() == patch
+    again = bapps.build(store.root, tmp_path / "again", photos=tmp_path / "methods", workers=1)
     assert again.index.fingerprint == store.index.fingerprint
 
 
