@@ -1,6 +1,7 @@
 """How often two pictures of one scene are grouped, how often two scenes are, and at what cost.
 
-The settings were chosen on every other CID22 photo. The pairs here are made from the rest.
+The settings were chosen on every other CID22 photo. The pairs here are made from the rest, and from
+three other sets. All pictures of a line are grouped at once, after JPEG at quality 80.
 """
 
 import io
@@ -22,13 +23,24 @@ from benchmarks.harness import BAPPS, KODAK, SHARED, run, table
 
 CID22 = SHARED / "data" / "cid22"
 MATE = Path("/usr/share/backgrounds/mate/nature")
+OPENCV = Path("/usr/share/doc/opencv-doc/examples/data")
+REAL_PAIRS = {
+    name: [OPENCV / first, OPENCV / second]
+    for name, first, second in [
+        ("Two frames, with people moving", "basketball1.png", "basketball2.png"),
+        ("Two frames, with objects moving", "rubberwhale1.png", "rubberwhale2.png"),
+        ("Stereo", "aloeL.jpg", "aloeR.jpg"),
+        ("A street from two places", "leuvenA.jpg", "leuvenB.jpg"),
+        ("A wall from two angles", "graf1.png", "graf3.png"),
+    ]
+}
 MANIFEST = """
 size = 32
 subsets."2afc/train/a" = { rows = 2000, distortion = "jpeg" }
 subsets."2afc/val/a" = { rows = 400, distortion = "jpeg" }
 """
 
-RANDOM = np.random.default_rng(1)
+RANDOM = np.random.default_rng(2)
 
 
 def cropped(photo: Image.Image, across: float, down: float) -> Image.Image:
@@ -108,6 +120,13 @@ def accuracy() -> None:
         )
     header = ["The second picture", "All", *(f"{name}, {len(p)}" for name, p in sets.items())]
     table("Pairs that are put in one scene", header, rows)
+    shots = [[signed(photo) for photo in opened(paths)] for paths in REAL_PAIRS.values()]
+    scenes = group_by_scene(originals + [text for pair in shots for text in pair])
+    pairs = np.reshape(scenes[len(originals) :], (-1, 2))
+    rows = [
+        [name, "yes" if a == b else "no"] for name, (a, b) in zip(REAL_PAIRS, pairs, strict=True)
+    ]
+    table("Real pairs of shots, from OpenCV's samples", ["Pair", "One scene"], rows)
     every = list(opened(find_photos(CID22)))
     rows = [
         ["As they are", merged([signed(photo) for photo in every])],

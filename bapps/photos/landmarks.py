@@ -18,8 +18,8 @@ TURNS = range(8)
 _AREA = 128 * 128
 _FRAME_PIXELS = 4
 """Of that area. A frame that many photos share gives no landmarks."""
-_MOST_LANDMARKS = 48
-_SIGMAS = np.array([1.1, 1.39, 1.75, 2.2, 2.77, 3.49, 4.4, 5.55])
+_MOST_LANDMARKS = 80
+_SIGMAS = np.array([1.1, 1.39, 1.75, 2.2, 2.77, 3.49, 4.4, 5.55, 7.0])
 _KERNEL_SUM = 4096
 _LEAST_CONTRAST = 0.1 * _KERNEL_SUM**2
 _MOST_ELONGATION = 14
