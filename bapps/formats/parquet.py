@@ -56,8 +56,9 @@ def _file_spans(store: Store, subset: str) -> Iterator[np.ndarray]:
     """The rows of each file. A build that added rows starts a new one, leaving the others alone."""
     entry = store.index.subsets[subset]
     record = None if subset in store.selection else store.index.record
-    starts = {0} | {segment.start for segment in (record.segments(subset) if record else ())}
-    for start, stop in itertools.pairwise([*sorted(starts), store.count(subset)]):
+    counts = (segment.count for segment in (record.segments(subset) if record else ()))
+    ends = {0, *itertools.accumulate(counts), store.count(subset)}
+    for start, stop in itertools.pairwise(sorted(ends)):
         for span in spans(stop - start, ROW_GROUPS_PER_FILE * batch_rows(entry.size)):
             yield start + span
 

@@ -48,13 +48,15 @@ def _candidates(photos: Sequence[Signature]) -> Iterator[tuple[int, int, int]]:
     none = np.empty(0, np.uint64)
     wholes = [codes_of(photo.miniature) for photo in photos]
     parts = [none if photo.landmarks is None else photo.landmarks["code"] for photo in photos]
-    for turn in TURNS:
-        for codes, least in ((wholes, 1), (parts, _LEAST_LANDMARKS_IN_COMMON)):
-            owners = np.repeat(np.arange(len(photos)), [len(each) for each in codes])
-            first, second = owners[_near_pairs(np.concatenate(codes), turn)]
-            pairs, counts = np.unique(first * len(photos) + second, return_counts=True)
-            for pair in pairs[np.argsort(-counts, kind="stable")[: (counts >= least).sum()]]:
-                yield *divmod(int(pair), len(photos)), turn
+    for codes, least in ((wholes, 1), (parts, _LEAST_LANDMARKS_IN_COMMON)):
+        owners = np.repeat(np.arange(len(photos)), [len(each) for each in codes])
+        every, shape, found = np.concatenate(codes), (len(photos), len(photos), len(TURNS)), []
+        for turn in TURNS:
+            first, second = owners[_near_pairs(every, turn)]
+            found.append(np.ravel_multi_index((first, second, turn), shape)[first != second])
+        pairs, counts = np.unique(np.concatenate(found), return_counts=True)
+        likely = pairs[np.argsort(-counts, kind="stable")[: (counts >= least).sum()]]
+        yield from zip(*(part.tolist() for part in np.unravel_index(likely, shape)), strict=True)
 
 
 def _near_pairs(codes: np.ndarray, turn: int) -> np.ndarray:

@@ -111,6 +111,11 @@ class Segment(BaseModel):
         """How many sources share the rows."""
         return self.slots - len(self.without)
 
+    @property
+    def count(self) -> int:
+        """How many of its rows exist."""
+        return len(self.kept(range(self.start, self.stop)))
+
     def turn_of(self, slot: int) -> int:
         """How many of the slots before this one get rows."""
         return slot - bisect_left(self.without, slot)
@@ -161,7 +166,7 @@ class Record(BaseModel):
 
     def count(self, subset: str) -> int:
         """How many rows of a subset exist."""
-        return sum(len(s.kept(range(s.start, s.stop))) for s in self.segments(subset))
+        return sum(segment.count for segment in self.segments(subset))
 
     def up_to(self, rows: Mapping[str, int]) -> Self:
         """A copy with only these subsets, and no more than their first so many rows."""

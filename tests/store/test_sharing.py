@@ -59,3 +59,4 @@ def test_a_selection_regenerates_grows_and_is_repaired(tmp_path):
     shutil.rmtree(back.root / "shards")
     assert contents(bapps.build(MANIFEST, back, photos=photos, scale=2)) == grown
     assert chosen.items() <= grown.items()
+    assert len(bapps.load(bapps.export(back.root, tmp_path / "export again"))) == len(grown)
