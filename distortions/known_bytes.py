@@ -48,7 +48,7 @@ def check_known_bytes(*distortions: Distortion) -> None:
         if (package := package_of(OPERATORS[name])) not in SHIPPED_PACKAGES:
             continue
         versions, probes = read_probes(package)
-        if all(_agrees(probe) for probe in probes if probe["step"]["op"] == name):
+        if all(_agrees(probe, versions) for probe in probes if probe["step"]["op"] == name):
             continue
         if codecs := _changes(versions, OPERATORS[name].libraries):
             warnings.warn(
@@ -98,11 +98,13 @@ def probe_hash(step: dict[str, Any]) -> str:
     return hashlib.blake2b(result.tobytes(), digest_size=6).hexdigest()
 
 
-def _agrees(probe: dict[str, Any]) -> bool:
+def _agrees(probe: dict[str, Any], known: dict[str, str]) -> bool:
     try:
         return probe_hash(probe["step"]) == probe["hash"]
-    except OperatorError:  # An old library may lack a function altogether.
-        return False
+    except OperatorError:
+        if cv2.__version__ == known["opencv"]:
+            raise
+        return False  # An old OpenCV may lack a function altogether.
 
 
 def _changes(known: dict[str, str], libraries: Iterable[str]) -> str:

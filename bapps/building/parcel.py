@@ -2,9 +2,11 @@
 
 import functools
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -44,6 +46,9 @@ class _Pickler(cloudpickle.Pickler):
         # cloudpickle sends a cached function by name, which a plugin's does not have.
         if isinstance(value, _CachedFunction) and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        # cloudpickle drops the name of the code's file, which a traceback needs.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 

@@ -100,13 +100,19 @@ def test_the_list_can_be_redirected_into_a_windows_code_page(cli):
     assert listed.stdout == distort("--list")
 
 
-def test_a_mistake_in_a_plugin_shows_its_name_and_the_traceback(folder):
+@pytest.mark.parametrize(
+    "line", ["distort in/a.png -d careless", "build mine.toml -o out --photos in --workers 1"]
+)
+def test_a_mistake_in_a_plugin_shows_its_name_and_the_traceback(folder, line):
+    (folder / "mine.toml").write_text(
+        'splits = { val = 1 }\nsubsets."jnd/val/a" = { rows = 1, distortion = "careless" }'
+    )
     (folder / "mine.py").write_text(
         "import distortions\nclass Careless(distortions.Operator):\n"
         "    apply = staticmethod(lambda image: image + image.T)\n"
     )
-    line = "-m bapps distort in/a.png --plugin mine.py -d careless"
-    errors = subprocess.run([sys.executable, *line.split()], capture_output=True, text=True).stderr
+    command = [sys.executable, "-m", "bapps", *line.split(), "--plugin", "mine.py"]
+    errors = subprocess.run(command, capture_output=True, text=True).stderr
     assert 'mine.py", line 3' in errors
     assert "the operator careless failed" in errors
 

@@ -3,8 +3,9 @@ import numpy as np
 import PIL
 import pytest
 
+import bapps
 import generators
-from distortions import Operator, SpecError, check_known_bytes, get
+from distortions import Operator, OperatorError, SpecError, check_known_bytes, get
 from distortions.known_bytes import operators_of, read_probes
 from distortions.operators.compression import Webp
 from distortions.registry import OPERATORS, SHIPPED_PACKAGES
@@ -49,6 +50,20 @@ def test_an_opencv_that_warps_differently_is_named_for_the_operators_that_warp(r
     check_known_bytes(get("jpeg") >> get("gaussian_blur"), generators.Deblur())
     with pytest.raises(SpecError, match=r"^cubic_warp, homography, linear_warp .*OpenCV is 4.12.0"):
         check_known_bytes(get("traditional"))
+
+
+def test_a_build_refuses_such_an_opencv_before_it_writes(monkeypatch, tmp_path):
+    monkeypatch.setattr(cv2, "__version__", "4.12.0")
+    monkeypatch.setattr(cv2, "warpAffine", lambda source, *_, **__: source[:37])
+    with pytest.raises(ValueError, match=r"affine would give other pixels .*OpenCV is 4.12.0"):
+        bapps.build("demo", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_failure_under_the_known_opencv_is_not_blamed_on_its_version(monkeypatch):
+    monkeypatch.setattr(cv2, "remap", None)
+    with pytest.raises(OperatorError, match="the operator jitter failed"):
+        check_known_bytes(get("jitter"))
 
 
 def test_another_version_of_a_codec_warns(monkeypatch):
