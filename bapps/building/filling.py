@@ -77,13 +77,16 @@ class Filling:
             shards_in_order = sorted(self._shards[name], key=lambda s: (len(s.path), s.path))
             size = self._record.designs[name].size
             subset = Subset(size=size, view=NATIVE, source=GENERATED, shards=shards_in_order)
-            if name in self._repairs:
-                self._check_repaired(name, subset)
+            if name in self._repairs and not self._is_repaired(name, subset):
+                journal.forget()  # Or a run with the right code would resume from these rows.
+                raise BappsError(
+                    f"the lost rows of {name} were rebuilt with other pixels than they had; "
+                    + version_changes(self._record)
+                )
             self._draft.index.subsets[name] = subset
 
     def _leave_out_stored_rows(self, subset: str) -> None:
-        built = self._draft.index.record
-        stored = built.rows(subset) if built else 0
+        stored = self._stored_rows(subset)
         segments = [segment for segment in self._lacking.segments(subset) if segment.start < stored]
         if subset in self._repairs or any(segment.stop > stored for segment in segments):
             held = {row for shard in self._shards[subset] for row in self._rows_in(subset, shard)}
@@ -93,16 +96,15 @@ class Filling:
             for segment in segments:
                 segment.only = frozenset()
 
-    def _check_repaired(self, name: str, subset: Subset) -> None:
-        """The rows that were stored before must add up to the digest that they had."""
+    def _is_repaired(self, name: str, subset: Subset) -> bool:
+        """Whether the rows that were stored before add up to the digest that they had."""
+        stored = self._stored_rows(name)
+        old = [shard for shard in subset.shards if min(self._rows_in(name, shard)) < stored]
+        return subset.model_copy(update={"shards": old}).digest == self._repairs[name].digest
+
+    def _stored_rows(self, subset: str) -> int:
         built = self._draft.index.record
-        assert built is not None
-        old = [s for s in subset.shards if min(self._rows_in(name, s)) < built.rows(name)]
-        if subset.model_copy(update={"shards": old}).digest != self._repairs[name].digest:
-            raise BappsError(
-                f"the lost rows of {name} were rebuilt with other pixels than they had; "
-                + version_changes(self._record)
-            )
+        return built.rows(subset) if built else 0
 
     def _rows_in(self, subset: str, shard: Shard) -> list[int]:
         return read_layout(self._draft.root / shard.path, subset)[1].astype(int).tolist()

@@ -1,6 +1,7 @@
 """What an unfinished build keeps in its work folder, so that the same command resumes it."""
 
 import hashlib
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,6 +65,9 @@ class Journal:
 
     def keep(self, task: Task, shards: dict[str, Shard]) -> None:
         write_text(self._file(task), _RECEIPT.dump_json(shards).decode(), sync=False)
+
+    def forget(self) -> None:
+        shutil.rmtree(self._folder)
 
     def _file(self, task: Task) -> Path:
         return self._folder / f"{_hash(repr(task))}.json"

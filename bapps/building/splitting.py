@@ -71,7 +71,10 @@ def _new_offers(record: Record, offers: Sequence[Offer], scan: Scan) -> Iterator
         elif (first := photos.setdefault(source.key, offer)) is not offer:
             scan.skip(source.name, f"the same file as {first.source.name}")
     for key in sorted(photos, key=lambda k: hashlib.sha256(f"{record.seed} {k}".encode()).digest()):
-        if key not in outputs and not any((split, key) in known for split in record.splits):
+        serves = [split for split in record.splits if (split, key) in known]
+        if serves and set(serves).isdisjoint(photos[key].pools):
+            scan.skip(photos[key].source.name, f"it serves {serves[0]}, and stays there")
+        elif not serves and key not in outputs:
             yield photos[key]
 
 

@@ -48,7 +48,8 @@ def verify(
     if plugins and not replay:
         raise BappsError("plugins are only of use for a replay: add --replay")
     given = open_store(source)
-    store = Store(given.root, given.index.model_copy(deep=True))  # Signatures are added in memory.
+    on_disk = Store(given.root)  # The folder may have grown, or been repaired, since it was opened.
+    store = _with_subsets(on_disk, [s for s in on_disk.index.subsets if s in given.index.subsets])
     result = Verification(sum(map(store.count, store.index.subsets)), store.index.fingerprint)
     readable = _with_subsets(store, check_shards(store, result))
     check_weights(store, result)

@@ -8,7 +8,7 @@ import pytest
 
 import bapps
 import distortions
-from bapps.building import filling
+from bapps.building import filling, parcel, worker
 from bapps.building.manifest import shipped_manifests
 from bapps.building.request import read_request
 from bapps.store.record import Record
@@ -44,8 +44,13 @@ def forgetting_plugins():
     for registry, entries in zip((distortions.registry.OPERATORS, PRESETS), before, strict=True):
         registry.clear()
         registry.update(entries)
-    bapps.building.worker._load.cache_clear()
-    bapps.building.parcel.unpack_user_code.cache_clear()
+    forget_workers_caches()
+
+
+def forget_workers_caches():
+    """Real workers end with their build, but the thread of `in_process` shares this process."""
+    worker._load.cache_clear()
+    parcel.unpack_user_code.cache_clear()
 
 
 def asking_for(distortion, subset=VAL, **settings):
@@ -95,6 +100,28 @@ def test_a_build_does_not_resume_with_an_edited_plugin(plugin, photos, tmp_path,
         build()
     plugin.write_text(PLUGIN + "# A harmless edit.")
     assert contents(build().root) == contents(build("at-once").root)
+
+
+def test_lost_rows_are_not_replaced_by_an_edited_plugins(plugin, photos, tmp_path):
+    def build():
+        return bapps.build(asking_for("dimmed"), tmp_path / "out", photos=photos, plugins=plugin)
+
+    before = contents(build().root)
+    shutil.rmtree(tmp_path / "out/shards")
+    plugin.write_text(EDITS["what it does"])
+    with pytest.raises(bapps.BappsError, match="rebuilt with other pixels"):
+        build()
+    assert not bapps.verify(tmp_path / "out")
+    plugin.write_text(PLUGIN)
+    forget_workers_caches()
+    assert contents(build().root) == before
+
+
+def test_another_manifest_needs_no_plugin_that_it_does_not_use(plugin, photos, tmp_path):
+    bapps.build(asking_for("dimmed"), tmp_path / "out", photos=photos, plugins=plugin, scale=0.1)
+    del distortions.registry.OPERATORS["dimmed"]
+    store = bapps.build(asking_for("jpeg", "jnd/val/a"), tmp_path / "out", photos=photos, scale=0.1)
+    assert store.count("jnd/val/a") == 4
 
 
 def test_swapped_weights_are_refused(photos, tmp_path):

@@ -101,6 +101,14 @@ def test_a_later_manifest_moves_no_photo(tmp_path, first):
     assert contents(out, "*/*/a") == contents(at_once.root)
 
 
+def test_a_photo_that_is_given_to_another_split_stays_and_is_listed(tmp_path):
+    photos, out = write_shots(tmp_path / "photos", range(3)), tmp_path / "out"
+    before = photos_by_split(bapps.build(TWO_SPLITS, out, photos=photos).root)
+    store = bapps.build(TWO_SPLITS, out, photos={"val": photos}, scale=2)
+    assert photos_by_split(out) == before
+    assert {skipped.path for skipped in store.index.skipped} == before["train"]
+
+
 def test_a_split_that_comes_too_late_is_told_why(tmp_path):
     photos = write_shots(tmp_path / "photos", range(3))
     bapps.build(manifest_of({VAL: 24}), tmp_path / "out", photos=photos)

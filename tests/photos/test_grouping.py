@@ -1,3 +1,4 @@
+import hashlib
 import io
 
 import numpy as np
@@ -66,3 +67,10 @@ def test_odd_and_plain_pictures_have_signatures(size):
     text = signed(Image.new("RGB", size, "grey"))
     assert Signature.from_text(text).is_blank
     assert len(group_by_scene([text, signed(Image.linear_gradient("L").resize(size))])) == 2
+
+
+def test_a_signature_stays_as_it_is_since_datasets_store_them():
+    y, x = np.indices((300, 400))
+    pixels = np.dstack([(x // 7) * (y // 9) * 37 % 251] * 3).astype(np.uint8)
+    text = Signature.of(pixels).to_text()
+    assert hashlib.sha256(text.encode()).hexdigest().startswith("a772fcf2ab55")
