@@ -1,6 +1,6 @@
 """`bapps build` beside an albumentations script, and how it scales.
 
-Whole commands are timed, start-up included, without validation. Sides take turns; the best of two
+Whole commands are timed, start-up included, without validation. Sides take turns, and the best time
 counts. The 12 MP mosaics are quality-90 JPEGs of Kodak crops at their own resolution, so they are
 as dense as a sharp photo. Every other one is stored sideways, with an EXIF orientation. The
 enlarged CLIC photos are about as dense as a soft one.
@@ -88,7 +88,9 @@ def peer(work: Path, photos: Path, rows: int, patches: str) -> Cost:
     return run(*script, photos, work / "out", rows, 2, patches)
 
 
-def compare(work: Path, cases: dict[str, tuple[Path, int]], earlier: str | None) -> None:
+def compare(
+    work: Path, cases: dict[str, tuple[Path, int]], earlier: str | None, repeats: int
+) -> None:
     sides = {
         "bapps": ours,
         "albumentations, the same work": functools.partial(peer, patches="detailed"),
@@ -98,7 +100,7 @@ def compare(work: Path, cases: dict[str, tuple[Path, int]], earlier: str | None)
         sides["The earlier bapps"] = functools.partial(ours, command=(earlier,))
     lines = []
     for label, (photos, rows) in cases.items():
-        rounds = [[side(work, photos, rows) for side in sides.values()] for _ in range(2)]
+        rounds = [[side(work, photos, rows) for side in sides.values()] for _ in range(repeats)]
         mine, *others = map(min, zip(*rounds, strict=True))
         ratios = [
             f"{other.seconds / mine.seconds:.2f}× ({other.peak_mb:.0f} MB)" for other in others
@@ -111,17 +113,13 @@ def compare(work: Path, cases: dict[str, tuple[Path, int]], earlier: str | None)
 
 
 def scaling(work: Path, large: Path) -> None:
-    few = mosaics(work / "few", 300, 128, (4, 3), None)
-    many = mosaics(work / "many", 3_000, 128, (4, 3), None)
     files = [path.read_bytes() for path in sorted(large.iterdir())]
     alone = f"{len(files)} photos of 12 MP, one worker"
     cases = {
         "24 photos, 4,800 rows": (KODAK, 4_800),
         "24 photos, 48,000 rows": (KODAK, 48_000),
-        "24 photos, 48,000 rows, one worker": (KODAK, 48_000, 1),
+        "24 photos, 4,800 rows, one worker": (KODAK, 4_800, 1),
         "24 photos, 4,800 rows of 224 px": (KODAK, 4_800, 2, "size = 224"),
-        "300 photos, 9,000 rows": (few, 9_000),
-        "3,000 photos, 90,000 rows": (many, 90_000),
         alone: (large, len(files) * PAPER_ROWS_A_PHOTO, 1),
     }
     costs = {label: ours(work, *case) for label, case in cases.items()}
@@ -137,7 +135,8 @@ def scaling(work: Path, large: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--earlier", help="the `bapps` command of an earlier release, to time too")
-    earlier = parser.parse_args().earlier
+    parser.add_argument("--repeats", type=int, default=2)
+    options = parser.parse_args()
     needed(KODAK), needed(CLIC)
     profile = Image.open(needed(P3_PICTURE, "libjxl-testdata")).info["icc_profile"]
     with tempfile.TemporaryDirectory() as folder:
@@ -150,7 +149,7 @@ def main() -> None:
             "The same in Display P3": (mosaics(work / "p3", count, 500, (8, 6), profile), rows),
             "120 enlarged to 12 MP": (enlarged(work / "enlarged", count), rows),
         }
-        compare(work, cases, earlier)
+        compare(work, cases, options.earlier, options.repeats)
         scaling(work, work / "plain")
 
 

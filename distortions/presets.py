@@ -12,7 +12,7 @@ from distortions.spec import get
 _AS_IN_BAPPS = (0.13, 0.9)
 # The sides of real triplets are closer in strength than two such draws, and more often both gross.
 # So a triplet takes both from one of these ranges, with these weights.
-_TRIPLET_RANGES = {(0.16, 0.71): 4, (0.74, 1.0): 1, (0.1, 1.0): 1}
+_TRIPLET_RANGES = {(0.16, 0.71): 9, (0.74, 1.0): 2, (0.1, 1.0): 3}
 
 _NOISES = (
     "uniform_noise",
