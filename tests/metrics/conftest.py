@@ -7,9 +7,9 @@ import skimage.data
 import torch
 
 import bapps
-from bapps.metrics import Trunk, WeightsUnavailable
+from bapps.metrics import Trunk, WeightsUnavailable, at_hand
 from bapps.metrics.backbones import untrained
-from tests.conftest import needed
+from tests.conftest import SHARED, needed
 
 NAMES = ["l2", "psnr", "ssim", "ms-ssim", "fsim", "gmsd", "dists", "mini"]
 NAMES += ["lpips-alex", "lpips-vgg", "lpips-squeeze"]
@@ -51,6 +51,8 @@ def published():
 
     @functools.cache
     def build(name):
+        if name.endswith("alex") and not at_hand(name):  # no test downloads its 244 MB
+            needed(SHARED / "weights" / "alexnet.safetensors")
         try:
             return bapps.metric(name, value_range=(0, 1))
         except WeightsUnavailable as error:

@@ -31,8 +31,9 @@ def weight_gradients(branch: Branch, maps: Floats, gradient: Floats) -> tuple[Te
     of_bias = torch.from_numpy(own.sum(axis=(1, 2)).sum(axis=0))
     panels, threads = whole_vectors(branch.outputs) // LANES, thread_count()
     if not branch.side or panels < threads:  # the loops divide only panels among threads
-        pair = (torch.from_numpy(m).permute(0, 3, 1, 2) for m in (maps[..., : branch.inputs], own))
-        return conv2d_weight(next(pair), shape, next(pair), stride, padding), of_bias
+        inputs = torch.from_numpy(maps[..., : branch.inputs]).permute(0, 3, 1, 2)
+        of_outputs = torch.from_numpy(own).permute(0, 3, 1, 2)
+        return conv2d_weight(inputs, shape, of_outputs, stride, padding), of_bias
 
     to_kernel = TILINGS[branch.side].from_square_kernel().T.copy()
     transformed = empty(panels, branch.inputs, branch.side**2, LANES)
@@ -95,14 +96,11 @@ def _sum_tiles(
                 for channel in range(0, depth, ROWS):
                     rows = min(ROWS, depth - channel)
                     # Transposed: each row is a channel, and each tile a run of one float.
-                    given, runs = (
-                        (moved(inputs, index * input_step + channel), 1),
-                        (count, 1, stored),
-                    )
+                    given = moved(inputs, index * input_step + channel), 1
                     sums = at(out, (panel, channel, index)), products * LANES
-                    few_rows(
-                        (halfway, LANES) if first else sums, given, of_tiles, of_tiles, runs, rows
-                    )
+                    # The first block sets the sums. Later ones are added to them.
+                    result = (halfway, LANES) if first else sums
+                    few_rows(result, given, of_tiles, of_tiles, (count, 1, stored), rows)
                     if first:
                         finish(sums, halfway, rows, halfway, True)
     room[0] = 0  # numba frees an array after its last mention, whatever points into it
