@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--photos", nargs="+", default=list(PHOTOS), help="names, or folders")
     parser.add_argument("--videos", nargs="+", default=VIDEOS)
     parser.add_argument("--only", nargs="+", default=SUBSETS, choices=SUBSETS)
-    parser.add_argument("--rows", type=int, default=1200)
+    parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--patches", default="detailed")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int)
