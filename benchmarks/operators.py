@@ -94,6 +94,26 @@ def first_calls(name, size):
         return [float(subprocess.check_output(command, env=env)) for _ in range(2)]
 
 
+def traditional_row(image):
+    """Microseconds that this package takes for one triplet of 64 px, by part, as in a build."""
+    preset, rows = distortions.get("traditional"), 1000
+
+    def draw():
+        return [side for row in range(rows) for side in preset.draw_pair(distortions.Stream(row))]
+
+    recipes = draw()
+    margins = [recipe.margin for recipe in recipes]
+    cuts = [image[: 64 + 2 * margin, : 64 + 2 * margin].copy() for margin in margins]
+    parts = {
+        "drawing": draw,
+        "margins and JSON": lambda: [(recipe.margin, recipe.to_json()) for recipe in recipes],
+        "applying": lambda: distortions.apply_many(recipes, cuts, margins),
+    }
+    return {
+        part: taken / rows * 1e6 for part, taken in race(parts, clock=time.process_time).items()
+    }
+
+
 def main():
     warnings.simplefilter("ignore")
     cv2.setNumThreads(1)
@@ -137,6 +157,8 @@ def main():
     table(
         "Operators with no peer, at severity 0.5", ["operator", "64 px: µs", "1024 px: µs"], alone
     )
+    row = traditional_row(photo(256))
+    table("A traditional triplet, in µs", list(row), [row.values()])
     firsts = [[f"{n}, {size} px", *first_calls(n, size)] for n, size in FIRST_CALLS if n in chosen]
     table("The first call in a process", ["operator", "first ever: s", "later: s"], firsts)
 

@@ -64,6 +64,6 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 def not_among(what: str, given: object, choices: Iterable[object]) -> SpecError:
     valid = sorted(map(str, choices))
-    for nearest in difflib.get_close_matches(str(given).lower(), valid, n=1, cutoff=0.5):
-        return SpecError(f"unknown {what} {given!r}; did you mean {nearest!r}?")
+    if nearest := difflib.get_close_matches(str(given).lower(), valid, n=1, cutoff=0.5):
+        return SpecError(f"unknown {what} {given!r}; did you mean {nearest[0]!r}?")
     return SpecError(f"unknown {what} {given!r}; choose from: {', '.join(valid) or '(none)'}")

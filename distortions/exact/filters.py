@@ -36,8 +36,8 @@ def convolve(image: Pixels, kernel: np.ndarray) -> Pixels:
 
 
 def _convolve_by_taps(image: Pixels, kernel: np.ndarray, gain: float, offset: float) -> Pixels:
-    rim = [side // 2 for side in kernel.shape for _ in "ab"]
-    padded = cv2.copyMakeBorder(image, *rim, cv2.BORDER_REFLECT_101)
+    tall, wide = kernel.shape[0] // 2, kernel.shape[1] // 2
+    padded = cv2.copyMakeBorder(image, tall, tall, wide, wide, cv2.BORDER_REFLECT_101)
     down, right = kernel.nonzero()
     starts = (np.arange(len(image))[:, None] + down) * padded.strides[0] + right * padded.strides[1]
     weights = np.tile(kernel[down, right].astype(np.float32), (len(image), 1))

@@ -180,7 +180,7 @@ def _project(
             near[0, at], near[1, at] = words[above], words[above + beside]
             near[2, at], near[3, at] = words[under], words[under + beside]
         for at in range(width):
-            word = 0
+            word = np.int32(0)
             for shift in range(0, 24, 8):
                 a = np.float32(np.uint8(near[0, at] >> shift))
                 b = np.float32(np.uint8(near[1, at] >> shift + 8))

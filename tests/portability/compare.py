@@ -7,14 +7,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import skimage.data
 from PIL import Image
 
+from tests.photos.test_reading import prophoto_profile
 from tests.portability.fingerprints import REFUSED
 
 
 def write_photos(folder):
-    """A PNG, a sideways JPEG, a JPEG large enough for a reduced decode, a grey one and a crop."""
+    """A PNG, a sideways JPEG, a JPEG large enough for a reduced decode, a grey one, and so on."""
     Image.fromarray(skimage.data.astronaut()).save(folder / "astronaut.png")
     Image.fromarray(skimage.data.astronaut()[40:460, 60:500]).save(folder / "crop.jpg")
     Image.fromarray(skimage.data.camera()).save(folder / "camera.png")
@@ -23,6 +25,8 @@ def write_photos(folder):
     Image.fromarray(skimage.data.chelsea()).save(folder / "chelsea.jpg", exif=sideways)
     Image.fromarray(skimage.data.coffee()).resize((2403, 1601)).save(folder / "coffee.jpg")
     Image.fromarray(skimage.data.rocket()).save(folder / "rocket.webp")
+    colours = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
+    Image.fromarray(colours).save(folder / "wide gamut.png", icc_profile=prophoto_profile())
 
 
 def fingerprints(python, photos):

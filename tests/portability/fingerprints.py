@@ -78,6 +78,8 @@ def of_interpolation(photo):
 
 def of_a_build(photos):
     """Decoding, the grouping into scenes, and each row's scale and box."""
+    for path in sorted(photos.iterdir()):
+        yield f"decoding {path.name}", digest(bapps.read_photo(path).tobytes())
     with tempfile.TemporaryDirectory() as folder:
         manifest, out = Path(folder, "manifest.toml"), Path(folder, "out")
         manifest.write_text(MANIFEST)
