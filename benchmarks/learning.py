@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import lpips
@@ -28,7 +29,7 @@ from benchmarks.harness import KODAK, SHARED, race, table
 
 MANIFEST = """
 [subsets."2afc/train/traditional"]
-rows = 600
+rows = 400
 distortion = "traditional"
 
 [subsets."2afc/val/traditional"]
@@ -69,12 +70,17 @@ def papers_loop(net: lpips.LPIPS, rows: dict[str, torch.Tensor], epochs: int, ra
 
 
 def training() -> None:
+    header = ["Mode", "Epochs", "Paper's loop (s)", "bapps (s)", "Ratio"]
+    table("Training AlexNet on 400 triplets", header, timed_modes())
+
+
+def timed_modes() -> Iterator[list[object]]:
     with tempfile.TemporaryDirectory() as folder:
         manifest, root = Path(folder, "manifest.toml"), Path(folder, "data")
         manifest.write_text(MANIFEST)
         bapps.label(bapps.build(manifest, root, photos=KODAK), "ssim")
         dataset = bapps.load(root, "2afc/train", labels=LABELS, value_range=(-1, 1))
-        rows, lines = dataset[:], []
+        rows = dataset[:]
         # So that neither side pays for the first use of an optimizer or of a compiled loop.
         papers_loop(peer("tune"), dataset[:2], 1, PAPER.rate)
         bapps.train(
@@ -87,9 +93,7 @@ def training() -> None:
             options = {"labels": LABELS, "settings": Settings(epochs), "device": "cpu"}
             bapps.train(root, Path(folder, mode), mode=mode, **options)
             theirs, ours = middle - start, time.perf_counter() - middle
-            lines.append([mode, epochs, theirs, ours, f"{theirs / ours:.2f}×"])
-    header = ["Mode", "Epochs", "Paper's loop (s)", "bapps (s)", "Ratio"]
-    table(f"Training AlexNet on {len(dataset)} triplets", header, lines)
+            yield [mode, epochs, theirs, ours, f"{theirs / ours:.2f}×"]
 
 
 @torch.no_grad()
