@@ -1,21 +1,17 @@
 """Groups that grow by joining pairs: a union-find."""
 
-from typing import Generic, TypeVar
 
-Member = TypeVar("Member", int, str)
-
-
-class Groups(Generic[Member]):
-    """Everything starts in a group of its own. A group is known by its least member."""
+class Groups:
+    """Every number starts in a group of its own. A group is known by its least member."""
 
     def __init__(self) -> None:
-        self._lesser: dict[Member, Member] = {}
+        self._lesser: dict[int, int] = {}
 
-    def join(self, *members: Member) -> None:
+    def join(self, *members: int) -> None:
         least, *others = sorted({self.least(member) for member in members})
         self._lesser.update(dict.fromkeys(others, least))
 
-    def least(self, member: Member) -> Member:
+    def least(self, member: int) -> int:
         path = []
         while member in self._lesser:
             path.append(member)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from bapps._support.documents import read_toml
 from distortions.spec import from_stored_spec
+from generators import Solver
 from generators.solvers.cnn import improving_generators, listed
 
 _FACTS = read_toml(Path(__file__).with_suffix(".toml"))
@@ -29,7 +30,8 @@ def with_first_presets(spec: Any) -> Any:
         return spec
     full = _FACTS["presets"][table["name"]] | table
     if (classical := full.pop("classical", None)) and "solvers" not in table:
-        offered = [*map(from_stored_spec, classical), *improving_generators(full.pop("zoo", None))]
+        offered = [cast(Solver, from_stored_spec(solver)) for solver in classical]
+        offered += improving_generators(full.pop("zoo", None))
         kinds = listed(full.get("kernel", "downsample" if "factor" in full else "grey"))
         cases = [(kind, factor) for kind in kinds for factor in listed(full.get("factor", 1))]
         full["solvers"] = [s.spec() for s in offered if any(s.methods(*case) for case in cases)]

@@ -28,7 +28,7 @@ def group_by_scene(signatures: Sequence[str]) -> list[int]:
     """A number for each signature, equal for those of one scene. Their order does not matter."""
     texts = sorted(set(signatures))
     photos = [Signature.from_text(text) for text in texts]
-    scenes: Groups[int] = Groups()
+    scenes = Groups()
     failures: Counter[int] = Counter()
     for first, second, turn in _candidates(photos):
         has_tries = min(failures[first], failures[second]) < _MOST_FAILED_CHECKS

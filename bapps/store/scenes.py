@@ -25,7 +25,7 @@ def scenes_of(*parts: Rows) -> np.ndarray:
     The numbers come from content, so they hold for a dataset's copies, exports and selections.
     Datasets with partly the same photos may number a scene differently: pass them together.
     """
-    scenes: Groups[int] = Groups()
+    scenes = Groups()
     keys: list[int] = []
     for rows in parts:
         if rows.index.record:
@@ -50,7 +50,7 @@ def scenes_by_photo(record: Record) -> dict[str, str]:
 
 def find_scenes(sources: list[Source]) -> list[str]:
     """Name each source's scene, from its signature and from what is known already."""
-    scenes: Groups[int] = Groups()
+    scenes = Groups()
     first_with: dict[object, int] = {}
     signed = [position for position, source in enumerate(sources) if source.signature]
     alike = group_by_scene([sources[position].signature or "" for position in signed])
