@@ -65,6 +65,14 @@ def test_scoring_a_metric_of_ones_own(run, shared):
     assert all(word in printed for word in ("mine", "lpips-alex", "frameinterp", "published"))
 
 
+def test_selecting_and_scoring_in_python_alone(run, tmp_path):
+    assert "model-labelled" in run("python", EXAMPLES / "select_and_score.py")
+    table = bapps.load(tmp_path / "strongest-blurs", labels="model:mini").to_pandas()
+    assert len(table) == 60
+    assert table.p0_operators.str.contains("blur").all()
+    assert (tmp_path / "strongest-blurs.png").is_file()
+
+
 def test_a_dataset_of_ones_own(run, tmp_path, kodak):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
