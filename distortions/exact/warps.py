@@ -137,8 +137,8 @@ def _projected(image: Pixels, matrix: list[list[float]], rounder: float) -> Pixe
     height, width = image.shape[:2]
     of_x, of_y, constant = np.array(matrix, np.float32).T[..., None]
     across, down = of_x * _from_centre(width) + constant, of_y * _from_centre(height)
-    # A 32-bit word at every byte, so that one load fetches a pixel.
-    words = np.ndarray(image.size - 3, "<u4", np.ascontiguousarray(image), strides=(1,))
+    # A 64-bit word at every byte, so that one load fetches two neighbouring pixels.
+    words = np.ndarray(image.size - 7, "<u8", np.ascontiguousarray(image), strides=(1,))
 
     def band(rows: slice) -> Pixels:
         moved = np.empty((rows.stop - rows.start, width), "<u4")
@@ -163,8 +163,8 @@ def _project(
     last_x, last_y, zero = np.float32(width - 1), np.float32(height - 1), np.float32(0)
     corner, near = np.empty(width, np.uint32), np.empty((4, width), np.uint32)
     rightwards, downwards = np.empty(width, np.float32), np.empty(width, np.float32)
-    # A right-hand pixel is fetched as the end of a word, which cannot lie beyond the image.
-    beside, below = np.uint64(2), np.uint64(3 * width)
+    # The lower pair is fetched as the end of a word, which then cannot lie beyond the image.
+    below = np.uint64(3 * width - 2)
     for row in range(first_row, first_row + len(result)):
         row_x, row_y, row_depth = down[0, row], down[1, row], down[2, row]
         for at in range(width):
@@ -176,16 +176,16 @@ def _project(
             rightwards[at], downwards[at] = x - np.float32(left), y - np.float32(top)
             corner[at] = 3 * (top * width + left)
         for at in range(width):
-            above, under = np.uint64(corner[at]), corner[at] + below
-            near[0, at], near[1, at] = words[above], words[above + beside]
-            near[2, at], near[3, at] = words[under], words[under + beside]
+            above, under = words[corner[at]], words[corner[at] + below]
+            near[0, at], near[1, at] = above, above >> np.uint64(24)
+            near[2, at], near[3, at] = under >> np.uint64(16), under >> np.uint64(40)
         for at in range(width):
             word = np.int32(0)
             for shift in range(0, 24, 8):
                 a = np.float32(np.uint8(near[0, at] >> shift))
-                b = np.float32(np.uint8(near[1, at] >> shift + 8))
+                b = np.float32(np.uint8(near[1, at] >> shift))
                 c = np.float32(np.uint8(near[2, at] >> shift))
-                d = np.float32(np.uint8(near[3, at] >> shift + 8))
+                d = np.float32(np.uint8(near[3, at] >> shift))
                 upper, lower = a + (b - a) * rightwards[at], c + (d - c) * rightwards[at]
                 word |= np.int32(np.rint(upper + (lower - upper) * downwards[at])) << shift
             result[row - first_row, at] = word
