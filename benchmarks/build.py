@@ -1,4 +1,4 @@
-"""`bapps build` beside an albumentations script, and how it scales.
+"""`bapps build` beside an albumentations script, on small and on 12 MP photos.
 
 Whole commands are timed, start-up included, without validation. Sides take turns, and the best time
 counts. The 12 MP mosaics are quality-90 JPEGs of Kodak crops at their own resolution, so they are
@@ -8,6 +8,7 @@ enlarged CLIC photos are about as dense as a soft one.
 
 import argparse
 import functools
+import io
 import shutil
 import sys
 import tempfile
@@ -62,23 +63,16 @@ def enlarged(folder: Path, count: int) -> Path:
     return folder
 
 
-def ours(
-    work: Path,
-    photos: Path,
-    rows: int,
-    workers: int = 2,
-    settings: str = "",
-    command: tuple[str, ...] = BAPPS,
-) -> Cost:
+def ours(work: Path, photos: Path, rows: int, command: tuple[str, ...] = BAPPS) -> Cost:
     """Train and val in the paper's proportion, so that the split by scene is paid for."""
     counts = {"train": rows - rows // 6, "val": rows // 6}
     tables = (
         f'[subsets."2afc/{split}/t"]\nrows = {count}\ndistortion = "traditional"'
         for split, count in counts.items()
     )
-    (work / "manifest.toml").write_text("\n".join([settings, *tables]))
+    (work / "manifest.toml").write_text("\n".join(tables))
     shutil.rmtree(work / "out", ignore_errors=True)
-    options = "--photos", photos, "--workers", workers, "--no-validate"
+    options = "--photos", photos, "--workers", 2, "--no-validate"
     return run(*command, "build", work / "manifest.toml", "-o", work / "out", *options)
 
 
@@ -112,24 +106,18 @@ def compare(
     table(title, ["Photos", "Rows", *sides], lines)
 
 
-def scaling(work: Path, large: Path) -> None:
-    files = [path.read_bytes() for path in sorted(large.iterdir())]
-    alone = f"{len(files)} photos of 12 MP, one worker"
-    cases = {
-        "24 photos, 4,800 rows": (KODAK, 4_800),
-        "24 photos, 48,000 rows": (KODAK, 48_000),
-        "24 photos, 4,800 rows, one worker": (KODAK, 4_800, 1),
-        "24 photos, 4,800 rows of 224 px": (KODAK, 4_800, 2, "size = 224"),
-        alone: (large, len(files) * PAPER_ROWS_A_PHOTO, 1),
-    }
-    costs = {label: ours(work, *case) for label, case in cases.items()}
-    lines = [[label, cost.seconds, cost.peak_mb] for label, cost in costs.items()]
-    table("Scaling of the traditional build", ["Work", "Seconds", "Peak MB"], lines)
-    decoding = {"": lambda: [decode(data, ".jpg", WORKING_SIDE) for data in files]}
-    share = race(decoding, 1, time.process_time)[""] / costs[alone].seconds
-    print(
-        f"\nDecoding each 12 MP photo once, at an eighth, is {share:.0%} of its one-worker build."
-    )
+def decoding(folders: dict[str, Path]) -> None:
+    """The floor of a build from large JPEGs: even at an eighth, every bit of a file is decoded."""
+    lines = []
+    for label, folder in folders.items():
+        data = (folder / "0.jpg").read_bytes()
+        ways = {
+            "whole": lambda data=data: Image.open(io.BytesIO(data)).load(),
+            "reduced": functools.partial(decode, data, ".jpg", WORKING_SIDE),
+        }
+        times = race(ways, clock=time.process_time)
+        lines.append([label, len(data) / 1e6, *(1000 * seconds for seconds in times.values())])
+    table("Decoding one 12 MP JPEG", ["Photo", "MB", "Whole, ms", "At an eighth, ms"], lines)
 
 
 def main() -> None:
@@ -150,7 +138,7 @@ def main() -> None:
             "120 enlarged to 12 MP": (enlarged(work / "enlarged", count), rows),
         }
         compare(work, cases, options.earlier, options.repeats)
-        scaling(work, work / "plain")
+        decoding({"Mosaic": work / "plain", "Enlarged": work / "enlarged"})
 
 
 if __name__ == "__main__":
