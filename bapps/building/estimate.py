@@ -21,7 +21,7 @@ from distortions.spec import from_stored_spec
 
 _DRAWS = 48
 _FIRST_TRIAL_SIDE = 64
-_LONGEST_TRIAL_SECONDS = 2
+_LONGEST_TRIAL_SECONDS = 6
 
 
 def announce_time(
