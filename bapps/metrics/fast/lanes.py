@@ -3,9 +3,6 @@
 numba vectorises plain loops, but cannot keep a block of sums in registers, and without that a
 matrix product reaches a fraction of the CPU's peak. These few operations are written for LLVM,
 which turns them into whatever vector instructions the CPU has.
-
-numba notices a change only in the file of the loop that it cached. After editing an operation that
-other files use, delete `compiled/` in the cache folder.
 """
 
 import functools

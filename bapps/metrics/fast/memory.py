@@ -11,7 +11,8 @@ import numpy as np
 from bapps.metrics.cores import share_range
 from bapps.metrics.fast.lanes import CACHE_LINE, Floats
 
-MOST_SPARE_BYTES = 2**28
+# Enough for VGG on a pair of 512 px images.
+MOST_SPARE_BYTES = 2**29
 _WORTH_COUNTING = 2**20
 _ALIGNMENT = 4 * CACHE_LINE
 
@@ -22,12 +23,7 @@ _spare: dict[int, list[memoryview]] = {}
 def empty(*shape: int) -> Floats:
     """Allocate an array that starts on a cache line."""
     count = math.prod(shape)
-    size = 1 << (4 * count - 1).bit_length()
-    try:
-        block = _spare[size].pop()
-    except LookupError:
-        room = np.empty(size + _ALIGNMENT, np.uint8)
-        block = room[-room.ctypes.data % _ALIGNMENT :][:size].data
+    block = _block(1 << (4 * count - 1).bit_length())
     # Every view of `flat` refers to it, so it is the last of them to go.
     flat = np.frombuffer(block, np.float32, count)
     weakref.finalize(flat, _keep, block)
@@ -39,6 +35,16 @@ def zeros(*shape: int) -> Floats:
     flat = array.reshape(-1)
     share_range(lambda start, stop: flat[start:stop].fill(0), len(flat))
     return array
+
+
+def _block(size: int) -> memoryview:
+    for larger in (size, 2 * size, 4 * size):
+        try:
+            return _spare[larger].pop()
+        except LookupError:  # asking first would race with other threads
+            continue
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].data
 
 
 def _spare_bytes() -> int:
