@@ -3,8 +3,8 @@
 Every contender gets the same crops of CID22 photos, the same trunk weights and as many threads.
 SqueezeNet has the same random trunk on all sides. Peers get floats that were prepared beforehand,
 and the runtimes a model exported for that very shape. Patches run at two batch sizes, of which the
-peer's better one counts. Values must agree to 1e-5 before any timing. Contenders take turns, and
-the best of three rounds counts.
+peer's better one counts. Our values must match torch's to 1e-5 before any timing. Contenders take
+turns, and the best of three rounds counts.
 
     python -m benchmarks.metrics [PART...] [METRIC...] [busy] [avx2] [cuda]
 
@@ -99,10 +99,13 @@ def seconds_a_call(contenders: dict[str, Callable[[], Tensor]]) -> dict[str, flo
 
     expected, times = next(iter(contenders.values()))().flatten(), {}
     for name, work in contenders.items():
-        tolerance = 1e-2 if "TF32" in name else 1e-5
-        torch.testing.assert_close(work().flatten(), expected, atol=tolerance, rtol=0)
+        # The runtimes' DISTS is itself up to 2e-4 from the same module's value in float64.
+        tolerance = 1e-5 if name.partition(",")[0] not in ("TF32", *PEERS[1:]) else 1e-3
         start = time.perf_counter()
-        repeated(work, 1)
+        torch.testing.assert_close(work().flatten(), expected, atol=tolerance, rtol=0)
+        if time.perf_counter() - start < 2 * SHORTEST_ROUND:  # a first call is slower
+            start = time.perf_counter()
+            repeated(work, 1)
         times[name] = math.ceil(SHORTEST_ROUND / (time.perf_counter() - start))
     rounds = {name: functools.partial(repeated, contenders[name], times[name]) for name in times}
     best = race(rounds, pause=SETTLING_SECONDS)
@@ -170,7 +173,7 @@ def loss(names: list[str], device: str) -> None:
                 for label, metric in (("bapps", ours), ("lpips", theirs))
             }
             if device == "cuda":
-                steps["lpips, TF32"] = functools.partial(with_tf32, steps["lpips"])
+                steps["TF32"] = functools.partial(with_tf32, steps["lpips"])
             own, *peers = seconds_a_call(steps).values()
             cells = [cell for peer in peers for cell in (1000 * peer, f"{peer / own:.1f}×")]
             lines.append([name, size, count, 1000 * own, *cells])
