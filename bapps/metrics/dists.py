@@ -32,18 +32,21 @@ def _shrunk(images: Tensor) -> Tensor:
     return functional.interpolate(images, scale_factor=factor, mode="bilinear")
 
 
-def _dissimilarities(features: Images) -> Tensor:
-    """Return K×N×2×C: 1 minus the similarity of texture, and of structure."""
-    features = [at_least_single(maps) for maps in features]
-    means = [maps.mean(dim=(2, 3), keepdim=True) for maps in features]
-    centred = [maps - mean for maps, mean in zip(features, means, strict=True)]
+def _powers(a: Tensor, b: Tensor) -> Tensor:
+    """Return N×2×3×C: the squared means of a − b, a and b, and then their variances."""
+    a, b = at_least_single(a), at_least_single(b)
+    terms = []
+    for maps in (a - b, a, b):
+        means = maps.mean(dim=(2, 3))
+        variances = (maps - means[..., None, None]).square().mean(dim=(2, 3))
+        terms.append(torch.stack([means.square(), variances], dim=1))
+    return torch.stack(terms, dim=2)
 
-    def gaps(parts: Images) -> Tensor:
-        first, *others = (part.square().mean(dim=(2, 3)) for part in parts)
-        apart = [(part - parts[0]).square().mean(dim=(2, 3)) for part in parts[1:]]
-        return torch.stack(apart) / (first + torch.stack(others) + CONSTANT)
 
-    return torch.stack([gaps(means), gaps(centred)], dim=2)
+def _compiled_powers(a: Tensor, b: Tensor) -> Tensor:
+    from bapps.metrics.fast import statistics  # late, because numba is slow to import
+
+    return torch.from_numpy(statistics.powers(*(m.permute(0, 2, 3, 1).numpy() for m in (a, b))))
 
 
 class FullSizeDISTS(Metric):
@@ -58,8 +61,17 @@ class FullSizeDISTS(Metric):
         self.weights = nn.Parameter(weights / weights.sum(), requires_grad=False)
 
     def distances(self, images: Images) -> Tensor:
-        terms = [_dissimilarities(tap) for tap in (images, *self.backbone.tapped(images))]
-        return (torch.cat(terms, dim=-1) * self.weights).sum(dim=(2, 3))
+        taps = list(self.backbone.tapped(images))
+        needs_gradient = any(maps.requires_grad for maps in taps[-1])
+        is_compiled = self.backbone.blueprint_for(images) is not None and not needs_gradient
+        of_features = _compiled_powers if is_compiled else _powers
+        pairs = []
+        for side in range(1, len(images)):
+            of_taps = [of_features(tap[0], tap[side]) for tap in taps]
+            pairs.append(torch.cat([_powers(images[0], images[side]), *of_taps], dim=-1))
+        # 1 − (2xy + c) / (x² + y² + c) is (x − y)² / (x² + y² + c), which is exactly 0 where x = y.
+        apart, first, second = torch.stack(pairs).unbind(dim=3)
+        return (apart / (first + second + CONSTANT) * self.weights).sum(dim=(2, 3))
 
 
 class DISTS(FullSizeDISTS):

@@ -7,7 +7,7 @@ these loops read their weights, and agree with them to float32 rounding.
 | File | Job |
 |---|---|
 | `running` | Tensors in and out, and autograd |
-| `summaries`, `comparison` | What is kept of each tap |
+| `summaries`, `comparison`, `statistics` | What is kept of each tap |
 | `network` | The stages in order, forward and backward |
 | `convolution`, `convolution_loops`, `tilings`, `pooling` | The stages |
 | `weight_gradients` | Training a backbone |

@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -12,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import untrained
+from bapps.metrics.fast.lanes import LANES
+from bapps.metrics.fast.statistics import powers
 
 
 def close(actual, expected):
@@ -30,6 +33,14 @@ def test_no_convolution_of_torch_is_needed(built, patches, monkeypatch, name):
     distance = built(name)(x.requires_grad_(), y)
     distance.backward()
     close(distance, expected)
+
+
+def test_the_statistics_of_dists_keep_their_digits_on_large_maps():
+    a, b = 100 + np.random.default_rng(0).random((2, 2, 131, 129, LANES), np.float32)
+    terms = np.stack([a - b, a, b], axis=1).astype(float)
+    means, variances = powers(a, b).transpose(1, 0, 2, 3)
+    np.testing.assert_allclose(means, terms.mean(axis=(2, 3)) ** 2, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(variances, terms.var(axis=(2, 3)), rtol=1e-6)
 
 
 def test_neither_the_threads_nor_the_batch_change_a_bit(built, patches, threads):
