@@ -38,8 +38,22 @@ _files: dict[tuple[str, str], tuple[Path, Path]] = {}
 class Vae(Operator):
     """Encodes and decodes with `model`, rounding latents to `step` times their deviation.
 
-    `model` is a Hub id, with an optional `revision`, or a folder. `subfolder` leads to the
-    autoencoder inside a whole pipeline, where it is usually "vae".
+    Args:
+        severity: From 0, the plain round trip, to 1; a number or a range.
+        model: A Hub id, or a folder that diffusers' `save_pretrained` wrote.
+        revision: A branch, tag or commit on the Hub. Recipes hold the commit that it stands for.
+        subfolder: Where the autoencoder is inside a whole pipeline, usually "vae".
+        **settings: `step`, in place of a severity.
+
+    Returns:
+        A distortion that sees the whole image, and is exact only within its recipes' tolerance.
+
+    Example:
+        >>> from diffusers import AutoencoderKL
+        >>> AutoencoderKL(block_out_channels=[32]).save_pretrained("untrained")
+        >>> vae = distortions.get("vae", model="untrained")
+        >>> vae(np.zeros((16, 24, 3), np.uint8)).shape
+        (16, 24, 3)
     """
 
     step = Graded(0.0, 0.45, 0.85, 1.45, 2.5, limits=(0, 10))
