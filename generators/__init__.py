@@ -9,16 +9,15 @@ one of the three that wrap a torch module.
 
 from pathlib import Path
 
-from distortions import Distortion, register_preset
-from generators import interpolation
+from distortions import Distortion
+from generators import interpolation, presets
 from generators.corruptions import Corruption
 from generators.modules.known import add_network_makers
 from generators.modules.solver import from_module, user_networks
 from generators.modules.vae import Vae
-from generators.networks.weights import Generator, add_weights_folder, read_zoo
-from generators.solvers import color, deblur, superres  # noqa: F401  (their classes register themselves)
+from generators.networks.weights import Generator, add_weights_folder, read_restorers, read_zoo
 from generators.solvers.base import Colorizer, Deblurrer, Solver, SuperResolver
-from generators.solvers.cnn import Cnn, cnn_jnd
+from generators.solvers.cnn import Cnn
 from generators.solvers.problems import Color, Deblur, Superres
 from generators.solvers.spandrel import Spandrel
 
@@ -40,13 +39,11 @@ __all__ = [
     "custom_weights",
     "from_module",
     "interpolation",
+    "presets",
+    "read_restorers",
     "read_zoo",
     "user_networks",
 ]
-
-register_preset("cnn_jnd", cnn_jnd)
-for _problem in (Superres, Deblur, Color):
-    register_preset(_problem.name, _problem)
 
 
 def custom_weights(distortion: Distortion) -> list[Path]:

@@ -57,6 +57,8 @@ class _Trainer:
     ) -> None:
         self.learning, self.perceptual = settings.learning, perceptual
         self.network = EncoderDecoder(settings.architecture)
+        if self.learning.from_details:
+            self.network.start_from_details()
         self.critic = Discriminator(
             self.learning.discriminator_depth, self.learning.discriminator_width
         )
@@ -72,22 +74,29 @@ class _Trainer:
         done = (number + 1) / learning.steps
         self.optimizer.param_groups[0]["lr"] = learning.rate * min(20 * done, 1, 2.02 - 2 * done)
         self.optimizer.zero_grad()
-        output = self.network(corrupted)
-        loss = learning.l1 * functional.l1_loss(output, clean) / PIXEL_UNIT
-        is_warm = done > learning.warm_up
-        if is_warm and learning.perceptual and self.perceptual:
-            seen = None if output.is_cuda else max(PERCEPTUAL_PIXELS // output[0, 0].numel(), 1)
-            distances = self.perceptual(output[:seen] / 255, clean[:seen] / 255)
-            loss = loss + learning.perceptual * distances.mean()
-        if is_warm and learning.adversarial:
-            # Least squares (Mao et al. 2017). Both players move at once.
-            verdict = self.critic(output)
-            loss = loss + learning.adversarial * (verdict - 1).square().mean()
-            mistakes = verdict.square().mean() + (self.critic(clean) - 1).square().mean()
+        with torch.autocast(clean.device.type, torch.bfloat16, enabled=learning.bfloat16):
+            loss, mistakes = self._losses(corrupted, clean, is_warm=done > learning.warm_up)
+        if mistakes is not None:  # Both players move at once.
             mistakes.backward(inputs=list(self.critic.parameters()), retain_graph=True)
         loss.backward(inputs=list(self.network.parameters()))
         self.optimizer.step()
         return loss.detach()
+
+    def _losses(
+        self, corrupted: Tensor, clean: Tensor, is_warm: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """The network's loss, and the discriminator's if there is one."""
+        learning, output = self.learning, self.network(corrupted)
+        loss = learning.l1 * functional.l1_loss(output, clean) / PIXEL_UNIT
+        if is_warm and learning.perceptual and self.perceptual:
+            seen = None if output.is_cuda else max(PERCEPTUAL_PIXELS // output[0, 0].numel(), 1)
+            distances = self.perceptual(output[:seen] / 255, clean[:seen] / 255)
+            loss = loss + learning.perceptual * distances.mean()
+        if not (is_warm and learning.adversarial):
+            return loss, None
+        verdict = self.critic(output)  # Least squares, as in Mao et al. (2017).
+        mistakes = verdict.square().mean() + (self.critic(clean) - 1).square().mean()
+        return loss + learning.adversarial * (verdict - 1).square().mean(), mistakes
 
 
 def train(
@@ -106,7 +115,7 @@ def train(
     trainer = _Trainer(settings, perceptual, device)
     shape = trainer.network.export()
     grid = math.lcm(shape.period, Corruption(settings.corruption, settings.level).factor)
-    side = math.ceil(max(settings.learning.crop, 2 * shape.margin) / grid) * grid
+    side = math.ceil((settings.learning.crop or max(32, 2 * shape.margin)) / grid) * grid
     batch = max(round(settings.learning.batch_pixels / side**2), 2)
 
     losses: list[float] = []

@@ -1,7 +1,7 @@
 """Train the shipped restorers again: `python -m bapps.learning.restorers CID22 OUT [NAME...]`.
 
-CID22 is the folder of that set's 209 training photos. Each network is small, so one GPU trains
-many at once: run the command once for each name, side by side.
+CID22 is the folder of that set's 209 training photos. Each network takes under a minute on
+one core. Networks do not depend on each other, so several commands can share the names.
 """
 
 from pathlib import Path
@@ -19,7 +19,6 @@ from generators.zoo_training import FolderTrainer
 
 HELD_OUT_PHOTOS, TRAINING_PHOTOS = 8, 160
 """The first photos by name only measure, and the next ones train."""
-_VGG_TAPS = 3
 
 
 def train_restorers(
@@ -32,7 +31,7 @@ def train_restorers(
     paths = find_photos(photos)[: HELD_OUT_PHOTOS + TRAINING_PHOTOS]
     training, held_out = read_training_photos(paths[::-1], HELD_OUT_PHOTOS)
     device = str(choose_device(None))
-    trainer = FolderTrainer(out, training, held_out, vgg_loss(_VGG_TAPS, device), device)
+    trainer = FolderTrainer(out, training, held_out, vgg_loss(device), device)
     for name in names or restorers:
         with progress(f"Training {name}, steps", restorers[name].learning.steps) as advance:
             trainer.train_one(restorers[name], advance)

@@ -25,7 +25,6 @@ MOST_PIXELS = 300_000_000
 TILE = 192
 SMALLEST_SIDE = 64
 _VGG_TAPS = 2
-"""Up to relu2_2. The later taps cost twice as much again, and see past a zoo's small crops."""
 
 
 def train_generators(
@@ -66,19 +65,19 @@ def train_generators(
     training, held_out = read_training_photos(find_photos(Path(photos).expanduser()), hold_out)
     learnings = [design.settings(number).learning for number in range(count)]
     # The first generators have fixed settings without this loss, and so need no VGG trunk.
-    perceptual = vgg_loss(_VGG_TAPS, device) if count > len(FIXED) else None
+    perceptual = vgg_loss(device) if count > len(FIXED) else None
     trainer = FolderTrainer(folder, training, held_out, perceptual, device)
     steps = sum(learning.steps for learning in learnings)
     with progress(f"Training {count} generators, steps", steps) as advance:
         return list(trainer.train_zoo(design, advance))
 
 
-def vgg_loss(taps: int, device: str) -> PerceptualLoss:
-    """LPIPS-VGG, cut off after its first `taps` taps."""
+def vgg_loss(device: str) -> PerceptualLoss:
+    """LPIPS-VGG up to relu2_2. The later taps cost twice as much again, and see past a crop."""
     full = pretrained_distance("lpips-vgg")
     trunk = full.backbone
     assert isinstance(trunk, Trunk)
-    trunk.taps, trunk.channels = trunk.taps[:taps], trunk.channels[:taps]
+    trunk.taps, trunk.channels = trunk.taps[:_VGG_TAPS], trunk.channels[:_VGG_TAPS]
     trunk.features = torch.nn.Sequential(*list(trunk.features)[: trunk.taps[-1]])
     shallow = FeatureDistance(trunk, full.weights[: sum(trunk.channels)]).to(device)
     return lambda output, target: shallow.distances([target, output])[0]

@@ -1,6 +1,6 @@
-"""Rewrite the measured tables of docs/generators.md.
+"""Rewrite the measured tables of docs/generators.md and docs/algorithms.md.
 
-Run `python -m docs.scripts.zoo_figures KODAK DATASET`; that page says how to build the dataset.
+Run `python -m docs.scripts.zoo_figures KODAK`, where that folder holds the 24 Kodak photos.
 """
 
 import re
@@ -12,37 +12,32 @@ import numpy as np
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
 import bapps
-import distortions
 import generators
-from bapps.reporting import reference
-from bapps.reporting.census import beside_real, take_census
-from bapps.store.folder import Store
+from distortions import Stream
 from docs.scripts.operator_catalogue import table
 from generators.canvas import mirrored, whole
-from generators.networks.sampler import FIXED
 
-PAGE = Path(__file__).parents[1] / "generators.md"
+DOCS = Path(__file__).parents[1]
 HELD_OUT = 6
-ROWS = 2000
+BESIDE_RESTORERS = ["000-superres", "001-denoise", "002-deblur", "005-superres", "006-superres"]
 
 
-def restorers(photos):
+def gains(photos):
+    """Each network's PSNR, and that of its input, at the level that it was trained for."""
+    zoo = [each for each in generators.read_zoo() if each.name in BESIDE_RESTORERS]
     rows = []
-    for generator in generators.read_zoo()[: len(FIXED)]:
+    for generator in (*generators.read_restorers(), *zoo):
         settings, scores = generator.settings, []
-        if settings.task in ("autoencode", "colorize"):
-            continue
+        network = generators.Cnn(sha256=generator.sha256)
         for seed, photo in enumerate(photos):
             corruption = generators.Corruption(settings.corruption, settings.level, seed)
-            recipe = generators.Cnn(sha256=generator.sha256).draw_for(
-                corruption, distortions.Stream()
-            )
             given = corruption.full_size(mirrored(photo), *whole(photo))
-            scores.append((psnr(photo, given), psnr(photo, recipe(photo))))
+            restored = network.draw_for(corruption, Stream())(photo)
+            scores.append((psnr(photo, given), psnr(photo, restored)))
         before, after = np.mean(scores, axis=0)
-        figures = f"{before:.2f}", f"{after:.2f}", f"{after - before:+.2f}"
-        rows.append([f"`{generator.name}`", f"{settings.corruption} {settings.level}", *figures])
-    return table(["Generator", "Input", "Input, dB", "Output, dB", "Gain"], rows)
+        given_as = f"{settings.corruption} {settings.level or ''}".strip()
+        rows.append([f"`{generator.name}`", given_as, f"{before:.2f}", f"{after - before:+.2f}"])
+    return table(["Network", "Input", "Input, dB", "Gain, dB"], rows)
 
 
 def census():
@@ -56,25 +51,16 @@ def census():
     return table(["Task", "Generators", "PSNR on unseen photos, dB"], rows)
 
 
-def strengths(dataset):
-    counted = take_census(Store(dataset), ROWS)
-    rows = [
-        [label, *(f"{value:.3f}" for value in strength.quantiles), f"{strength.gap:.2f}"]
-        for subset, (ours, real) in beside_real(counted).items()
-        for label, strength in ((f"`{subset}`", ours), ("real BAPPS", real))
-    ]
-    return table(["Subset", *(f"{share:.0%}" for share in reference.QUANTILES), "Gap"], rows)
+def rewrite(page, name, body):
+    text, marked = page.read_text(encoding="utf-8"), f"<!-- {name} -->\n{body}\n<!-- end -->"
+    page.write_text(re.sub(rf"(?s)<!-- {name} -->.*?<!-- end -->", marked, text), encoding="utf-8")
 
 
-def main(kodak, dataset):
+def main(kodak):
     unseen = [bapps.read_photo(path) for path in sorted(kodak.glob("*.png"))[-HELD_OUT:]]
-    text = PAGE.read_text(encoding="utf-8")
-    tables = {"census": census(), "restorers": restorers(unseen), "strengths": strengths(dataset)}
-    for name, body in tables.items():
-        marked = f"<!-- {name} -->\n{body}\n<!-- end -->"
-        text = re.sub(rf"(?s)<!-- {name} -->.*?<!-- end -->", marked, text)
-    PAGE.write_text(text, encoding="utf-8")
+    rewrite(DOCS / "generators.md", "census", census())
+    rewrite(DOCS / "algorithms.md", "gains", gains(unseen))
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]))

@@ -13,6 +13,7 @@ PIXEL_UNIT = 64
 FEATURE_UNIT = 256
 """Whole steps in an activation of 1, once exported."""
 DROPOUT_RATE = 0.1
+_BRIGHTNESS_FILTERS, _DETAIL_GAIN = 4, 4
 
 
 def _phase_taps(method: str, factor: int) -> Tensor:
@@ -135,6 +136,26 @@ class EncoderDecoder(nn.Module):
         self.stages = nn.ModuleList([*stages, head])
         self._stages, self._keeps_luma = (*stages, head), architecture.keeps_luma
 
+    @torch.no_grad()
+    def start_from_details(self) -> None:
+        """Turn most first filters into detectors of detail, and residual blocks nearly off.
+
+        Fine detail and colour hints are faint beside brightness. From torch's usual start, a deep
+        network silences its units before it finds them, and ends as a copy of its input.
+        """
+        filters = self._stages[0].conv.weight[_BRIGHTNESS_FILTERS:]
+        filters -= filters.mean(dim=(2, 3), keepdim=True)
+        if self._keeps_luma:  # half of them see colour alone
+            colors = filters[::2]
+            colors += 2 * colors[..., :1, :1].clone()
+            colors -= colors.mean(dim=1, keepdim=True)
+        filters *= _DETAIL_GAIN
+        for at, stage in enumerate(self._stages[:-1]):
+            assert stage.conv.bias is not None
+            is_residual = stage.skip == at
+            stage.conv.weight.mul_(0.1 if is_residual else 1)
+            stage.conv.bias.fill_(0 if is_residual else 0.05)
+
     def forward(self, pixels: Tensor) -> Tensor:
         """Map N×3×H×W levels, 0 to 255, to levels. H and W are multiples of the total stride."""
         features = [(pixels - 128) / PIXEL_UNIT]
@@ -144,7 +165,7 @@ class EncoderDecoder(nn.Module):
                 sums = sums + features[stage.skip]
             if stage is not self._stages[-1]:
                 features.append(functional.hardtanh(sums, 0, PEAK / FEATURE_UNIT))
-        output = sums * PIXEL_UNIT + 128
+        output = sums.float() * PIXEL_UNIT + 128
         if self._keeps_luma:
             channels = (pixels - output).split(1, dim=1)
             output = output + sum(map(torch.mul, channels, LUMA_WEIGHTS))
@@ -169,4 +190,4 @@ class Discriminator(nn.Module):
         self.layers.append(nn.Conv2d(widths[-1], 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.layers((pixels - 128) / PIXEL_UNIT)
+        return self.layers((pixels - 128) / PIXEL_UNIT).float()

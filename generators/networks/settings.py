@@ -61,9 +61,13 @@ class Learning:
     discriminator_width: int = 16
     warm_up: float = 0.0
     """The share of the steps, at the start, that use the L1 loss alone."""
-    crop: int = 32
-    """The least side of an example, in pixels. It grows to twice the network's reach."""
+    crop: int | None = None
+    """The side of an example, in pixels. By default twice the network's reach, or at least 32."""
     batch_pixels: int = 16 * 32 * 32
+    from_details: bool = False
+    """Whether to start as `EncoderDecoder.start_from_details` says, which deep networks need."""
+    bfloat16: bool = False
+    """Whether convolutions train at half precision: faster on GPUs and on recent CPUs."""
     lowest_level: float | None = None
     """If given, examples are corrupted at any level from this to the generator's own."""
 

@@ -145,8 +145,12 @@ def read_restorers() -> tuple[Generator, ...]:
 
     Returns:
         The networks, ordered by name.
+
+    Example:
+        >>> "superres4-invent" in [each.name for each in generators.read_restorers()]
+        True
     """
-    return ()
+    return _read_shipped(RESTORERS_FOLDER)
 
 
 _read_shipped = cache(read_zoo)

@@ -33,6 +33,24 @@ class Solver(Operator):
 
     A subclass defines `restore`. It may declare parameters as any operator does, and is given
     their values as keywords. It is given large images in tiles, each with `context` around it.
+    Most subclass `SuperResolver`, `Deblurrer` or `Colorizer`, which fix the kind of corruption.
+
+    Args:
+        severity: Only for a solver that declares `Graded` parameters.
+        **settings: Values or ranges for `corruption`, `level` and the solver's own parameters.
+
+    Example:
+        >>> class Median(generators.Solver):
+        ...     context = 1
+        ...
+        ...     @staticmethod
+        ...     def restore(degraded, corruption):
+        ...         import cv2
+        ...
+        ...         return cv2.medianBlur(degraded, 3)
+        >>> denoise = Median(corruption="white_noise", level=20)
+        >>> denoise(np.full((32, 32, 3), 128, np.uint8), seed=0).std() < 10
+        np.True_
     """
 
     abstract = True
@@ -132,7 +150,15 @@ class Solver(Operator):
 
 
 class SuperResolver(Solver):
-    """Is given an image that was shrunk by `corruption.factor`."""
+    """Is given an image that was shrunk by `corruption.factor`, and enlarges it by as much.
+
+    Example:
+        >>> class Repeat(generators.SuperResolver):
+        ...     @staticmethod
+        ...     def restore(degraded, corruption):
+        ...         return degraded.repeat(corruption.factor, 0).repeat(corruption.factor, 1)
+        >>> problem = distortions.get("superres", solvers=["repeat", "cnn"])
+    """
 
     abstract = True
     corruption = Choice("downsample")
@@ -140,7 +166,15 @@ class SuperResolver(Solver):
 
 
 class Deblurrer(Solver):
-    """Is given an image that was correlated with `corruption.kernel`, plus slight noise."""
+    """Is given an image that was correlated with `corruption.kernel`, plus slight noise.
+
+    Example:
+        >>> class Harsher(generators.Deblurrer):
+        ...     @staticmethod
+        ...     def restore(degraded, corruption):
+        ...         return (degraded * 1.25 - 32).clip(0, 255).astype("uint8")
+        >>> problem = distortions.get("deblur", solvers=["harsher", "wiener"])
+    """
 
     abstract = True
     corruption = Choice("shake", "defocus")
@@ -148,7 +182,15 @@ class Deblurrer(Solver):
 
 
 class Colorizer(Solver):
-    """Is given a grey image, in three equal channels."""
+    """Is given a grey image, in three equal channels.
+
+    Example:
+        >>> class Sepia(generators.Colorizer):
+        ...     @staticmethod
+        ...     def restore(degraded, corruption):
+        ...         return (degraded * (1.0, 0.9, 0.75)).astype("uint8")
+        >>> problem = distortions.get("color", solvers=["sepia", "cnn"])
+    """
 
     abstract = True
     corruption = Choice("grey")

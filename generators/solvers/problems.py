@@ -5,67 +5,56 @@ from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar
 
-from distortions import Choice, Distortion, Recipe, SpecError, Stream, from_spec
+from distortions import Choice, Distortion, Recipe, SpecError, Stream, Uniform, from_spec
 from distortions.base import Spec
 from distortions.errors import inside
-from distortions.images import Pixels
-from generators.corruptions import LEVELS, Corruption, enlarge
+from generators.corruptions import LEVELS, Corruption
+from generators.solvers import usual
 from generators.solvers.base import Deblurrer, Solver
-from generators.solvers.cnn import improving_generators, listed
-from generators.solvers.deblur import RichardsonLucy, UnsharpMasking, Wiener
-from generators.solvers.superres import BackProjection, Interpolate
+from generators.solvers.cnn import Cnn, improving_generators, listed
+from generators.solvers.color import HintBlending
 
 Folder = str | Path | None
+Weighted = tuple[Solver, float]
 
-
-class Unrestored(Solver):
-    """Leaves the degraded image as it is; a shrunken one is enlarged without interpolation."""
-
-    context = 0
-
-    @staticmethod
-    def restore(degraded: Pixels, corruption: Corruption) -> Pixels:
-        return enlarge(degraded, corruption.factor, "nearest")
+_WEIGHT = Uniform(0.001, 1000.0)
 
 
 class Problem(Distortion):
-    """Draws a corruption, and then solvers for it.
+    """Draws a corruption, and then two different solvers of those that suit it.
 
-    Each solver that suits the corruption is equally likely, and each of a zoo's generators counts
-    as one. `solvers` replaces the usual ones; `zoo` replaces only the shipped generators.
+    `offered` holds solvers with their weights; each of a zoo's generators counts as one solver. If
+    they `are_own`, the user's choice, one that suits no corruption is refused and not passed over.
     """
 
     name: ClassVar[str]
-    usual: ClassVar[Sequence[Solver]]
 
     def __init__(
         self,
-        solvers: Any,
-        zoo: Folder,
+        offered: Sequence[Weighted],
+        *,
+        are_own: bool,
         kinds: Sequence[str],
-        factors: Sequence[int],
-        **options: Any,
+        factors: Sequence[int] = (1,),
+        options: dict[str, Any],
     ) -> None:
         self.options = options
-        if solvers is None:
-            offered = [*self.usual, *improving_generators(zoo)]
-        elif zoo is None:
-            with inside("solvers"):
-                offered = [_solver(at, each) for at, each in enumerate(listed(solvers))]
-        else:
-            raise SpecError('with `solvers`, list it there: { name = "cnn", zoo = ... }', ("zoo",))
-        self._methods: dict[tuple[str, int], list[Solver]] = {
+        self._methods: dict[tuple[str, int], list[Weighted]] = {
             case: [] for case in product(kinds, factors)
         }
         self.solvers: list[Solver] = []
-        for at, solver in enumerate(offered):
-            useful: list[Solver] = []
+        self.weights: list[float] = []
+        for at, (solver, weight) in enumerate(offered):
+            useful: dict[Solver, float] = {}
             for case, methods in self._methods.items():
-                methods += (found := solver.methods(*case))
-                useful += found
-            if solvers is not None and not useful:
+                found = dict.fromkeys(solver.methods(*case), weight)
+                methods += found.items()
+                useful |= found
+            if are_own and not useful:
                 raise SpecError(f"{solver.name} cannot solve this {self.name}", ("solvers", at))
-            self.solvers += dict.fromkeys(useful)
+            self.solvers += useful
+            self.weights += useful.values()
+        self._is_weighted = set(self.weights) != {1}
         for (kind, factor), methods in self._methods.items():
             if len(methods) < 2:
                 task = f"×{factor}" if factor > 1 else kind
@@ -79,17 +68,42 @@ class Problem(Distortion):
 
     def draw_pair(self, stream: Stream) -> tuple[Recipe, Recipe]:
         corruption = self._corruption(stream)
-        others = list(self._methods[corruption.kind, corruption.factor])
-        first = others.pop(stream.integer(len(others)))
-        return first.draw_for(corruption, stream), stream.choice(others).draw_for(
-            corruption, stream
-        )
+        left = list(self._methods[corruption.kind, corruption.factor])
+
+        def side() -> Recipe:
+            weights = [weight for _, weight in left] if self._is_weighted else None
+            solver, _ = left.pop(stream.choice(range(len(left)), weights))
+            return solver.draw_for(corruption, stream)
+
+        return side(), side()
 
     def leaves(self) -> Sequence[Distortion]:
         return self.solvers
 
     def spec(self) -> Spec:
-        return {"name": self.name, **self.options, "solvers": [s.spec() for s in self.solvers]}
+        spec = {"name": self.name, **self.options, "solvers": [s.spec() for s in self.solvers]}
+        return spec | {"weights": self.weights} if self._is_weighted else spec
+
+
+def _offered(table: usual.Table, solvers: Any, weights: Any, zoo: Folder) -> list[Weighted]:
+    """The user's solvers; or else the usual ones, with a zoo in place of their networks."""
+    if solvers is None:
+        if weights is not None:
+            raise SpecError("goes with `solvers`, one number for each", ("weights",))
+        offered = [(_solver(at, spec), float(weight)) for at, (weight, spec) in enumerate(table)]
+        if zoo is None:
+            return offered
+        classical = [each for each in offered if not isinstance(each[0], Cnn)]
+        return classical + [(network, 1.0) for network in improving_generators(zoo)]
+    if zoo is not None:
+        raise SpecError('with `solvers`, list it there: { name = "cnn", zoo = ... }', ("zoo",))
+    with inside("solvers"):
+        own = [_solver(at, each) for at, each in enumerate(listed(solvers))]
+    with inside("weights"):
+        chances = [1.0] * len(own) if weights is None else list(map(_WEIGHT.check, listed(weights)))
+        if len(chances) != len(own):
+            raise SpecError(f"must be {len(own)} numbers, one for each solver")
+    return list(zip(own, chances, strict=True))
 
 
 def _solver(position: int, given: Any) -> Solver:
@@ -106,27 +120,60 @@ def _some(key: str, given: Any, valid: Sequence[Any]) -> list[Any]:
 
 
 class Superres(Problem):
-    """Shrinks with an antialiased bicubic kernel, by a `factor` from a list that may repeat."""
+    """Super-resolution: shrinks with an antialiased bicubic kernel, and enlarges in two ways.
+
+    Args:
+        factor: From 2 to 8, or a list to draw from, which may repeat.
+        solvers: Names, tables or `Solver` objects, in place of the usual solvers.
+        zoo: A zoo's folder, in place of the usual networks.
+        weights: How likely each of `solvers` is.
+
+    Example:
+        >>> problem = generators.Superres(factor=4, solvers=["interpolate", "back_projection"])
+        >>> sorted(side.steps[0].op for side in problem.draw_pair(distortions.Stream(0)))
+        ['back_projection', 'interpolate']
+    """
 
     name = "superres"
-    usual = (*(Interpolate(kernel=each) for each in Interpolate.kernel.options), BackProjection())
 
     def __init__(
-        self, factor: Any = (2, 2, 2, 3, 4), solvers: Any = None, zoo: Folder = None
+        self,
+        factor: Any = (2, 2, 2, 3, 4),
+        solvers: Any = None,
+        zoo: Folder = None,
+        weights: Any = None,
     ) -> None:
         low, high = LEVELS["downsample"]
         factors = _some("factor", factor, range(int(low), int(high) + 1))
-        super().__init__(solvers, zoo, ["downsample"], factors, factor=factors)
+        super().__init__(
+            _offered(usual.SUPERRES, solvers, weights, zoo),
+            are_own=solvers is not None,
+            kinds=["downsample"],
+            factors=factors,
+            options={"factor": factors},
+        )
 
     def _corruption(self, stream: Stream) -> Corruption:
         return Corruption("downsample", stream.choice(self.options["factor"]))
 
 
 class Deblur(Problem):
-    """Blurs with a `kernel` that reaches `radius` pixels, a number or a range."""
+    """Deblurring: blurs, adds slight noise, and restores in two ways.
+
+    Args:
+        kernel: "shake", "defocus", or a list to draw from.
+        radius: How far the blur reaches, from 0.5 to 12 pixels: a number or a range.
+        solvers: Names, tables or `Solver` objects, in place of the usual solvers.
+        zoo: A zoo's folder, in place of the usual networks.
+        weights: How likely each of `solvers` is.
+
+    Example:
+        >>> recipe = generators.Deblur(kernel="shake", radius=8).sample(seed=0)
+        >>> recipe.steps[0].parameters["level"]
+        8.0
+    """
 
     name = "deblur"
-    usual = (Wiener(), RichardsonLucy(), UnsharpMasking())
 
     def __init__(
         self,
@@ -134,11 +181,18 @@ class Deblur(Problem):
         radius: Any = (Deblurrer.level.low, Deblurrer.level.high),
         solvers: Any = None,
         zoo: Folder = None,
+        weights: Any = None,
     ) -> None:
         kinds = _some("kernel", kernel, Deblurrer.corruption.options)
         with inside("radius"):
             radius, self._draw_radius = Deblurrer.level.given(radius)
-        super().__init__(solvers, zoo, kinds, [1], kernel=kinds, radius=radius)
+        is_short = max(listed(radius)) <= usual.LONGEST_SHORT_BLUR
+        super().__init__(
+            _offered(usual.SHORT_BLUR if is_short else usual.LONG_BLUR, solvers, weights, zoo),
+            are_own=solvers is not None,
+            kinds=kinds,
+            options={"kernel": kinds, "radius": radius},
+        )
 
     def _corruption(self, stream: Stream) -> Corruption:
         kind = stream.choice(self.options["kernel"])
@@ -146,13 +200,37 @@ class Deblur(Problem):
 
 
 class Color(Problem):
-    """Removes the colour."""
+    """Colourisation: removes the colour, and restores it in two ways.
+
+    Args:
+        solvers: Names, tables or `Solver` objects, in place of the usual solvers.
+        zoo: A zoo's folder, in place of the usual networks.
+        weights: How likely each of `solvers` is.
+        hints: Leave dots of roughly the right colour, so many pixels apart: a whole number from 8
+            to 128, or a range. By default the image is all grey.
+
+    Example:
+        >>> generators.Color(hints=32).sample(seed=0).steps[0].parameters["corruption"]
+        'hints'
+    """
 
     name = "color"
-    usual = (Unrestored(),)
 
-    def __init__(self, solvers: Any = None, zoo: Folder = None) -> None:
-        super().__init__(solvers, zoo, ["grey"], [1])
+    def __init__(
+        self, solvers: Any = None, zoo: Folder = None, weights: Any = None, hints: Any = None
+    ) -> None:
+        options = {}
+        if hints is not None:
+            with inside("hints"):
+                options["hints"], self._draw_spacing = HintBlending.level.given(hints)
+        super().__init__(
+            _offered(usual.COLOR, solvers, weights, zoo),
+            are_own=solvers is not None,
+            kinds=["grey" if hints is None else "hints"],
+            options=options,
+        )
 
     def _corruption(self, stream: Stream) -> Corruption:
-        return Corruption("grey")
+        if "hints" not in self.options:
+            return Corruption("grey")
+        return Corruption("hints", self._draw_spacing(stream, None), stream.seed())

@@ -18,6 +18,7 @@ import generators
 from bapps._support.errors import BappsError
 from bapps.learning.zoo import TILE, _pieces, train_generators
 from generators.networks.probe import Probe, rms
+from generators.networks.restorers import RESTORERS
 from generators.networks.sampler import sample_settings
 from generators.networks.settings import Architecture, GeneratorSettings, Learning
 from generators.training import train
@@ -83,6 +84,23 @@ def test_each_loss_pulls_by_itself(photo):
     assert len({each.tobytes() for each in results}) == 4
     with pytest.raises(ValueError, match="pass a perceptual loss"):
         train(replace(SMALL, learning=Learning(perceptual=1)), [photo])
+
+
+def test_a_deep_upscaler_learns_when_it_starts_from_details(photo):
+    (shipped,) = (each for each in RESTORERS if each.name == "superres4-pixel")
+    learning = replace(shipped.learning, steps=60, batch_pixels=4 * 48 * 48, bfloat16=False)
+    settings, probe = replace(shipped, learning=learning), Probe([photo], patches=8)
+    outputs = probe.outputs(settings, train(settings, [photo])[0])
+    assert rms(outputs, probe.clean) < 0.97 * rms(probe.corrupted(settings), probe.clean)
+
+
+def test_only_l1_counts_during_the_warm_up(photo):
+    def trained(**options):
+        return weights_of(train(replace(SMALL, learning=Learning(3, **options)), [photo])[0])
+
+    weak, strong = (trained(adversarial=each, warm_up=1) for each in (0.1, 1))
+    np.testing.assert_array_equal(weak, strong)
+    assert not np.array_equal(weak, trained(adversarial=1, warm_up=0.5))
 
 
 def test_useless_networks_are_told_apart(photo):

@@ -13,10 +13,13 @@ from skimage.metrics import peak_signal_noise_ratio
 import bapps
 import distortions
 from distortions import Recipe, SpecError, Stream
-from generators import Corruption, read_zoo
+from generators import read_restorers, read_zoo
 from generators.canvas import mirrored, whole
 from generators.networks.probe import Probe
+from generators.networks.restorers import RESTORERS
 from generators.networks.settings import NORMALIZATIONS, TASKS, UPSAMPLINGS
+from generators.solvers.base import split_parameters
+from tests.generators.test_presets import VERSION_1_SPECS
 
 
 def recipe_of(generator, seed=0):
@@ -39,6 +42,37 @@ def test_the_zoo_is_small_and_spans_the_space():
     assert sum(bool(each.learning.adversarial) for each in settings) >= 10
 
 
+def test_the_restorers_are_small_and_have_the_settings_that_train_them_again():
+    restorers = read_restorers()
+    assert {each.settings for each in restorers} == set(RESTORERS)
+    assert sum(each.path.stat().st_size for each in restorers) <= 5_000_000
+
+
+def restored_and_given(name, photo):
+    recipe = distortions.get("cnn", generator=name).sample(0)
+    corruption, _ = split_parameters(recipe.steps[0].parameters)
+    return recipe(photo), corruption.full_size(mirrored(photo), *whole(photo))
+
+
+@pytest.mark.parametrize("factor", [2, 3, 4, 6, 8])
+def test_one_upscaler_is_more_accurate_and_the_other_has_more_texture(factor, photo):
+    accurate, bicubic = restored_and_given(f"superres{factor}-pixel", photo)
+    invented, _ = restored_and_given(f"superres{factor}-invent", photo)
+    decibels = [peak_signal_noise_ratio(photo, each) for each in (accurate, bicubic, invented)]
+    assert decibels[0] > max(decibels[1:]) + 0.5
+
+    def roughness(pixels):
+        return np.abs(np.diff(pixels.astype(int), 2, axis=0)).mean()
+
+    assert roughness(invented) > 1.3 * roughness(accurate)
+
+
+def test_a_colouriser_keeps_the_luma(photo):
+    coloured, grey = restored_and_given("grey-invent", photo)
+    assert np.abs(coloured @ [0.299, 0.587, 0.114] - grey[..., 0]).max() < 0.51
+    assert np.ptp(coloured, axis=2).mean() > 10
+
+
 def test_no_generator_is_dead_or_a_near_duplicate(kodak):
     probe, seen = Probe([bapps.read_photo(path) for path in sorted(kodak.glob("*.png"))[:18]]), []
     for generator in read_zoo():
@@ -58,20 +92,17 @@ def test_no_generator_is_dead_or_a_near_duplicate(kodak):
         ("007-deblur", 0),
     ],
 )
-def test_restorers_restore_unseen_photos(name, least_gain, kodak):
-    recipe, gains = distortions.get("cnn", generator=name).sample(0), []
-    values = recipe.steps[0].parameters
-    corruption = Corruption(values["corruption"], values["level"], values["seed"])
+def test_the_fixed_generators_restore_unseen_photos(name, least_gain, kodak):
+    gains = []
     for number in range(19, 25):
         clean = bapps.read_photo(kodak / f"kodim{number}.png")[128:384, 128:384]
-        given = corruption.full_size(mirrored(clean), *whole(clean))
-        before, after = (peak_signal_noise_ratio(clean, each) for each in (given, recipe(clean)))
+        after, before = (peak_signal_noise_ratio(clean, x) for x in restored_and_given(name, clean))
         gains.append(after - before)
     assert np.mean(gains) > least_gain
 
 
 def test_the_margin_gives_what_the_whole_image_gives(photo):
-    for generator in read_zoo():
+    for generator in (*read_zoo(), *read_restorers()):
         recipe = recipe_of(generator)
         margin = recipe.margin
         (ample,) = distortions.apply_many([recipe], [photo], 104)
@@ -92,7 +123,8 @@ def test_batches_and_tiles_change_nothing(photo, monkeypatch):
 HASH_OF_EVERYTHING = """
 import hashlib, sys, distortions, generators, numpy as np
 image, digest = np.load(sys.argv[1]), hashlib.sha256()
-recipes = [generators.Cnn(sha256=each.sha256).sample(0) for each in generators.read_zoo()]
+networks = generators.read_zoo() + generators.read_restorers()
+recipes = [generators.Cnn(sha256=each.sha256).sample(0) for each in networks]
 for name in ("superres", "deblur", "color"):
     recipes += map(distortions.get(name).sample, range(25))
 recipes.append(distortions.get("richardson_lucy", level=6, iterations=3).sample(0))
@@ -126,8 +158,8 @@ def test_golden_hash():
     """Guards against change: stored recipes must keep their pixels."""
     image = (np.arange(40 * 40 * 3).reshape(40, 40, 3) ** 2 % 251).astype(np.uint8)
     digest = hashlib.sha256()
-    for name in ("cnn", "superres", "deblur", "color"):
-        for recipe in map(distortions.get(name).sample, range(20)):
+    for spec in ("cnn", *VERSION_1_SPECS.values()):
+        for recipe in map(distortions.from_spec(spec).sample, range(20)):
             digest.update(recipe(image).tobytes())
     assert digest.hexdigest()[:16] == "2a3da0904cddeccc"
 

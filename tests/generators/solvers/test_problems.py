@@ -10,7 +10,8 @@ from distortions import Recipe, SpecError, Stream
 from generators import Corruption
 from generators.canvas import mirrored, whole
 from generators.corruptions import shrink
-from generators.solvers.deblur import RichardsonLucy, Wiener
+from generators.networks.weights import ZOO_FOLDER
+from generators.solvers.deblur import RichardsonLucy, Wiener, WrongKernelWiener
 from generators.solvers.superres import BackProjection
 from tests.generators.solvers.test_cnn import around_centre
 
@@ -33,14 +34,14 @@ def degraded(corruption, photo):
 def test_two_different_solvers_get_one_corruption(name):
     problem = distortions.get(name)
     again, seen = distortions.from_spec(problem.spec()), set()
-    for row in range(100):
+    for row in range(300):
         pair = problem.draw_pair(Stream(row))
         assert pair == again.draw_pair(Stream(row))
         assert pair[0] == Recipe.from_json(pair[0].to_json())
         first, second = (side.steps[0] for side in pair)
         assert first.values[:3] == second.values[:3] and first != second
         seen |= {first.op, second.op}
-    assert seen == {"cnn", *(solver.name for solver in problem.usual)}
+    assert seen == {solver.name for solver in problem.leaves()}
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -54,13 +55,13 @@ def test_the_margin_gives_what_the_whole_image_gives(name, photo):
         assert recipe.margin <= 80
 
 
-def test_only_generators_that_help_are_usual_solvers():
+def test_of_a_zoo_only_generators_that_help_become_solvers():
     def gains(problem):
-        networks = [each for each in problem.solvers if each.name == "cnn"]
+        networks = [each for each in problem.leaves() if each.name == "cnn"]
         records = [network.generators[0].record for network in networks]
         return [record["psnr"] - record["input_psnr"] for record in records]
 
-    assert min(gains(distortions.get("deblur"))) > 0
+    assert min(gains(distortions.get("deblur", zoo=ZOO_FOLDER))) > 0
     assert min(gains(distortions.get("deblur", solvers=["cnn"]))) < 0
 
 
@@ -89,6 +90,32 @@ def test_deblurring_helps(solver, photo):
     corruption = Corruption("defocus", 2, 1)
     restored = distortions.get(solver).draw_for(corruption, Stream(0))(photo)
     assert psnr(photo, restored) > psnr(photo, degraded(corruption, photo)) + 0.5
+
+
+def test_a_kernel_without_error_is_wieners_and_each_error_does_harm(photo):
+    corruption = Corruption("shake", 5, 2)
+    seen, inner = degraded(corruption, photo[:176, :176]), (slice(48, -48),) * 2
+
+    def restored(stretch=1.0, degrees=0):
+        return WrongKernelWiener.restore(seen, corruption, stretch, degrees, balance=0.01)
+
+    np.testing.assert_array_equal(restored(), Wiener.restore(seen, corruption, balance=0.01))
+    right, *wrong = (
+        psnr(photo[:176, :176][inner], each[inner])
+        for each in (restored(), restored(stretch=0.6), restored(stretch=1.4), restored(degrees=25))
+    )
+    assert right > max(wrong) + 2
+
+
+def test_solvers_are_drawn_by_their_weights():
+    solvers = ["wiener", "unsharp_masking", "richardson_lucy"]
+    problem = distortions.get("deblur", solvers=solvers, weights=[6, 3, 1])
+    pairs = [problem.draw_pair(Stream(row)) for row in range(1000)]
+    shares = [np.mean([pair[0].steps[0].op == name for pair in pairs]) for name in solvers]
+    assert shares == pytest.approx([0.6, 0.3, 0.1], abs=0.04)
+    # Once Wiener's filter is taken, the other two share what is left.
+    seconds = [second.steps[0].op for first, second in pairs if first.steps[0].op == "wiener"]
+    assert seconds.count("unsharp_masking") / len(seconds) == pytest.approx(0.75, abs=0.05)
 
 
 def test_back_projection_approaches_its_input(photo):
@@ -138,6 +165,11 @@ def test_a_solver_that_returns_the_wrong_size_is_named(photo, own_operators):
         ({"name": "deblur", "radius": [1, 50]}, "radius: must be a number from 0.5 to 12"),
         ({"name": "color", "solvers": ["cnn"], "zoo": "x"}, "list it there"),
         ({"name": "unrestored", "corruption": "jpeg"}, "level: .*whole number from 1 to 100"),
+        ({"name": "color", "hints": 4}, "hints: must be a whole number from 8 to 128"),
+        ({"name": "color", "hints": 32, "solvers": ["cnn"]}, "cnn cannot solve this color"),
+        ({"name": "color", "weights": [1, 2]}, "weights: goes with `solvers`"),
+        ({"name": "deblur", "solvers": ["wiener", "cnn"], "weights": [1]}, "must be 2 numbers"),
+        ({"name": "deblur", "solvers": ["wiener", "cnn"], "weights": [1, 0]}, "weights: must be"),
         ({"name": "color", "solver": []}, "did you mean 'solvers'"),
     ],
 )
