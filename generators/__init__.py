@@ -13,7 +13,7 @@ from distortions import Distortion
 from generators import interpolation, presets
 from generators.corruptions import Corruption
 from generators.modules.known import add_network_makers
-from generators.modules.solver import from_module, user_networks
+from generators.modules.solver import from_module
 from generators.modules.vae import Vae
 from generators.networks.weights import Generator, add_weights_folder, read_restorers, read_zoo
 from generators.solvers.base import Colorizer, Deblurrer, Solver, SuperResolver
@@ -42,7 +42,6 @@ __all__ = [
     "presets",
     "read_restorers",
     "read_zoo",
-    "user_networks",
 ]
 
 

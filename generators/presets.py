@@ -13,13 +13,13 @@ from generators.solvers.problems import Color, Deblur, Problem, Superres
 
 
 def superres() -> Distortion:
-    return Superres(factor=[2] * 11 + [3] * 2 + [4] * 7 + [6] * 4 + [8])
+    return Superres(factor=[2] * 11 + [3] * 2 + [4] * 7 + [6] * 5 + [8])
 
 
 def deblur() -> Distortion:
     """Mostly slight blur, as in most frames of a hand-held video, and at times a long shake."""
     problems = [Deblur("defocus", (1, 2.5)), Deblur("shake", (1, 2.5)), Deblur("shake", (3, 10))]
-    return OneOf(problems, weights=[6, 65, 29], shared=True)
+    return OneOf(problems, weights=[5, 70, 25], shared=True)
 
 
 def color() -> Distortion:

@@ -1,6 +1,6 @@
 """Train the shipped restorers again: `python -m bapps.learning.restorers CID22 OUT [NAME...]`.
 
-CID22 is the folder of that set's 209 training photos. Each network takes under a minute on
+CID22 is the folder of that set's 209 training photos. Each network takes about a minute on
 one core. Networks do not depend on each other, so several commands can share the names.
 """
 
