@@ -19,6 +19,7 @@ from .learning.comparison import compare as compare
 from .learning.distillation import distil as distil
 from .learning.kmeans import kmeans as kmeans
 from .learning.training import train as train
+from .learning.zoo import train_generators as train_generators
 from .loading.dataset import Dataset as Dataset
 from .loading.dataset import load as load
 from .loading.summary import info as info

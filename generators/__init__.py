@@ -4,7 +4,7 @@ Importing the package registers `cnn`, `cnn_jnd`, `superres`, `deblur`, `color`,
 `spandrel` and the classical solvers with `distortions`. torch is imported only to train, or to run
 one of the three that wrap a torch module.
 
-    recipe = (distortions.get("cnn", task="superres") >> distortions.get("jpeg")).sample(seed=7)
+>>> recipe = (distortions.get("cnn", task="superres") >> distortions.get("jpeg")).sample(seed=7)
 """
 
 from pathlib import Path
@@ -46,5 +46,16 @@ __all__ = [
 
 
 def custom_weights(distortion: Distortion) -> list[Path]:
-    """The weights files that a distortion needs, other than those that are shipped."""
+    """List the weights files that a distortion needs, other than those that are shipped.
+
+    Args:
+        distortion: Any distortion, however deeply it combines others.
+
+    Returns:
+        The files, in order. A dataset keeps a copy of each.
+
+    Example:
+        >>> generators.custom_weights(distortions.get("superres"))
+        []
+    """
     return sorted({file for leaf in distortion.leaves() for file in leaf.weight_files()})

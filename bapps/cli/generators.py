@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
+import bapps
 from bapps._support.console import note, results
 from bapps.cli.options import Device, out_option
 
@@ -72,9 +73,7 @@ def train(
     device: Device = None,
 ) -> None:
     """Train a zoo on your photos. Run it again to continue where it stopped."""
-    from bapps.learning.zoo import train_generators
-
-    zoo = train_generators(
+    zoo = bapps.train_generators(
         photos,
         out,
         count=count,

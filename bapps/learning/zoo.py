@@ -54,7 +54,7 @@ def train_generators(
         The zoo's generators, each with its `settings` and the `record` of its training.
 
     Example:
-        >>> zoo = train_generators("photos", "zoo", count=1, size=0.5, effort=0.04)
+        >>> zoo = bapps.train_generators("photos", "zoo", count=1, size=0.5, effort=0.04)
         >>> zoo[0].name
         '000-superres'
     """

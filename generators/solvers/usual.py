@@ -23,7 +23,7 @@ def _networks(weights: dict[str, float]) -> Table:
 
 
 SUPERRES: Table = (
-    (4, Interpolate(kernel="nearest")),
+    (4, Interpolate(kernel="nearest", level=(2, 3))),
     (1, Interpolate(kernel="linear")),
     (2, Interpolate(kernel="cubic")),
     (1, Interpolate(kernel="lanczos")),
