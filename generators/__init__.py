@@ -14,12 +14,12 @@ from generators import interpolation, presets
 from generators.corruptions import Corruption
 from generators.modules.known import add_network_makers
 from generators.modules.solver import from_module
+from generators.modules.spandrel import Spandrel
 from generators.modules.vae import Vae
 from generators.networks.weights import Generator, add_weights_folder, read_restorers, read_zoo
 from generators.solvers.base import Colorizer, Deblurrer, Solver, SuperResolver
 from generators.solvers.cnn import Cnn
 from generators.solvers.problems import Color, Deblur, Superres
-from generators.solvers.spandrel import Spandrel
 
 __all__ = [
     "Cnn",
