@@ -50,13 +50,16 @@ def _candidates(photos: Sequence[Signature]) -> Iterator[tuple[int, int, int]]:
     parts = [none if photo.landmarks is None else photo.landmarks["code"] for photo in photos]
     for codes, least in ((wholes, 1), (parts, _LEAST_LANDMARKS_IN_COMMON)):
         owners = np.repeat(np.arange(len(photos)), [len(each) for each in codes])
-        every, shape, found = np.concatenate(codes), (len(photos), len(photos), len(TURNS)), []
+        every, found = np.concatenate(codes), []
         for turn in TURNS:
             first, second = owners[_near_pairs(every, turn)]
-            found.append(np.ravel_multi_index((first, second, turn), shape)[first != second])
-        pairs, counts = np.unique(np.concatenate(found), return_counts=True)
-        likely = pairs[np.argsort(-counts, kind="stable")[: (counts >= least).sum()]]
-        yield from zip(*(part.tolist() for part in np.unravel_index(likely, shape)), strict=True)
+            pairs, counts = np.unique(first * len(photos) + second, return_counts=True)
+            likely = counts >= least
+            found += [
+                (-count, *divmod(pair, len(photos)), turn)
+                for pair, count in zip(pairs[likely].tolist(), counts[likely].tolist(), strict=True)
+            ]
+        yield from (candidate[1:] for candidate in sorted(found))
 
 
 def _near_pairs(codes: np.ndarray, turn: int) -> np.ndarray:
@@ -76,7 +79,9 @@ def _near_pairs(codes: np.ndarray, turn: int) -> np.ndarray:
             first, second = np.sort([order[near], order[near + step]], axis=0)
             wanted = (first < count) & (second >= count) if turn else slice(None)
             found.append(first[wanted] * count + second[wanted] % count)
-    return np.array(np.divmod(np.unique(np.concatenate(found)), max(1, count)))
+    # Without the counts, NumPy would use a hash table, which for millions is far slower.
+    pairs, _ = np.unique(np.concatenate(found), return_counts=True)
+    return np.array(np.divmod(pairs, max(1, count)))
 
 
 def _bit_order(sort: int) -> np.ndarray:
