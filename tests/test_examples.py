@@ -41,7 +41,7 @@ def run(installed, tmp_path):
 
 
 def test_the_wheel_is_what_runs(run, installed):
-    code = "import bapps.building.manifest as m; print(m.find_manifest('demo'))"
+    code = "import bapps.building.manifest as m; print(m.shipped_manifests()['demo'])"
     assert run("python", "-c", code).startswith(installed["PYTHONPATH"])
 
 
