@@ -1,5 +1,7 @@
 """Reading a user's weights without running any code that the file holds."""
 
+import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -36,3 +38,9 @@ def fill(module: Any, tensors: dict[str, Any], where: object) -> Any:
         reason = " ".join(str(error).split())[:300]
         raise SpecError(f"the weights in {where} do not fit the network: {reason}") from error
     return module.float().eval()
+
+
+@cache
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    """Holds weights until a dataset copies them. It is deleted when the program ends."""
+    return tempfile.TemporaryDirectory(prefix="bapps-weights-")

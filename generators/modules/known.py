@@ -8,14 +8,13 @@ import copy
 import functools
 import hashlib
 import inspect
-import tempfile
 import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from distortions import SpecError
-from generators.modules.files import fill, read_tensors
+from generators.modules.files import fill, read_tensors, temporary_folder
 from generators.modules.running import Runner, chosen_device
 from generators.networks.weights import find_weights
 
@@ -66,7 +65,7 @@ class UserNetwork:
     def weight_file(self) -> Path:
         if not self._has_weights:
             return find_weights(self.sha256)
-        path = Path(_temporary_folder().name) / f"{self.sha256}.safetensors"
+        path = Path(temporary_folder().name) / f"{self.sha256}.safetensors"
         path.write_bytes(_serialised(self._module))
         return path
 
@@ -189,9 +188,3 @@ def _serialised(module: Any) -> bytes:
         for key, tensor in module.state_dict().items()
     }
     return save(tensors)
-
-
-@functools.cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    """Holds weights until a dataset copies them. It is deleted when the program ends."""
-    return tempfile.TemporaryDirectory(prefix="bapps-weights-")

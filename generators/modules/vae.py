@@ -10,7 +10,7 @@ from typing import Any
 from distortions import Graded, Operator, SpecError
 from distortions.errors import inside, require
 from distortions.images import Pixels
-from generators.modules.files import fill, read_tensors
+from generators.modules.files import fill, read_tensors, temporary_folder
 from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner, chosen_device
 from generators.networks.weights import find_weights, pin
 from generators.solvers.cnn import SHA256, Text
@@ -162,15 +162,22 @@ def _autoencoder(**source: str) -> _Autoencoder:
     return _Autoencoder(*_located(**source))
 
 
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+    except ValueError:
+        config = None
+    if not isinstance(config, dict) or "_class_name" not in config:
+        raise SpecError(f"{path} is not the configuration of a diffusers model")
+    return config
+
+
 def _without_weights(path: Path) -> Any:
     import diffusers
     import torch
 
-    try:
-        config = json.loads(path.read_bytes())
-        name = config["_class_name"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise SpecError(f"{path} is not the configuration of a diffusers model") from error
+    config = _read_config(path)
+    name = config["_class_name"]
     if name not in _CLASSES or not hasattr(diffusers, name):
         raise SpecError(
             f"{name} is not among the autoencoders {', '.join(_CLASSES)}: "
@@ -191,7 +198,7 @@ def _pinned(model: str, revision: str, subfolder: str) -> dict[str, Any]:
         if revision:
             raise SpecError(f"{model} is a folder, which has no revision")
         config, weights = (_in_folder(folder / subfolder, name) for name in _FILES)
-        model = subfolder = ""
+        config, model, subfolder = _without_origin(config), "", ""
     elif re.fullmatch(_HUB_ID, model):
         config = _from_hub(model, revision, subfolder, _FILES[0])
         # The Hub's cache keeps each file below the hash of its commit.
@@ -221,6 +228,16 @@ def _located(
             )
         _files[hashes] = config, weights
     return _files[hashes]
+
+
+def _without_origin(path: Path) -> Path:
+    """Datasets publish this file, in which diffusers notes the path that the model came from."""
+    config = _read_config(path)
+    if config.pop("_name_or_path", None) is None:
+        return path
+    copy = Path(temporary_folder().name) / f"{pin(path)}.json"
+    copy.write_text(json.dumps(config, indent=2), encoding="utf-8")
+    return copy
 
 
 def _in_folder(folder: Path, name: str) -> Path:

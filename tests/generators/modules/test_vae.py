@@ -111,3 +111,12 @@ def test_what_is_no_sound_autoencoder_is_refused(tiny_vae, tmp_path):
     assert "do not fit the network" in refusal(model=folder)
     (folder / "config.json").write_text('{"_class_name": "DiffusionPipeline"}')
     assert "DiffusionPipeline is not among the autoencoders" in refusal(model=folder)
+
+
+def test_the_path_that_a_model_came_from_is_not_kept(tiny_vae, tmp_path, photo):
+    folder = shutil.copytree(tiny_vae, tmp_path / "tuned")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"_name_or_path": "/private/run-7"}))
+    tuned, plain = (distortions.get("vae", severity=0.5, model=each) for each in (folder, tiny_vae))
+    assert not any(b"private" in file.read_bytes() for file in tuned.weight_files())
+    assert np.array_equal(tuned(photo[:32, :32], seed=0), plain(photo[:32, :32], seed=0))
