@@ -63,10 +63,11 @@ def of_distortions(photo):
 
 
 def of_networks(photo):
-    for generator in generators.read_zoo():
+    for path in sorted(Path(generators.__file__).parent.rglob("*.safetensors")):
+        generator = generators.Generator.read(path)
         network = generators.Cnn(sha256=generator.sha256)
         patch = np.ascontiguousarray(photo[120:136, 200:216])
-        yield f"network {generator.name}", digest(network(patch, seed=0).tobytes())
+        yield f"network {path.parent.name}/{path.stem}", digest(network(patch, seed=0).tobytes())
 
 
 def of_interpolation(photo):
