@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, and hashing one."""
+"""Paths as users give them, writing a file whole or not at all, and hashing."""
 
 import hashlib
 import os
@@ -15,11 +15,16 @@ AnyPath = str | os.PathLike[str]
 AnyPaths = AnyPath | Sequence[AnyPath]
 
 
+def as_path(given: AnyPath) -> Path:
+    """A path as a user may pass it, with `~` expanded."""
+    # Path.expanduser would raise on an unknown user, where this leaves the path as it is.
+    return Path(os.path.expanduser(given))  # noqa: PTH111
+
+
 def as_paths(given: AnyPaths) -> list[Path]:
-    """One path or several, as a user may pass them, with `~` expanded."""
+    """Like `as_path`, for one path or several."""
     many = [given] if isinstance(given, str | os.PathLike) else given
-    # Path.expanduser would raise on an unknown user, where this leaves a path that is not found.
-    return [Path(os.path.expanduser(path)) for path in many]  # noqa: PTH111
+    return [as_path(path) for path in many]
 
 
 def partial_beside(path: Path) -> Path:

@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 import distortions
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
-from bapps._support.files import AnyPath, AnyPaths, as_paths, atomic
+from bapps._support.files import AnyPath, AnyPaths, as_path, as_paths, atomic
 from bapps._support.threads import in_threads
 from bapps._support.user_code import run_file
 from bapps.photos.finding import PHOTO_SUFFIXES, find_photos
@@ -93,9 +93,9 @@ def distort(
     elif distortion or severity is not None or sweep is not None:
         raise BappsError("a recipe fixes everything: leave out the distortion, severity and sweep")
     else:
-        stored = recipe if isinstance(recipe, Recipe) else _read_recipe(as_paths(recipe)[0])
+        stored = recipe if isinstance(recipe, Recipe) else _read_recipe(as_path(recipe))
         variants = {"": lambda name: stored}
-    planned = _plan(as_paths(images), as_paths(out)[0], variants)
+    planned = _plan(as_paths(images), as_path(out), variants)
     left_out = {}
     with progress("Distorting", len(planned)) as advance:
         for files, fault in zip(planned, in_threads(_write, planned, workers), strict=True):

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from bapps._support.documents import read_toml, validated
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import as_paths
+from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import INDEX_FILE, MANIFEST_FILE, is_export
 from bapps.store.folder import Store
 from bapps.store.index import Index, read_index
@@ -142,8 +142,8 @@ def open_manifest(given: ManifestLike) -> tuple[Manifest | Index, Origin]:
     return validated(Manifest, read_toml(path), path), origin
 
 
-def _find(name: str | os.PathLike[str]) -> Path:
-    (path,), shipped = as_paths(name), shipped_manifests()
+def _find(name: AnyPath) -> Path:
+    path, shipped = as_path(name), shipped_manifests()
     if path.is_file():
         return path
     if str(name) in shipped:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import generators
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import as_paths
+from bapps._support.files import as_path
 from bapps._support.user_code import run_file
 from bapps.building.designs import design_of, read_distortion
 from bapps.building.manifest import MOST_ROWS, Manifest, ManifestLike, Origin, open_manifest
@@ -82,7 +82,7 @@ def use_weights_of(root: Path) -> None:
 
 def _from_manifest(manifest: Manifest, origin: Origin, begun: Record | None) -> Request:
     def at(folder: str) -> Path:
-        return origin.home / as_paths(folder)[0]
+        return origin.home / as_path(folder)
 
     load_plugins(map(at, manifest.plugins))
     record = Record(seed=manifest.seed, max_side=manifest.max_side, splits=manifest.splits)

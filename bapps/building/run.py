@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import distortions
 from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps._support.files import AnyPath, AnyPaths, as_paths, sha256_of
+from bapps._support.files import AnyPath, AnyPaths, as_path, as_paths, sha256_of
 from bapps._support.staging import scratch_folder
 from bapps.building import planning
 from bapps.building.executors import cluster_workers, local_workers
@@ -69,7 +69,7 @@ def build(
     """
     load_plugins(as_paths(plugins))
     folders = photos if isinstance(photos, Mapping) else {None: photos} if photos else {}
-    with claim(as_paths(out)[0]) as draft, forgetting_bad_input(draft):
+    with claim(as_path(out)) as draft, forgetting_bad_input(draft):
         built, unfinished = draft.index.record, unfinished_plan(draft)
         request = read_request(
             manifest,

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath
 from bapps._support.user_code import load_callable
 from bapps.evaluation.conventions import UNIT, Function, convention_of
 from bapps.evaluation.scores import Floats, as_floats
@@ -115,7 +116,7 @@ class Candidate:
         return values
 
 
-MetricLike = str | os.PathLike[str] | Function | Candidate
+MetricLike = AnyPath | Function | Candidate
 Metrics = MetricLike | Sequence[MetricLike] | Mapping[str, MetricLike]
 
 

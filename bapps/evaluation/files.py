@@ -1,7 +1,6 @@
 """Distances between image files: two files, or the files of two folders."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from bapps._support.console import aligned, note, progress
 from bapps._support.errors import BappsError
-from bapps._support.files import atomic
+from bapps._support.files import AnyPath, as_path, atomic
 from bapps._support.staging import check_new
 from bapps._support.tables import write_table
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
@@ -87,12 +86,12 @@ class Distances:
 
 
 def distance(
-    truth: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    truth: AnyPath,
+    output: AnyPath,
     metrics: Metrics,
     *,
     crop: bool = False,
-    heat_map: str | os.PathLike[str] | None = None,
+    heat_map: AnyPath | None = None,
     map_top: float | None = None,
     value_range: ValueRange | None = None,
     higher_is_closer: bool = False,
@@ -119,9 +118,9 @@ def distance(
         >>> float(bapps.distance("photos/coffee.png", "photos/coffee.png", "l2"))
         0.0
     """
-    truth, output = Path(truth).expanduser(), Path(output).expanduser()
+    truth, output = as_path(truth), as_path(output)
     pairs, unpaired = _find_pairs(truth, output)
-    maps = _map_paths(pairs, Path(heat_map), truth.is_dir()) if heat_map else {}
+    maps = _map_paths(pairs, as_path(heat_map), truth.is_dir()) if heat_map else {}
     chosen = [m.within(value_range) for m in named_candidates(metrics, higher_is_closer, device)]
     if maps and not chosen[0].is_ours:
         raise BappsError(f"{chosen[0].name} has no spatial map; use l2, ssim or an LPIPS metric")

@@ -1,12 +1,10 @@
 """Scoring metrics on the labelled rows of datasets."""
 
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import atomic
+from bapps._support.files import AnyPath, as_path, atomic
 from bapps._support.staging import check_new
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import measure
@@ -30,7 +28,7 @@ def evaluate(
     only: Patterns = "*",
     labels: str | None = None,
     by: str | Sequence[str] | None = None,
-    distances: str | os.PathLike[str] | None = None,
+    distances: AnyPath | None = None,
     value_range: ValueRange | None = None,
     higher_is_closer: bool = False,
     device: str | None = None,
@@ -64,7 +62,7 @@ def evaluate(
     if wrong := sorted(set(groupings) - set(GROUPINGS)):
         raise BappsError(unknown("breakdown", wrong[0], GROUPINGS))
     if distances:
-        check_new(Path(distances))
+        check_new(as_path(distances))
     subsets, ranges = {}, {}
     for each in (*each_source(source), *more_sources):
         for subset, rows in _each_subset(open_store(each, only), only, labels).items():
@@ -93,7 +91,10 @@ def evaluate(
     result = Evaluation(measured, groupings, _lost(subsets, labelled), _lost(labelled, unseen))
     result.warnings += _warnings(result, candidates)
     if distances:
-        with atomic(Path(distances)) as path, path.open("w", encoding="utf-8", newline="") as file:
+        with (
+            atomic(as_path(distances)) as path,
+            path.open("w", encoding="utf-8", newline="") as file,
+        ):
             write_distances(result, file)
     return result
 

@@ -3,13 +3,12 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import AnyPath
+from bapps._support.files import AnyPath, as_path
 from bapps.formats.catalog import PROVENANCE
 from bapps.formats.importing import Imported, import_subsets
 from bapps.formats.merging import merging
@@ -48,7 +47,7 @@ def write(
         5
     """
     check_name(subset)
-    with merging(Path(out).expanduser()) as merge:
+    with merging(as_path(out)) as merge:
         import_subsets(merge, {subset: _Arrays(rows, merge.intake)}, labels=labels)
         return Imported(merge.draft.root, merge.outcomes)
 

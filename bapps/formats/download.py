@@ -5,7 +5,7 @@ from pathlib import Path
 from bapps._support.cache import cache_entry
 from bapps._support.downloading import fetch
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import AnyPath
+from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import INDEX_FILE
 from bapps.formats.archive import SUFFIXES, DamagedArchive
 from bapps.formats.importing import Imported, import_dataset
@@ -50,7 +50,7 @@ def download(
     Example:
         >>> original = bapps.download("val", "original")  # doctest: +SKIP
     """
-    out, url = Path(out).expanduser(), url or OFFICIAL_URL
+    out, url = as_path(out), url or OFFICIAL_URL
     if part not in (*PARTS, "all"):
         raise BappsError(unknown("part", part, [*PARTS, "all"]))
     if not url.startswith(("http://", "https://")):

@@ -1,7 +1,7 @@
 """The one import driver: `bapps import`, and the import into the cache on first use."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from bapps._support.cache import cache_entry
 from bapps._support.console import note
 from bapps._support.errors import BappsError
-from bapps._support.files import AnyPath, write_text
+from bapps._support.files import AnyPath, AnyPaths, as_path, write_text
 from bapps.formats.merging import Merge, merging, note_skipped
 from bapps.formats.reader import Reader
 from bapps.formats.recognising import local_path, readers_of
@@ -35,7 +35,7 @@ class Imported(Store):
 
 
 def import_dataset(
-    source: AnyPath | Sequence[AnyPath],
+    source: AnyPaths,
     out: AnyPath,
     *,
     size: int | None = None,
@@ -71,7 +71,7 @@ def import_dataset(
     """
     locations = [source] if isinstance(source, str | os.PathLike) else source
     options = {"resampling": Resampling(size, resample), "min_votes": min_votes, "workers": workers}
-    with merging(Path(out).expanduser(), **options) as merge:
+    with merging(as_path(out), **options) as merge:
         readers = [reader for place in locations for reader in readers_of(place, merge.intake)]
         offered = _by_name((reader, reader.subsets()) for reader in readers)
         chosen = select(offered, only)

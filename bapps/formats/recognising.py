@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from bapps._support.errors import BappsError
-from bapps._support.files import AnyPath
+from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import EXPORT_FILE, is_store
 from bapps.formats import archive
 from bapps.formats.description import read_export
@@ -19,7 +19,7 @@ def local_path(source: AnyPath) -> Path | None:
     """None for the Hub. Links are not resolved, since their names may be the subset's."""
     if os.fspath(source).startswith("hf://"):
         return None
-    path = Path(os.path.normpath(Path(source).expanduser().absolute()))
+    path = Path(os.path.normpath(as_path(source).absolute()))
     if not path.exists():
         raise BappsError(f"there is no file or folder {source}")
     return path

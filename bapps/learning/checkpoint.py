@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from torch import Tensor
 from bapps._support.console import note, progress
 from bapps._support.documents import read_json
 from bapps._support.errors import BappsError
-from bapps._support.files import write_text
+from bapps._support.files import AnyPath, as_path, write_text
 from bapps._support.staging import check_empty, locked_folder
 from bapps.learning.triplets import Triplets
 from bapps.metrics.metric_file import FORMAT_VERSION, read_header
@@ -30,7 +29,7 @@ class Hopeless(BappsError):
     """Resuming the run would fail in the same way."""
 
 
-def read_record(path: str | os.PathLike[str]) -> Header:
+def read_record(path: AnyPath) -> Header:
     """Read how a metric was trained.
 
     Args:
@@ -44,7 +43,7 @@ def read_record(path: str | os.PathLike[str]) -> Header:
         >>> bapps.learning.checkpoint.read_record("mine.safetensors")["labels"]
         {'set': 'model:ssim', 'origin': 'model-labelled'}
     """
-    return read_header(path)
+    return read_header(as_path(path))
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,6 @@
 """The paper's comparison: which features agree with the labels, and does training help?"""
 
 import itertools
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from bapps._support.console import aligned, note
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import write_text
+from bapps._support.files import AnyPath, as_path, write_text
 from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation, candidate, evaluate
 from bapps.evaluation.candidates import Candidate
@@ -69,10 +68,10 @@ class Compared:
 
 def compare(
     source: DatasetLike,
-    out: str | os.PathLike[str],
+    out: AnyPath,
     *,
-    backbones: Sequence[str] | None = None,
-    families: Sequence[str] | None = None,
+    backbones: str | Sequence[str] | None = None,
+    families: str | Sequence[str] | None = None,
     labels: str | None = None,
     only: Patterns | None = None,
     held_out: Patterns | None = None,
@@ -96,7 +95,9 @@ def compare(
         >>> bapps.compare("data", "comparison", families=["low-level"]).families
         {'l2': 'low-level', 'ssim': 'low-level', 'fsim': 'low-level'}
     """
-    folder, backbones, families = Path(out), backbones or BACKBONES, families or FAMILIES
+    folder = as_path(out)
+    backbones = [backbones] if isinstance(backbones, str) else backbones or BACKBONES
+    families = [families] if isinstance(families, str) else families or FAMILIES
     if wrong := sorted(set(families) - set(FAMILIES)):
         raise BappsError(unknown("family", wrong[0], FAMILIES))
     check_new(folder / SCORES_FILE)

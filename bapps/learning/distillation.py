@@ -6,10 +6,8 @@ weights of their own, and their sum is the weighting that it keeps.
 """
 
 import hashlib
-import os
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -20,6 +18,7 @@ from torch.nn.utils import parametrize
 
 from bapps._support.cache import cache_entry
 from bapps._support.devices import choose_device
+from bapps._support.files import AnyPath, as_path
 from bapps.evaluation.distances import subset_of
 from bapps.evaluation.fairness import trained_on
 from bapps.learning.cells import cell_distances
@@ -44,9 +43,9 @@ DECAY = 0.7
 
 def distil(
     source: Datasets,
-    out: str | os.PathLike[str],
+    out: AnyPath,
     *,
-    teacher: str | os.PathLike[str] = "lpips-vgg",
+    teacher: AnyPath = "lpips-vgg",
     settings: Settings = DEFAULTS,
     device: str | None = None,
 ) -> Trained:
@@ -67,7 +66,7 @@ def distil(
         >>> student["fidelity"]["2afc/val/mix"]["rows"]
         24
     """
-    out, split, imitated = Path(out), unlabelled_split(source), feature_metric(teacher)
+    out, split, imitated = as_path(out), unlabelled_split(source), feature_metric(teacher)
     run = {
         "backbone": STUDENT,
         "mode": "distilled",

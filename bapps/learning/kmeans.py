@@ -5,7 +5,6 @@ the windows that a convolution sees are whitened and clustered by direction. Eac
 filter, scaled so that its response has zero mean and unit variance.
 """
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch.nn import functional
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, as_path
 from bapps._support.staging import check_new
 from bapps.learning.loop import Settings
 from bapps.learning.triplets import Triplets
@@ -33,7 +33,7 @@ ITERATIONS = 10
 COMPONENTS = 128
 
 
-def kmeans(photos: str | os.PathLike[str], out: str | os.PathLike[str], *, seed: int = 0) -> Path:
+def kmeans(photos: AnyPath, out: AnyPath, *, seed: int = 0) -> Path:
     """Make an unsupervised metric: AlexNet with filters from k-means on your photos.
 
     Args:
@@ -48,14 +48,15 @@ def kmeans(photos: str | os.PathLike[str], out: str | os.PathLike[str], *, seed:
         >>> bapps.metric(bapps.kmeans("photos", "kmeans.safetensors")).name
         'kmeans.safetensors'
     """
-    check_new(Path(out))
+    path = as_path(out)
+    check_new(path)
     Settings(seed=seed)  # It checks the seed.
     found = kmeans_metric(photo_patches(photos, seed), seed)
-    save_metric(found, out, {"backbone": found.name, "settings": {"seed": seed}})
-    return Path(out)
+    save_metric(found, path, {"backbone": found.name, "settings": {"seed": seed}})
+    return path
 
 
-def photo_patches(folder: str | os.PathLike[str], seed: int = 0) -> Tensor:
+def photo_patches(folder: AnyPath, seed: int = 0) -> Tensor:
     """Cut about `PATCHES` random N×3×64×64 patches from a folder's photos."""
     random = np.random.default_rng(seed)
     paths = find_photos(folder)

@@ -1,7 +1,6 @@
 """The loop that training and distillation share. A resumed run equals an unbroken one."""
 
 import math
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import nn
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
-from bapps._support.files import atomic
+from bapps._support.files import AnyPath, atomic
 from bapps.evaluation.candidates import candidate
 from bapps.evaluation.distances import NotANumber
 from bapps.learning.checkpoint import Hopeless
@@ -65,7 +64,7 @@ class Learner(nn.Module):
         raise NotImplementedError
 
 
-def feature_metric(name: str | os.PathLike[str]) -> FeatureDistance:
+def feature_metric(name: AnyPath) -> FeatureDistance:
     found = candidate(name, device="cpu").function
     if not isinstance(found, FeatureDistance):
         raise BappsError(f"{name} has no backbone and no channel weights: try alex, vgg or mini")

@@ -16,6 +16,7 @@ from torch import Tensor
 from bapps._support.console import note
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError, unknown
+from bapps._support.files import AnyPath, as_path
 from bapps.evaluation import score_2afc
 from bapps.evaluation.fairness import trained_on
 from bapps.learning import kmeans
@@ -43,17 +44,17 @@ PAPER = Settings()
 
 def train(
     source: Datasets,
-    out: str | os.PathLike[str],
+    out: AnyPath,
     *,
-    backbone: str | os.PathLike[str] = "alex",
+    backbone: AnyPath = "alex",
     mode: str = "lin",
     labels: str | None = None,
     only: Patterns | None = None,
     held_out: Patterns | None = None,
     settings: Settings = PAPER,
     device: str | None = None,
-    curve: str | os.PathLike[str] | None = None,
-    lpips: str | os.PathLike[str] | None = None,
+    curve: AnyPath | None = None,
+    lpips: AnyPath | None = None,
 ) -> Trained:
     """Train a metric on labelled triplets, and save it for `bapps.metric`.
 
@@ -82,16 +83,16 @@ def train(
     """
     backbone = os.fspath(backbone)
     if curve:
-        check_chart_path(Path(curve))
+        check_chart_path(as_path(curve))
     if lpips:
-        check_for_lpips(backbone, mode, Path(lpips))
+        check_for_lpips(backbone, mode, as_path(lpips))
     split = labelled_split(source, labels, only, held_out)
     start = starting_point(backbone, mode, split.training, settings.seed)
-    trained = fit(start, mode, split, Path(out), settings, device)
+    trained = fit(start, mode, split, as_path(out), settings, device)
     if curve:
-        draw_curve(trained.record, Path(curve))
+        draw_curve(trained.record, as_path(curve))
     if lpips:
-        save_for_lpips(out, lpips)
+        save_for_lpips(trained.path, as_path(lpips))
     return trained
 
 

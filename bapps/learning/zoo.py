@@ -10,6 +10,7 @@ import torch
 from bapps._support.console import note, progress
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, as_path
 from bapps.metrics.lpips import FeatureDistance, pretrained_distance
 from bapps.metrics.trunks import Trunk
 from bapps.photos.finding import find_photos
@@ -28,8 +29,8 @@ _VGG_TAPS = 2
 
 
 def train_generators(
-    photos: str | Path,
-    out: str | Path,
+    photos: AnyPath,
+    out: AnyPath,
     *,
     count: int = 96,
     size: float = 1.0,
@@ -58,11 +59,11 @@ def train_generators(
         >>> zoo[0].name
         '000-superres'
     """
-    design, folder = ZooDesign(count, seed, size, effort), Path(out).expanduser()
+    design, folder = ZooDesign(count, seed, size, effort), as_path(out)
     if folder.is_file():
         raise BappsError(f"{out} is a file: a zoo needs a folder")
     device = str(choose_device(device))
-    training, held_out = read_training_photos(find_photos(Path(photos).expanduser()), hold_out)
+    training, held_out = read_training_photos(find_photos(photos), hold_out)
     learnings = [design.settings(number).learning for number in range(count)]
     # The first generators have fixed settings without this loss, and so need no VGG trunk.
     perceptual = vgg_loss(device) if count > len(FIXED) else None

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import is_store
 from bapps.store.folder import Store
 from bapps.store.subsets import Patterns
@@ -20,7 +20,7 @@ class HasRows(Protocol):
     rows: "Rows"
 
 
-DatasetLike = str | os.PathLike[str] | HasRows
+DatasetLike = AnyPath | HasRows
 """A dataset's folder, anything that `bapps import` reads, or what `build` or `load` returned."""
 Datasets = DatasetLike | Sequence[DatasetLike]
 
@@ -44,7 +44,7 @@ def open_store(source: DatasetLike, only: Patterns = "*") -> Store:
         return source
     if not isinstance(source, str | os.PathLike):
         return Store.of(_rows_of(source))
-    path = Path(source).expanduser()
+    path = as_path(source)
     if is_store(path) or not (path.exists() or str(source).startswith("hf://")):
         return Store(source)
     from bapps.formats.importing import cached_import

@@ -1,10 +1,10 @@
 """Distances between images, found by name. Lower is closer, for every metric."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from bapps._support.errors import BappsError, unknown
+from bapps._support.files import AnyPath, as_path
 from bapps.metrics.backbones import NAMES, backbone_metric, is_backbone
 from bapps.metrics.base import Metric, ValueRange
 from bapps.metrics.dists import DISTS, FullSizeDISTS
@@ -73,7 +73,7 @@ def names() -> list[str]:
     return list(_BUILDERS)
 
 
-def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) -> Metric:
+def metric(name: AnyPath, value_range: ValueRange | None = None) -> Metric:
     """Build a metric: a torch module that maps two batches of images to their distances.
 
     Args:
@@ -96,7 +96,7 @@ def metric(name: str | os.PathLike[str], value_range: ValueRange | None = None) 
         return _BUILDERS[name.lower()](name.lower(), value_range)
     if isinstance(name, str) and is_backbone(name):
         return backbone_metric(name, value_range)
-    path = Path(name).expanduser()
+    path = as_path(name)
     if path.is_file():
         return _trained(path, value_range)
     if path.suffix or len(path.parts) > 1:

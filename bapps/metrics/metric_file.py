@@ -1,7 +1,6 @@
 """A learnt metric as one safetensors file: its backbone, its channel weights and its record."""
 
 import json
-import os
 from pathlib import Path
 
 import safetensors
@@ -9,7 +8,7 @@ import safetensors.torch
 import torch
 
 from bapps._support.errors import BappsError, check_version
-from bapps._support.files import atomic
+from bapps._support.files import AnyPath, atomic
 from bapps._support.staging import check_new
 from bapps.metrics.backbones import architecture_of, untrained
 from bapps.metrics.base import ValueRange
@@ -23,7 +22,7 @@ TRAINED_ROWS = "trained_rows"
 """The tensor that holds `TrainedOn.keys`. Version 1 files lack it."""
 
 
-def save_metric(metric: FeatureDistance, path: str | os.PathLike[str], record: Header) -> None:
+def save_metric(metric: FeatureDistance, path: AnyPath, record: Header) -> None:
     """Write a metric whole, with `record` saying how it was made."""
     header = {
         "format_version": FORMAT_VERSION,
@@ -41,7 +40,7 @@ def save_metric(metric: FeatureDistance, path: str | os.PathLike[str], record: H
         partial.write_bytes(data)
 
 
-def read_header(path: str | os.PathLike[str]) -> Header:
+def read_header(path: AnyPath) -> Header:
     """Read how a metric was made: its backbone, data, labels, settings and learning curve."""
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -55,9 +54,7 @@ def read_header(path: str | os.PathLike[str]) -> Header:
     return record
 
 
-def load_metric(
-    path: str | os.PathLike[str], value_range: ValueRange | None = None
-) -> FeatureDistance:
+def load_metric(path: AnyPath, value_range: ValueRange | None = None) -> FeatureDistance:
     """Load a metric file, frozen. Nothing is downloaded, and nothing in the file is executed."""
     header = read_header(path)
     architecture = str(header.get("architecture"))
@@ -82,7 +79,7 @@ def load_metric(
     return metric.requires_grad_(False)
 
 
-def save_for_lpips(trained: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
+def save_for_lpips(trained: AnyPath, path: AnyPath) -> None:
     """Write a metric file's channel weights as `lpips.LPIPS(net, model_path=path)` reads them."""
     record, metric = read_header(trained), load_metric(trained)
     check_for_lpips(record["backbone"], record.get("mode"), Path(path))

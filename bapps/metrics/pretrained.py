@@ -19,6 +19,7 @@ from torch import Tensor
 
 from bapps._support.cache import cache_entry, keep_once, kept_path
 from bapps._support.errors import BappsError
+from bapps._support.files import as_path
 
 State = dict[str, Tensor]
 
@@ -92,7 +93,7 @@ def find_trunk(trunk: str) -> Path | None:
     places = [kept_path(_kept_name(trunk)), Path(torch.hub.get_dir()) / "checkpoints" / downloaded]
     if folder := os.environ.get("BAPPS_WEIGHTS"):
         names = (f"{trunk}.safetensors", f"{trunk}.pth", downloaded)
-        places = [Path(folder).expanduser() / name for name in names] + places
+        places = [as_path(folder) / name for name in names] + places
     return next((place for place in places if place.is_file()), None)
 
 

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import WORK_FOLDER, is_export, is_store
 
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
@@ -27,9 +28,9 @@ _SAMPLE_PHOTOS = (
 )
 
 
-def find_photos(folder: str | os.PathLike[str]) -> list[Path]:
+def find_photos(folder: AnyPath) -> list[Path]:
     """The image files at any depth, by suffix and in order. It is an error if there are none."""
-    photos = [path for path in find_files(Path(folder)) if why_no_photo(path) is None]
+    photos = [path for path in find_files(as_path(folder)) if why_no_photo(path) is None]
     if not photos:
         raise BappsError(f"there are no photos in {folder}")
     return photos

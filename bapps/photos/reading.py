@@ -1,7 +1,6 @@
 """Decoding image files of every form into upright sRGB."""
 
 import io
-import os
 import re
 import threading
 import warnings
@@ -15,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from bapps._support.errors import BappsError, require
+from bapps._support.files import AnyPath, as_path
 from bapps.photos import jpeg
 from bapps.photos.colour import Converter
 from bapps.photos.finding import HEIF_SUFFIXES, RAW_SUFFIXES
@@ -39,7 +39,7 @@ _pillow_limit = threading.RLock()
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
-def read_photo(path: str | os.PathLike[str]) -> np.ndarray:
+def read_photo(path: AnyPath) -> np.ndarray:
     """Read an image file as the build does: upright, in sRGB, with transparency laid over white.
 
     Args:
@@ -55,7 +55,7 @@ def read_photo(path: str | os.PathLike[str]) -> np.ndarray:
         >>> pixels.shape, pixels[0, 0].tolist()
         ((3, 4, 3), [255, 255, 255])
     """
-    return open_photo(Path(path)).pixels()
+    return open_photo(as_path(path)).pixels()
 
 
 def open_photo(path: Path) -> Photo:

@@ -1,13 +1,12 @@
 """`bapps export`: a dataset in forms that need no code of ours to read. See docs/export.md."""
 
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import atomic
+from bapps._support.files import AnyPath, as_path, atomic
 from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps._support.staging import staged_folder
 from bapps.formats import folders, parquet
@@ -41,7 +40,7 @@ class Exported:
 
 def export(
     source: DatasetLike,
-    out: str | os.PathLike[str],
+    out: AnyPath,
     format: str = "parquet",
     workers: int | None = None,
     *,
@@ -66,7 +65,7 @@ def export(
     """
     if format not in _WRITERS:
         raise BappsError(unknown("format", format, _WRITERS))
-    store, root = open_store(source, only).only(only), Path(out).expanduser()
+    store, root = open_store(source, only).only(only), as_path(out)
     with staged_folder(root) as hidden:
         description = write_export(store, hidden, format, workers)
     return Exported(root, description)

@@ -3,7 +3,6 @@
 import base64
 import io
 import itertools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from bapps._support.errors import BappsError
-from bapps._support.files import write_text
+from bapps._support.files import AnyPath, as_path, write_text
 from bapps.evaluation.candidates import Metrics, named_candidates
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.loading.summary import info
@@ -38,7 +37,7 @@ _MOST_OPERATORS = 48
 
 def report(
     source: DatasetLike,
-    out: str | os.PathLike[str] = "report.html",
+    out: AnyPath = "report.html",
     *,
     metrics: Metrics | None = None,
     only: Patterns = "*",
@@ -69,7 +68,7 @@ def report(
         >>> bapps.report(first_ten, "ten.html", metrics=["l2", "gmsd"]).name
         'ten.html'
     """
-    path = Path(out).expanduser()
+    path = as_path(out)
     if path.exists() and not _is_report(path):
         raise BappsError(f"{path} exists and is not a bapps report: give another file name")
     if rows is not None and not 1 <= rows <= MOST_ROWS_A_SUBSET:

@@ -1,11 +1,10 @@
 """A finished dataset's folder, opened to read its rows and to label them."""
 
 import copy
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import INDEX_FILE, is_store
 from bapps.store.index import Index, Shard, read_index
 from bapps.store.subsets import Patterns, select
@@ -24,8 +23,8 @@ class Store:
     that the selection touches, `count` gives their selected rows, and `rows` reads only those.
     """
 
-    def __init__(self, root: str | os.PathLike[str], index: Index | None = None) -> None:
-        self.root = Path(root).expanduser().absolute()
+    def __init__(self, root: AnyPath, index: Index | None = None) -> None:
+        self.root = as_path(root).absolute()
         if not self.root.is_dir():
             raise BappsError(f"there is no folder {root}")
         if not is_store(self.root):

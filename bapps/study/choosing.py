@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bapps._support.console import note
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, as_path
 from bapps._support.tables import Table
 from bapps.store.folder import Store
 from bapps.store.subsets import Kind, kind_of
@@ -28,11 +29,11 @@ class Picked(NamedTuple):
     choice: dict[str, Any]
 
 
-def listed(dataset: RowsById, rows: str | os.PathLike[str] | Iterable[str]) -> dict[str, Picked]:
+def listed(dataset: RowsById, rows: AnyPath | Iterable[str]) -> dict[str, Picked]:
     """By subset: the rows that a file or a list of ids names."""
     where = "rows"
     if isinstance(rows, str | os.PathLike):
-        where, rows = str(rows), _read_ids(Path(rows).expanduser())
+        where, rows = str(rows), _read_ids(as_path(rows))
     picked: dict[str, Picked] = {}
     for row in dict.fromkeys(map(str, rows)):
         if row not in dataset:

@@ -1,15 +1,14 @@
 """Screening the participants and writing the labels."""
 
-import os
 import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, fields
-from pathlib import Path
 from typing import Any
 
 from bapps._support.console import aligned, note
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, AnyPaths, as_paths
 from bapps.loading.opening import DatasetLike
 from bapps.store.labels import HUMAN, Labels
 from bapps.store.subsets import Patterns
@@ -22,7 +21,6 @@ from bapps.study.progress import Status, status_of
 from bapps.study.screening import IN_TIME, standing_of
 from bapps.study.settings import target_of
 
-_File = str | os.PathLike[str]
 _MOST_PEOPLE_SHOWN = 10
 
 
@@ -106,10 +104,10 @@ def collect(
     min_votes: int = 1,
     exclude: str | Sequence[str] = (),
     readmit: str | Sequence[str] = (),
-    imports: _File | Sequence[_File] = (),
-    forget: _File | Sequence[_File] = (),
-    export: _File | None = None,
-    participants: _File | None = None,
+    imports: AnyPaths = (),
+    forget: AnyPaths = (),
+    export: AnyPath | None = None,
+    participants: AnyPath | None = None,
 ) -> Collection:
     """Write a dataset's labels afresh from its raw votes. It is safe while the server runs.
 
@@ -152,10 +150,10 @@ def collect(
 
     with open_database(store.root) as db, transaction(db):
         check_pixels(db, dataset)
-        notes = [spreadsheets.forget_import(db, Path(path).name) for path in _several(forget)]
-        notes += [spreadsheets.import_votes(db, dataset, Path(path)) for path in _several(imports)]
-        _set_excluded(db, _several(exclude), True)
-        _set_excluded(db, _several(readmit), False)
+        notes = [spreadsheets.forget_import(db, path.name) for path in as_paths(forget)]
+        notes += [spreadsheets.import_votes(db, dataset, path) for path in as_paths(imports)]
+        _set_excluded(db, exclude, True)
+        _set_excluded(db, readmit, False)
     for line in notes:
         note(line)
 
@@ -183,12 +181,8 @@ def collect(
     return Collection(labels, plan.min_pass, figures, people, comparisons, status)
 
 
-def _several(given: _File | Sequence[_File]) -> list[str]:
-    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
-
-
-def _set_excluded(db: sqlite3.Connection, names: Sequence[str], excluded: bool) -> None:
-    for name in names:
+def _set_excluded(db: sqlite3.Connection, names: str | Sequence[str], excluded: bool) -> None:
+    for name in [names] if isinstance(names, str) else names:
         change = "UPDATE people SET excluded = ? WHERE ? IN (name, pseudonym)"
         if not db.execute(change, [excluded, name]).rowcount:
             raise BappsError(f"nobody is called {name!r}: --participants FILE lists everyone")

@@ -1,6 +1,5 @@
 """Running the study server."""
 
-import os
 import socket
 import sqlite3
 import threading
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bapps._support.console import note
 from bapps._support.documents import validated
 from bapps._support.errors import BappsError, require
+from bapps._support.files import AnyPath
 from bapps._support.staging import locked_folder
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.store.subsets import Patterns
@@ -48,13 +48,13 @@ def serve(
     source: DatasetLike,
     *,
     only: Patterns = (),
-    rows: str | os.PathLike[str] | Iterable[str] | None = None,
+    rows: AnyPath | Iterable[str] | None = None,
     compare: Sequence["MetricLike"] | None = None,
     budget: int | None = None,
     seed: int = 0,
     votes: int | None = None,
     trials: int | None = None,
-    settings: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    settings: AnyPath | Mapping[str, Any] | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     value_range: tuple[float, float] | None = None,

@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import parse_qs, quote, urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from bapps._support.documents import read_toml, validated
+from bapps._support.files import AnyPath, as_path
 from bapps.store.subsets import Kind, kind_of, split_of
 
 FEWEST_SENTINELS = 16
@@ -151,14 +151,14 @@ def target_of(subset: str, votes: int | None) -> int:
 
 
 def read_settings(
-    given: str | os.PathLike[str] | Mapping[str, Any] | None,
+    given: AnyPath | Mapping[str, Any] | None,
     *,
     votes: int | None = None,
     trials: int | None = None,
 ) -> StudySettings:
     """Read a TOML file, or a dict like one. `votes` and `trials` take the place of its values."""
     if isinstance(given, str | os.PathLike):
-        fields, where = read_toml(Path(given).expanduser()), str(given)
+        fields, where = read_toml(as_path(given)), str(given)
     else:
         fields, where = dict(given or {}), "settings"
     if votes is not None:

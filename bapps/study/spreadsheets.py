@@ -1,12 +1,11 @@
 """Votes to and from CSV, in the columns that the pwcmp toolbox reads."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bapps._support.errors import BappsError
-from bapps._support.files import atomic
+from bapps._support.files import AnyPath, as_path, atomic
 from bapps._support.tables import Line, Table, write_table
 from bapps.store.subsets import Kind, kind_of
 from bapps.study.binding import RowsById, bind, subset_of
@@ -55,11 +54,11 @@ def vote_rows(db: sqlite3.Connection, subsets: Sequence[str]) -> Iterator[Sequen
             yield pseudonym, session, row, *answer, swapped, *measured, *origin
 
 
-def replaceable(file: str | os.PathLike[str] | None, header: Sequence[str]) -> Path | None:
+def replaceable(file: AnyPath | None, header: Sequence[str]) -> Path | None:
     """The path of a file to write. It may hold an earlier export of its kind, and nothing else."""
     if file is None:
         return None
-    if (path := Path(file).expanduser().resolve()).exists():
+    if (path := as_path(file).resolve()).exists():
         with path.open("rb") as present:
             first = present.readline(4096).decode(errors="replace").strip()
         if first not in ("", ",".join(header), _VERSION_1_HEADERS[header[1]]):
@@ -74,7 +73,7 @@ def save(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
 
 def import_votes(db: sqlite3.Connection, dataset: RowsById, path: Path) -> str:
     """Add a file's votes, and say how many were new."""
-    table = Table(path.expanduser(), ["observer", "scene"], _ALIASES)
+    table = Table(path, ["observer", "scene"], _ALIASES)
     if not {"choice", "is_a_selected", "selection"} & set(table.columns):
         raise BappsError(
             f"{path} has no answers: it needs a column 'choice', "

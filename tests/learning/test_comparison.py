@@ -52,3 +52,21 @@ def test_a_misspelt_name_is_refused_before_any_work(options, small, tmp_path):
     with pytest.raises(BappsError, match="did you mean"):
         compare(small, tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tilde_is_the_home_folder_and_one_family_needs_no_list(small, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    compared = compare(small, "~/compared", backbones="mini", families="supervised")
+    bapps.train(
+        small, "~/mine.safetensors", backbone="mini", settings=Settings(1), curve="~/curve.png"
+    )
+    bapps.evaluate("mini", small, only="2afc/val", distances="~/distances.csv")
+
+    assert compared.families == {"mini": "supervised"}
+    written = {"compared", "mine.safetensors", "curve.png", "distances.csv"}
+    assert written <= {path.name for path in (tmp_path / "home").iterdir()}
+    assert not (tmp_path / "~").exists()
+    with pytest.raises(BappsError, match="there is no folder"):
+        bapps.load("~no-such-user/data")
