@@ -19,7 +19,7 @@ def superres() -> Distortion:
 def deblur() -> Distortion:
     """Mostly slight blur, as in most frames of a hand-held video, and at times a long shake."""
     problems = [Deblur("defocus", (1, 2.5)), Deblur("shake", (1, 2.5)), Deblur("shake", (3, 10))]
-    return OneOf(problems, weights=[5, 70, 25], shared=True)
+    return OneOf(problems, weights=[6, 65, 29], shared=True)
 
 
 def color() -> Distortion:

@@ -28,7 +28,7 @@ SUPERRES: Table = (
     (2, Interpolate(kernel="cubic")),
     (1, Interpolate(kernel="lanczos")),
     (2, BackProjection()),
-    *_networks({"superres2-pixel": 6, "superres2-invent": 90, "028-superres": 22}),
+    *_networks({"superres2-pixel": 12, "superres2-invent": 55, "028-superres": 22}),
     *_networks({"superres3-pixel": 30, "superres3-sharp": 5, "superres3-invent": 6}),
     *_networks({"superres4-pixel": 30, "superres4-sharp": 40, "superres4-invent": 14}),
     *_networks({"superres6-pixel": 50, "superres6-invent": 45}),
@@ -40,13 +40,13 @@ _NEARLY_RIGHT = WrongKernelWiener(stretch=(0.85, 1.2), degrees=(-10, 10), balanc
 LONGEST_SHORT_BLUR = 3
 """A radius in pixels. Past it, the context that Richardson-Lucy needs exceeds the usual margin."""
 SHORT_BLUR: Table = (
-    (7, Wiener(corruption="shake")),
+    (10, Wiener(corruption="shake")),
     (40, Wiener(corruption="defocus", balance=(0.0001, 0.0008))),
-    (6, _NEARLY_RIGHT),
-    (5, WrongKernelWiener()),
-    (4, RichardsonLucy()),
+    (8, _NEARLY_RIGHT),
+    (6, WrongKernelWiener()),
+    (6, RichardsonLucy()),
     (30, UnsharpMasking()),
-    *_networks({"short-shake-pixel": 3, "short-shake-invent": 40, "002-deblur": 30}),
+    *_networks({"short-shake-pixel": 4, "short-shake-invent": 36, "002-deblur": 30}),
 )
 LONG_BLUR: Table = (
     (22, _NEARLY_RIGHT),
