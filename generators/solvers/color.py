@@ -75,7 +75,8 @@ class HintDiffusion(_HintSpreader):
         flows = [_likeness(cells[1:-1, 1:-1], each, tolerance) for each in _neighbours(cells)]
         # Each step moves colour by one cell, and leaves out the rim that it cannot complete.
         for _ in range(_REACH // DOT - 2):
-            sums = sum(flow * each for flow, each in zip(flows, _neighbours(sums), strict=True))
+            first, *others = map(np.multiply, flows, _neighbours(sums))
+            sums = sum(others, first)
             flows = [flow[1:-1, 1:-1] for flow in flows]
         # Back from cells to pixels: each takes the colour of the cells that are like it.
         cells = cells[(slice(_REACH // DOT - 2, 2 - _REACH // DOT),) * 2]
@@ -97,7 +98,7 @@ def _guide(degraded: Pixels) -> np.ndarray:
 def _hints(degraded: Pixels) -> np.ndarray:
     """For each cell of `DOT` pixels: its two chromas, and 1 if it is a hint."""
     chroma = chroma_of(np.ascontiguousarray(degraded[DOT // 2 :: DOT, DOT // 2 :: DOT]))
-    return np.concatenate([chroma, chroma.any(axis=0)[None]])
+    return np.concatenate([chroma, chroma.any(axis=0, keepdims=True)])
 
 
 def _likeness(luma: np.ndarray, other: np.ndarray, tolerance: int) -> np.ndarray:
