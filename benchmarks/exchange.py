@@ -84,11 +84,12 @@ def peer_export(root: str, out: str) -> float:
 
 
 def bare_encoding(root: str, out: str) -> float:
+    from bapps._support.parts import in_parts
     from bapps._support.threads import in_threads
-    from bapps.formats.encoding import encode_png, spans
+    from bapps.formats.encoding import encode_png
 
     rows = Store(root).rows()
-    stacks = [s for span in spans(len(rows), 100) for s in rows.pixels(span).values()]
+    stacks = [s for span in in_parts(range(len(rows)), 100) for s in rows.pixels(span).values()]
     start = time.perf_counter()
     sum(in_threads(lambda stack: sum(len(encode_png(patch)) for patch in stack), stacks))
     return time.perf_counter() - start

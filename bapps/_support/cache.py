@@ -1,7 +1,6 @@
 """The cache: where things that can be made again are kept, until they go unused."""
 
 import contextlib
-import hashlib
 import json
 import os
 import platform
@@ -14,7 +13,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from bapps._support.files import atomic, write_text
+from bapps._support.files import atomic, short_hash, write_text
 
 UNUSED_DAYS = 30
 ORPHANED_DAYS = 1
@@ -28,7 +27,7 @@ def cache_dir() -> Path:
 
 def entry_path(area: str, key: str) -> Path:
     """Where `cache_entry` keeps an entry, for a look that needs no lock."""
-    return cache_dir() / area / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]
+    return cache_dir() / area / short_hash(key, 24)
 
 
 def is_in_entry(path: Path) -> bool:

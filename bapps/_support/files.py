@@ -61,3 +61,8 @@ def xxh128_of(path: Path) -> str:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def short_hash(text: str, digits: int) -> str:
+    """The first hex digits of a text's SHA-256, as a name for it."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:digits]

@@ -9,11 +9,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from bapps.photos.photo import Box, Photo
+from bapps.photos.photo import BLANK_DEVIATION, Box, Photo
 from distortions import Stream
-
-BLANK_DEVIATION = 5
-"""A patch is *blank* if its grey levels have a smaller standard deviation than this."""
 
 # A box's *detail* is b² / s, where s and b are the mean absolute first and second differences of
 # its grey levels (steps and bends). By s alone, soft edges would count as much as fine texture,

@@ -5,7 +5,6 @@ begun with for as long as the user asks for it in the same words.
 """
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ import distortions
 import generators
 from bapps._support.documents import key_path
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import sha256_of
+from bapps._support.files import sha256_of, short_hash
 from bapps.building.manifest import Manifest, Origin, SubsetTable
 from bapps.building.tiles import rows_a_tile
 from bapps.store.record import Design, PatchChoice, Record
@@ -106,4 +105,4 @@ def _wording(subset: str, manifest: Manifest, origin: Origin, design: Design) ->
     presets = [name for name, make in PRESETS.items() if not make.__module__.startswith(ours)]
     if design.weights or any(f'"{word}"' in words for word in (*_KEYS_OF_FILES, *presets)):
         return None
-    return hashlib.sha256(words.encode()).hexdigest()[:16]
+    return short_hash(words, 16)

@@ -22,6 +22,7 @@ import psutil
 import threadpoolctl
 
 from bapps._support.errors import BappsError, require
+from bapps._support.threads import core_count
 
 Item = TypeVar("Item")
 
@@ -71,7 +72,7 @@ def forking() -> Iterator[None]:
 def local_workers(count: int | None) -> Iterator[Workers]:
     if count is not None and count < 1:
         raise BappsError(f"the number of workers must be 1 or more, not {count}")
-    processes = count or loky.cpu_count()
+    processes = count or core_count()
     # Unlike the standard pool, loky's needs no `__main__` guard and can send a notebook's classes.
     forks = _may_fork.get() and sys.platform == "linux" and "torch" not in sys.modules
     context = multiprocessing.get_context("fork") if forks else None

@@ -1,6 +1,5 @@
 """What an unfinished build keeps in its work folder, so that the same command resumes it."""
 
-import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from bapps._support.files import write_text
+from bapps._support.files import short_hash, write_text
 from bapps.building.tasks import Task
 from bapps.building.worker import Inputs
 from bapps.store.drafts import Draft
@@ -74,4 +73,4 @@ class Journal:
 
 
 def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
+    return short_hash(text, 20)

@@ -21,14 +21,14 @@ from bapps.building.gathering import check_present
 from bapps.building.journal import write_inputs
 from bapps.building.parcel import pack_user_code
 from bapps.building.scanning import Scan
-from bapps.building.tasks import Task, row_name, tasks_of
+from bapps.building.tasks import Task, tasks_of
 from bapps.building.versions import version_changes
 from bapps.building.worker import Inputs, make_rows
 from bapps.store.drafts import Draft
 from bapps.store.index import Shard
 from bapps.store.record import Record
 from bapps.store.shards import open_hdf5
-from bapps.store.subsets import SIDES, kind_of
+from bapps.store.subsets import SIDES, kind_of, row_name
 from distortions import Recipe
 
 _ROWS_AN_OPERATOR = 2

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from bapps._support.console import progress
+from bapps._support.parts import in_parts
 from bapps.building.executors import Workers
 from bapps.building.gathering import check_present
 from bapps.building.parcel import pack_user_code, unpack_user_code
@@ -101,8 +102,7 @@ def _replay(
         for key, stored in _by_source(root / shard.path).items():
             picture = open_picture(sources[key], paths, max_side, moving=bool(design.interpolation))
             picture.expect(len(stored), design)
-            for start in range(0, len(stored), step):
-                positions = list(stored)[start : start + step]
+            for positions in in_parts(list(stored), step):
                 rows = [row_from(stored[position], picture, design) for position in positions]
                 replayed = Renderer(picture, design).patches(rows)
                 for column in kind_of(subset).columns:

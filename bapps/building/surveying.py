@@ -10,6 +10,7 @@ import numpy as np
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
+from bapps._support.parts import in_parts
 from bapps.building.boxes import DetailedBoxes
 from bapps.building.executors import Workers
 from bapps.building.pictures import Picture, open_picture
@@ -71,8 +72,8 @@ class Survey:
                 unseen.append(errand)
         unseen.sort(key=lambda errand: errand.source.frame or 0)  # Videos are read forwards.
         unseen.sort(key=lambda errand: errand.source.sha256)
-        step = max(1, min(_MOST_AT_ONCE, len(unseen) // (32 * max(1, self._workers.count()))))
-        batches = (tuple(unseen[at : at + step]) for at in range(0, len(unseen), step))
+        step = min(_MOST_AT_ONCE, len(unseen) // (32 * max(1, self._workers.count())))
+        batches = in_parts(tuple(unseen), step)
         if unseen:
             with progress("Examining photos", len(unseen)) as advance:
                 for batch, done in self._workers.each(batches, self._submit):

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from bapps._support.parts import in_parts
 from bapps.store.record import Record, Segment
+from bapps.store.subsets import row_name
 
 _MOST_PIXELS = 2048 * 64 * 64
 _LEAST_ROWS = 256
@@ -44,10 +46,6 @@ class Task(NamedTuple):
         return row_name(self.rows(segment)[0][0])
 
 
-def row_name(row: int) -> str:
-    return f"{row:06d}"
-
-
 def tasks_of(record: Record) -> Iterator[Task]:
     """The same tasks whatever the number of workers, so that any run can resume any other."""
     for number, added in enumerate(record.rounds):
@@ -62,8 +60,7 @@ def tasks_of(record: Record) -> Iterator[Task]:
             for first in range(0, slots, group):
                 for part in range(parts):
                     sources = range(first, min(first + group, slots))
-                    for at in range(0, len(subsets), _MOST_SUBSETS):
-                        some = subsets[at : at + _MOST_SUBSETS]
+                    for some in in_parts(subsets, _MOST_SUBSETS):
                         task = Task(number, pool, sources, part, parts, some)
                         if task.segments(record):
                             yield task

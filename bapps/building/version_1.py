@@ -7,7 +7,8 @@ from typing import Any, cast
 from bapps._support.documents import read_toml
 from distortions.spec import from_stored_spec
 from generators import Solver
-from generators.solvers.cnn import improving_generators, listed
+from generators.parameters import listed
+from generators.solvers.cnn import improving_generators
 
 _FACTS = read_toml(Path(__file__).with_suffix(".toml"))
 

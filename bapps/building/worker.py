@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from bapps._support.own_folders import WORK_FOLDER
+from bapps._support.parts import in_parts
 from bapps.building.boxes import Boxes
 from bapps.building.drawing import RowMaker
 from bapps.building.parcel import unpack_user_code
@@ -18,10 +19,11 @@ from bapps.building.pictures import Picture, open_picture
 from bapps.building.request import use_weights_of
 from bapps.building.rows import batch_size
 from bapps.building.surveying import KEPT_FOLDER, kept_picture
-from bapps.building.tasks import Task, row_name
+from bapps.building.tasks import Task
 from bapps.store.index import Shard
 from bapps.store.record import Design, Record, Source
 from bapps.store.shards import write_shard
+from bapps.store.subsets import row_name
 from distortions.spec import from_stored_spec
 
 _MOST_STAND_INS = 8
@@ -98,7 +100,7 @@ def _batches(shared: _Shared, task: Task) -> Iterator[Batch]:
         for segment in segments:
             maker, rows = shared.maker(segment.subset), task.rows_of(segment, slot)
             step = max(batch_size(maker.design.size) // segment.run, 1) * segment.run
-            for some in (rows[start : start + step] for start in range(0, len(rows), step)):
+            for some in in_parts(rows, step):
                 offers = pictures.offers(slot, maker.design, len(rows))
                 yield Batch(segment.subset, some, *maker.make(some, offers))
 

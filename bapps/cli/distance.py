@@ -8,8 +8,17 @@ from typing import Annotated
 import typer
 
 import bapps
-from bapps.cli.eval import HigherIsCloser, ValueRange, check_one_format
-from bapps.cli.options import AsCsv, AsJson, Device, Metrics, MoreMetrics, all_metrics
+from bapps.cli.options import (
+    AsCsv,
+    AsJson,
+    Device,
+    HigherIsCloser,
+    Metrics,
+    MoreMetrics,
+    ValueRange,
+    all_metrics,
+    check_one_format,
+)
 
 app = typer.Typer()
 

@@ -1,4 +1,4 @@
-"""`bapps eval` and `bapps label`, and the options of the commands that take your own metric."""
+"""`bapps eval` and `bapps label`."""
 
 import sys
 from contextlib import redirect_stdout
@@ -9,33 +9,22 @@ import typer
 
 import bapps
 from bapps._support.console import note
-from bapps._support.errors import BappsError
 from bapps.cli.options import (
     AsCsv,
     AsJson,
     Device,
+    HigherIsCloser,
     LabelSet,
     Metrics,
     MoreMetrics,
     Only,
     SourceArgument,
+    ValueRange,
     all_metrics,
+    check_one_format,
 )
 
 app = typer.Typer()
-
-HigherIsCloser = Annotated[
-    bool, typer.Option("--higher-is-closer", help="Your own function is a similarity.")
-]
-ValueRange = Annotated[
-    tuple[float, float] | None,
-    typer.Option(metavar="LOW HIGH", help="The pixel range that your own function expects."),
-]
-
-
-def check_one_format(as_json: bool, as_csv: bool) -> None:
-    if as_json and as_csv:
-        raise BappsError("choose one of --json and --csv")
 
 
 @app.command("eval")

@@ -62,6 +62,13 @@ Workers = Annotated[
 Device = Annotated[
     str | None, typer.Option(help="Such as cpu or cuda:1. By default CUDA, if there is one.")
 ]
+HigherIsCloser = Annotated[
+    bool, typer.Option("--higher-is-closer", help="Your own function is a similarity.")
+]
+ValueRange = Annotated[
+    tuple[float, float] | None,
+    typer.Option(metavar="LOW HIGH", help="The pixel range that your own function expects."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
@@ -71,3 +78,8 @@ def all_metrics(metrics: list[str] | None, more: list[str] | None) -> list[str]:
     if more and not metrics:
         raise BappsError(f"unexpected argument {more[0]}: metrics come after -m")
     return [*(metrics or ()), *(more or ())]
+
+
+def check_one_format(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise BappsError("choose one of --json and --csv")

@@ -5,7 +5,6 @@ import typer
 
 import bapps
 from bapps.cli import options
-from bapps.cli.eval import HigherIsCloser, ValueRange
 
 app = typer.Typer()
 
@@ -21,8 +20,8 @@ def report(
     rows: Annotated[
         int | None, typer.Option(help="Rows to measure in each subset. By default, 2,000 in all.")
     ] = None,
-    value_range: ValueRange = None,
-    higher_is_closer: HigherIsCloser = False,
+    value_range: options.ValueRange = None,
+    higher_is_closer: options.HigherIsCloser = False,
     device: options.Device = None,
 ) -> None:
     """Write one HTML page, which opens offline: pictures, a plain reading, distances and scores."""

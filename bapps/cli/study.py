@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 import bapps
-from bapps.cli.eval import HigherIsCloser, ValueRange
-from bapps.cli.options import AsJson, Device, Only
+from bapps.cli.options import AsJson, Device, HigherIsCloser, Only, ValueRange
 
 app = typer.Typer()
 study = typer.Typer(help="Collect people's judgments in a browser.", no_args_is_help=True)

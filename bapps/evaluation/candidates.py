@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath
+from bapps._support.ranges import ValueRange, check_range
 from bapps._support.user_code import load_callable
 from bapps.evaluation.conventions import UNIT, Function, convention_of
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.metrics import Metric, metric
 from bapps.metrics.backbones import is_backbone
-from bapps.metrics.base import ValueRange, check_range
 
 
 @dataclass(repr=False)

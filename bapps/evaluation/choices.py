@@ -7,11 +7,11 @@ from pydantic import BaseModel
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
+from bapps._support.ranges import ValueRange
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import measure, subset_of
 from bapps.evaluation.fairness import trained_on, was_trained_on
 from bapps.evaluation.scores import disagree
-from bapps.metrics.base import ValueRange
 from bapps.store.rows import Rows
 
 

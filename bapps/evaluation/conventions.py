@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bapps._support.errors import BappsError
-from bapps.metrics.base import ValueRange
+from bapps._support.ranges import ValueRange
 
 Function = Callable[[Tensor, Tensor], Any]
 UNIT, SIGNED = (0.0, 1.0), (-1.0, 1.0)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from bapps._support.errors import BappsError
+from bapps._support.ranges import ValueRange
 from bapps.evaluation.candidates import Candidate, MetricLike, candidate
 from bapps.evaluation.scores import Floats
 from bapps.loading.dataset import Dataset, load
 from bapps.loading.opening import DatasetLike
-from bapps.metrics.base import ValueRange
 from bapps.store import views
 from bapps.store.rows import Positions, Rows
 

@@ -16,12 +16,12 @@ from torch import Tensor
 from bapps._support.console import aligned, note, progress
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path, atomic
+from bapps._support.ranges import ValueRange
 from bapps._support.staging import check_new
 from bapps._support.tables import write_table
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import USER_BATCH_PIXELS
 from bapps.evaluation.output import Captioned, as_html
-from bapps.metrics.base import ValueRange
 from bapps.photos.aligning import align, why_sizes_differ
 from bapps.photos.finding import find_photos
 from bapps.photos.pairing import pair_names

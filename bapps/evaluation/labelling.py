@@ -7,10 +7,10 @@ from scipy.special import expit
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
+from bapps._support.ranges import ValueRange
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import measure
-from bapps.loading.opening import DatasetLike, open_store
-from bapps.metrics.base import ValueRange
+from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.store.folder import Store
 from bapps.store.labels import MODEL_PREFIX, Labels, read_labels
 from bapps.store.subsets import Patterns
@@ -51,10 +51,7 @@ def label(
         >>> bapps.label("data", ["l2", "gmsd"])
         ['model:l2', 'model:gmsd']
     """
-    store, value_range = (
-        open_store(source, only),
-        value_range or getattr(source, "value_range", None),
-    )
+    store, value_range = open_store(source, only), range_for(source, value_range)
     subsets = store.subsets(only)
     chosen = [m.within(value_range) for m in named_candidates(metrics, higher_is_closer, device)]
     labellers = {MODEL_PREFIX + _public_name(metric): metric for metric in chosen}

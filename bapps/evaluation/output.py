@@ -4,11 +4,12 @@ import html
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple, fields
-from typing import TYPE_CHECKING, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 from bapps._support.console import aligned
 from bapps._support.tables import write_table
 from bapps.evaluation.distances import view_of
+from bapps.evaluation.figures import Figures
 from bapps.evaluation.measured import (
     CEILING,
     NO_SAME_VOTE,
@@ -17,10 +18,7 @@ from bapps.evaluation.measured import (
     Score,
     TableLine,
 )
-from bapps.store.labels import origin_of
-
-if TYPE_CHECKING:
-    from bapps.evaluation.results import Evaluation
+from bapps.store.labels import describe_labels, origin_of
 
 _LISTS = ("scores", "means", "ceilings", "comparisons", "breakdown", "breakdown_comparisons")
 
@@ -31,7 +29,7 @@ class Captioned(NamedTuple):
     """The header comes first."""
 
 
-def to_table(result: "Evaluation") -> str:
+def to_table(result: Figures) -> str:
     """The tables and their notes, as text."""
     parts = [f"{caption}\n{aligned(lines)}" for caption, lines in tables_of(result)]
     return "\n\n".join([*parts, "\n".join(notes_of(result))]).rstrip()
@@ -50,7 +48,7 @@ def as_html(tables: Sequence[Captioned], notes: Sequence[str] = ()) -> str:
     return "".join([*parts, *(f"<p>{html.escape(note)}</p>" for note in notes)])
 
 
-def tables_of(result: "Evaluation") -> list[Captioned]:
+def tables_of(result: Figures) -> list[Captioned]:
     labels = describe_labels(result.measured[0].rows.label_set)
     caption = f"2AFC score or JND mAP, in percent (95% interval). Labels: {labels}"
     tables = [Captioned(caption, _score_lines(result))]
@@ -64,12 +62,7 @@ def tables_of(result: "Evaluation") -> list[Captioned]:
     return tables
 
 
-def describe_labels(label_set: str) -> str:
-    origin = origin_of(label_set)
-    return label_set if label_set == origin else f"{label_set} ({origin})"
-
-
-def notes_of(result: "Evaluation") -> list[str]:
+def notes_of(result: Figures) -> list[str]:
     """What was left out, and why a cell is empty or must be read with care."""
     left_out = {
         "Unlabelled rows left out": result.unlabelled,
@@ -90,13 +83,13 @@ def notes_of(result: "Evaluation") -> list[str]:
     return list(dict.fromkeys([*notes, *result.warnings]))
 
 
-def to_json(result: "Evaluation") -> str:
+def to_json(result: Figures) -> str:
     content = {name: [asdict(entry) for entry in getattr(result, name)] for name in _LISTS}
     rest = {"unlabelled": result.unlabelled, "trained_on": result.trained_on}
     return json.dumps(content | rest | {"notes": notes_of(result)}, indent=1)
 
 
-def write_csv(result: "Evaluation", file: TextIO) -> None:
+def write_csv(result: Figures, file: TextIO) -> None:
     """A line for each score, mean, ceiling and group. Later metrics carry their paired test."""
     tests = {
         (test.subset, test.by, test.group, test.metric): test
@@ -122,7 +115,7 @@ def write_csv(result: "Evaluation", file: TextIO) -> None:
     write_table(file, header, lines)
 
 
-def write_distances(result: "Evaluation", file: TextIO) -> None:
+def write_distances(result: Figures, file: TextIO) -> None:
     """A line for each row and metric. Triplets fill `d0` and `d1`, JND pairs fill `d`."""
 
     def lines() -> Iterator[Sequence[object]]:
@@ -137,7 +130,7 @@ def write_distances(result: "Evaluation", file: TextIO) -> None:
     write_table(file, header, lines())
 
 
-def _score_lines(result: "Evaluation") -> list[list[str]]:
+def _score_lines(result: Figures) -> list[list[str]]:
     ceilings = {score.subset: percent(score) for score in result.ceilings}
     lines = [["subset", "rows", "scenes", "view", CEILING, *result.metrics]]
     for line in result.lines:

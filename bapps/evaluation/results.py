@@ -1,18 +1,14 @@
 """What `evaluate` returns."""
 
-import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TextIO
 
 from bapps._support.errors import BappsError, unknown
 from bapps.evaluation import output
-from bapps.evaluation.grouping import recipe_groups, subsets_and_means
-from bapps.evaluation.measured import Comparison, Measured, Score, TableLine
+from bapps.evaluation.figures import Figures
+from bapps.evaluation.measured import Comparison, TableLine
 
 
-@dataclass(repr=False, eq=False)
-class Evaluation:
+class Evaluation(Figures):
     """The scores of some metrics on some subsets. Printing it gives the tables.
 
     Attributes:
@@ -31,51 +27,6 @@ class Evaluation:
         >>> [(score.metric, score.rows) for score in result.scores]
         [('l2', 24), ('gmsd', 24)]
     """
-
-    measured: Sequence[Measured]
-    by: Sequence[str] = ()
-    unlabelled: dict[str, int] = field(default_factory=dict)
-    trained_on: dict[str, int] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def metrics(self) -> list[str]:
-        return list(self.measured[0].distances)
-
-    @functools.cached_property
-    def lines(self) -> list[TableLine]:
-        """Each subset and each mean, in the order of the table."""
-        return list(subsets_and_means(self.measured))
-
-    @functools.cached_property
-    def groups(self) -> list[TableLine]:
-        """Each group of rows that `by` asks for."""
-        parts = [line.parts[0] for line in self.lines if len(line.parts) == 1]
-        return [line for by in self.by for part in parts for line in recipe_groups(part, by)]
-
-    @property
-    def scores(self) -> list[Score]:
-        return self._scores([TableLine(part.title, [part]) for part in self.measured])
-
-    @property
-    def means(self) -> list[Score]:
-        return self._scores([line for line in self.lines if len(line.parts) > 1])
-
-    @property
-    def ceilings(self) -> list[Score]:
-        return [ceiling for line in self.lines if (ceiling := line.ceiling())]
-
-    @property
-    def comparisons(self) -> list[Comparison]:
-        return self._against_first(self.lines)
-
-    @property
-    def breakdown(self) -> list[Score]:
-        return self._scores(self.groups)
-
-    @property
-    def breakdown_comparisons(self) -> list[Comparison]:
-        return self._against_first(self.groups)
 
     @property
     def notes(self) -> list[str]:
@@ -150,10 +101,3 @@ class Evaluation:
         if metric not in self.metrics:
             raise BappsError(unknown("metric", metric, self.metrics))
         return metric
-
-    def _scores(self, lines: Sequence[TableLine]) -> list[Score]:
-        return [line.score(name) for line in lines for name in self.metrics]
-
-    def _against_first(self, lines: Sequence[TableLine]) -> list[Comparison]:
-        first, *later = self.metrics
-        return [line.compare(name, first) for name in later for line in lines]

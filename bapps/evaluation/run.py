@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path, atomic
+from bapps._support.ranges import ValueRange
 from bapps._support.staging import check_new
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import measure
@@ -13,12 +14,12 @@ from bapps.evaluation.grouping import GROUPINGS, recipe_groups
 from bapps.evaluation.measured import Measured
 from bapps.evaluation.output import write_distances
 from bapps.evaluation.results import Evaluation
-from bapps.loading.opening import DatasetLike, Datasets, each_source, open_store
-from bapps.metrics.base import ValueRange
+from bapps.loading.opening import DatasetLike, Datasets, each_source, open_store, range_for
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets
 from bapps.store.rows import Rows
-from bapps.store.subsets import Patterns
+from bapps.store.subsets import Patterns, kind_of, split_of
+from bapps.store.views import PUBLISHED
 
 
 def evaluate(
@@ -68,10 +69,7 @@ def evaluate(
         for subset, rows in _each_subset(open_store(each, only), only, labels).items():
             if subset in subsets:
                 raise BappsError(f"{subset} is in two of the datasets: evaluate them one at a time")
-            subsets[subset], ranges[subset] = (
-                rows,
-                value_range or getattr(each, "value_range", None),
-            )
+            subsets[subset], ranges[subset] = rows, range_for(each, value_range)
     labelled = _labelled(subsets)
     candidates = named_candidates(metrics, higher_is_closer, device)
     unseen = _unseen(labelled, candidates)
@@ -164,7 +162,7 @@ def _warnings(result: Evaluation, metrics: list[Candidate]) -> Iterator[str]:
     grouped = {line.title for line in result.groups}
     if result.by and (plain := [p.subset for p in result.measured if p.title not in grouped]):
         yield f"No recipes, and so no breakdown: {', '.join(plain)}"
-    triplets = [s for s in result.scores if s.subset.startswith("2afc/") and s.high is not None]
+    triplets = [s for s in result.scores if kind_of(s.subset).has_reference and s.high is not None]
     for metric in metrics:
         highs = [score.high or 0 for score in triplets if score.metric == metric.name]
         if metric.higher_is_closer is None and highs and max(highs) < 0.5:
@@ -173,7 +171,7 @@ def _warnings(result: Evaluation, metrics: list[Candidate]) -> Iterator[str]:
                 "--higher-is-closer or higher_is_closer=True"
             )
     is_on_original = any(
-        score.subset.startswith("2afc/train/") and score.view == "published" for score in triplets
+        split_of(score.subset) == "train" and score.view == PUBLISHED for score in triplets
     )
     if is_on_original and any("lpips" in metric.name.lower() for metric in metrics):
         yield "LPIPS was fitted to the train split of the original BAPPS: quote its scores on val"

@@ -16,7 +16,7 @@ from bapps.formats.reader import Incoming, Intake, Reader
 from bapps.formats.resampling import MOST_SIZE
 from bapps.store.index import Subset
 from bapps.store.labels import HUMAN
-from bapps.store.subsets import check_name, kind_of
+from bapps.store.subsets import check_name, kind_of, row_name
 from bapps.store.views import NATIVE
 
 _WRITTEN = "arrays given to bapps.write"
@@ -83,7 +83,7 @@ class _Arrays(Reader):
         if surplus := row.keys() - keys:
             raise BappsError(unknown(f"key of a {kind} row", min(map(str, surplus)), keys))
         # The id of a loaded row starts with its old subset.
-        name = str(row.get("id", f"{number:06d}")).split("/", 3)[-1]
+        name = str(row.get("id", row_name(number))).split("/", 3)[-1]
         if not name:
             raise BappsError("the id is empty")
         for column in kind.columns:

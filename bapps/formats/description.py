@@ -1,6 +1,5 @@
 """`export.json`: what an export holds. With `manifest.json`, it lets an import restore it all."""
 
-import hashlib
 import re
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from bapps._support.documents import read_json, stored_as
+from bapps._support.files import short_hash
 from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE, is_export
 from bapps.formats.catalog import Catalog, label_part
 from bapps.store.folder import Store
@@ -149,4 +149,4 @@ def _hub_name(name: str, refused: str) -> str:
     """A name that the Hub takes. A hash keeps apart the names that had to change."""
     if not re.search(refused, name):
         return name
-    return f"{re.sub(refused, '_', name.lower())}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return f"{re.sub(refused, '_', name.lower())}_{short_hash(name, 6)}"

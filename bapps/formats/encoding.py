@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from bapps._support.parts import in_parts
 from bapps.store.rows import Rows
 
 Chunk = tuple[np.ndarray, list[str]]
@@ -27,15 +28,10 @@ def batch_rows(size: int) -> int:
     return max(1, 100 * 64**2 // size**2)
 
 
-def spans(count: int, step: int) -> list[np.ndarray]:
-    return [np.arange(start, min(start + step, count)) for start in range(0, count, step)]
-
-
 def chunks_of(rows: Rows) -> Iterator[Chunk]:
     """Each batch's positions, with its provenance as JSON."""
     step = batch_rows(rows.size)
     # Neighbouring rows lie in different shards, so one look into each serves many batches.
-    for window in spans(len(rows), _BATCHES_PER_LOOK * step):
+    for window in in_parts(np.arange(len(rows)), _BATCHES_PER_LOOK * step):
         texts = rows.provenance_json(window)
-        for start in range(0, len(window), step):
-            yield window[start : start + step], texts[start : start + step]
+        yield from zip(in_parts(window, step), in_parts(texts, step), strict=True)

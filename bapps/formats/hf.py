@@ -7,7 +7,7 @@ import datasets
 import pyarrow as pa
 
 from bapps._support.cache import cache_entry
-from bapps._support.files import atomic
+from bapps._support.files import atomic, short_hash
 from bapps.formats.arrow import batches_of, label_arrays, schema_of
 from bapps.formats.description import EXPORT_VERSION
 from bapps.store.labels import origin_of
@@ -20,7 +20,7 @@ def to_hf(rows: Rows) -> datasets.Dataset:
     shards = [shard.xxh128 for name in rows.subsets for shard in rows.index.subsets[name].shards]
     contents = f"{EXPORT_VERSION} {shards} {_hash_of(rows, 'label', 'votes')}"
     with cache_entry("arrow", selection, rows.root) as folder:
-        path = folder / f"{hashlib.sha256(contents.encode()).hexdigest()[:24]}.arrow"
+        path = folder / f"{short_hash(contents, 24)}.arrow"
         if not path.is_file():
             for stale in [*folder.glob("*.arrow"), *folder.glob(".*")]:
                 with contextlib.suppress(PermissionError):  # On Windows, while it is mapped.

@@ -98,7 +98,7 @@ def subset_of(folders: Sequence[str], parts: Iterable[str]) -> str:
     kind, parts = kind.lower(), set(parts)
     if kind not in list(Kind):
         # A lone pair of `p0` and `p1` beside `judge` lacks its references: it is not JND.
-        kind = "2afc" if parts & {"ref", "judge"} else "jnd"
+        kind = Kind.TWO_AFC if parts & {"ref", Kind.TWO_AFC.label} else Kind.JND
         split = split.lower() if split.lower() in _SPLITS else "val"
     return f"{kind}/{split}/{name}"
 

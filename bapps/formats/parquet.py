@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 from bapps._support.errors import BappsError
 from bapps._support.files import sha256_of
 from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
+from bapps._support.parts import in_parts
 from bapps.formats.arrow import batches_of, label_arrays, schema_of
 from bapps.formats.catalog import PROVENANCE, label_part
 from bapps.formats.description import Export, ExportedSubset, data_folder, labels_in
-from bapps.formats.encoding import batch_rows, spans
+from bapps.formats.encoding import batch_rows
 from bapps.formats.reader import Incoming, Intake, Reader, stamp_of
 from bapps.formats.resampling import restoring
 from bapps.store.folder import Store
@@ -59,8 +60,7 @@ def _file_spans(store: Store, subset: str) -> Iterator[np.ndarray]:
     counts = (segment.count for segment in (record.segments(subset) if record else ()))
     ends = {0, *itertools.accumulate(counts), store.count(subset)}
     for start, stop in itertools.pairwise(sorted(ends)):
-        for span in spans(stop - start, ROW_GROUPS_PER_FILE * batch_rows(entry.size)):
-            yield start + span
+        yield from in_parts(np.arange(start, stop), ROW_GROUPS_PER_FILE * batch_rows(entry.size))
 
 
 def _label_columns(store: Store, subset: str, export: Export) -> dict[str, pa.Array]:

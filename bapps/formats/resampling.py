@@ -9,9 +9,8 @@ from PIL import Image
 
 from bapps._support.errors import BappsError, unknown
 from bapps.store.index import Subset
-from bapps.store.views import NATIVE, OFFICIAL_SIZE, PUBLISHED, enlarge
+from bapps.store.views import NATIVE, OFFICIAL_SIZE, PATCH_SIZE, PUBLISHED, enlarge
 
-PATCH_SIZE = 64
 MOST_SIZE = 2048
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".ppm"}
 """Those that the reference loader reads."""

@@ -1,13 +1,14 @@
 """Decoding a subset's rows on all cores, into shards."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from bapps._support.errors import BappsError
+from bapps._support.parts import in_parts
 from bapps._support.threads import in_threads
 from bapps.formats.catalog import PROVENANCE
 from bapps.formats.reader import Incoming, Intake
@@ -51,10 +52,10 @@ def write_shards(
         return patches, [row[PROVENANCE][1] if PROVENANCE in row else "{}" for row in rows]
 
     shards = []
-    for held in _in_parts(sorted(names, key=_row_order), SHARD_PIXELS // size**2):
+    for held in in_parts(sorted(names, key=_row_order), SHARD_PIXELS // size**2):
         tasks = (
             [intake.catalog.row(incoming.group, name) for name in part]
-            for part in _in_parts(held, _TASK_PIXELS // size**2)
+            for part in in_parts(held, _TASK_PIXELS // size**2)
         )
         with write_shard(intake.scratch, subset, "next", held, size) as writer:
             for patches, provenance in in_threads(decode, tasks, intake.workers):
@@ -73,8 +74,3 @@ def _named_by_content(root: Path, shard: Shard) -> Shard:
 
 def _row_order(name: str) -> tuple[int, str]:
     return len(name), name
-
-
-def _in_parts(names: Sequence[str], step: int) -> Iterator[Sequence[str]]:
-    step = max(1, step)
-    return (names[start : start + step] for start in range(0, len(names), step))

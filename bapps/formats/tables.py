@@ -18,7 +18,7 @@ from bapps.formats.resampling import Resampling
 from bapps.photos.reading import decode, measure, read_bytes
 from bapps.store.index import Subset
 from bapps.store.labels import HUMAN
-from bapps.store.subsets import Kind, check_name
+from bapps.store.subsets import Kind, check_name, row_name
 from bapps.store.views import NATIVE
 
 NIGHTS_FILE = "data.csv"
@@ -46,7 +46,7 @@ class CsvTable(Reader):
         self._is_nights = columns >= _NIGHTS_COLUMNS
         self._has_tallies = columns >= {"left_vote", "right_vote"}
         self._label = self._kind.label if self._kind.label in columns else _LABEL
-        if self._kind == "jnd" and (self._has_tallies or "judge" in columns):
+        if self._kind is Kind.JND and (self._has_tallies or "judge" in columns):
             raise BappsError(f"{path} has 2AFC labels, but no column 'ref' for the references")
         default = NIGHTS_MIN_VOTES if self._is_nights else 0
         self._min_votes = default if intake.min_votes is None else intake.min_votes
@@ -105,7 +105,7 @@ class CsvTable(Reader):
         numbers: Counter[str] = Counter()
         for line in self._table:
             subset = self._subset_of(line)
-            name = line.text("id") if "id" in self._table.columns else f"{numbers[subset]:06d}"
+            name = line.text("id") if "id" in self._table.columns else row_name(numbers[subset])
             numbers[subset] += 1
             if not name:
                 raise line.fault("the id is empty")

@@ -13,9 +13,8 @@ from bapps._support.files import atomic
 from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation
 from bapps.evaluation.measured import CEILING, TableLine
-from bapps.evaluation.output import describe_labels
 from bapps.metrics.trained_on import Header
-from bapps.store.labels import HUMAN
+from bapps.store.labels import HUMAN, describe_labels
 
 
 def check_chart_path(path: Path) -> None:

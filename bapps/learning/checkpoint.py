@@ -17,6 +17,7 @@ from bapps._support.console import note, progress
 from bapps._support.documents import read_json
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path, write_text
+from bapps._support.parts import in_parts
 from bapps._support.staging import check_empty, locked_folder
 from bapps.learning.triplets import Triplets
 from bapps.metrics.metric_file import FORMAT_VERSION, read_header
@@ -139,8 +140,7 @@ class RowCache:
                 done -= done % ROWS_AT_A_TIME if done < count else 0
                 file.truncate(done * self._row_bytes)
                 advance(done)
-                for start in range(done, count, ROWS_AT_A_TIME):
-                    positions = np.arange(start, min(start + ROWS_AT_A_TIME, count))
+                for positions in in_parts(np.arange(done, count), ROWS_AT_A_TIME):
                     values = compute(rows.read(positions, device))
                     file.write(values.float().cpu().numpy().tobytes())
                     advance(len(positions))

@@ -33,6 +33,7 @@ from bapps.metrics.backbones import STUDENT, untrained
 from bapps.metrics.metric_file import save_metric
 from bapps.metrics.student import GREY, LAYERS
 from bapps.metrics.trained_on import Header, TrainedOn
+from bapps.store.labels import MODEL_PREFIX, origin_of
 
 DEFAULTS = Settings(epochs=24, batch_size=16, rate=0.05)
 TYPICAL_DISTANCE = 0.25
@@ -67,12 +68,13 @@ def distil(
         24
     """
     out, split, imitated = as_path(out), unlabelled_split(source), feature_metric(teacher)
+    label_set = MODEL_PREFIX + imitated.name
     run = {
         "backbone": STUDENT,
         "mode": "distilled",
         "teacher": imitated.fingerprint(),
         "data": split.describe(),
-        "labels": {"set": f"model:{imitated.name}", "origin": "model-labelled"},
+        "labels": {"set": label_set, "origin": origin_of(label_set)},
         "settings": asdict(settings),
     }
     if done := finished(out, run):

@@ -23,8 +23,8 @@ from bapps.metrics.lpips import FeatureDistance
 from bapps.metrics.metric_file import save_metric
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
+from bapps.store.views import PATCH_SIZE
 
-PATCH_SIZE = 64
 PATCHES = 1000
 MOST_PHOTOS = 200
 WINDOWS_PER_FILTER = 25

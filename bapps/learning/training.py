@@ -17,6 +17,7 @@ from bapps._support.console import note
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
+from bapps._support.parts import in_parts
 from bapps.evaluation import score_2afc
 from bapps.evaluation.fairness import trained_on
 from bapps.learning import kmeans
@@ -170,8 +171,7 @@ class _Ranker(Learner):
         raise NotImplementedError
 
     def parts(self, positions: np.ndarray) -> Iterator[np.ndarray]:
-        step = max(1, PIXELS_PER_PASS // self.split.training.size**2)
-        return (positions[start : start + step] for start in range(0, len(positions), step))
+        return in_parts(positions, PIXELS_PER_PASS // self.split.training.size**2)
 
     def learn(self, positions: np.ndarray, random: torch.Generator, done: float) -> float:
         self.optimizer.param_groups[0]["lr"] = self.rate * min(1, 2 * (1 - done))

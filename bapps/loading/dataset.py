@@ -9,11 +9,12 @@ import torch.utils.data
 from PIL import Image
 
 from bapps._support.errors import BappsError
+from bapps._support.ranges import ValueRange, check_range
 from bapps.loading.choosing import Choice, is_single, positions_of
 from bapps.loading.examples import examples
 from bapps.loading.layout import channels_first
 from bapps.loading.loader import Batch, BatchLoader
-from bapps.loading.opening import DatasetLike, open_store
+from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.loading.sheet import as_html, sheet_of_rows
 from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
@@ -31,7 +32,7 @@ def load(
     subset: Patterns = "*",
     *,
     labels: str | None = None,
-    value_range: tuple[float, float] | None = None,
+    value_range: ValueRange | None = None,
 ) -> "Dataset":
     """Open subsets of a dataset as a torch `Dataset`.
 
@@ -49,9 +50,7 @@ def load(
         >>> bapps.load("data", "2afc/val/*", value_range=(-1, 1))[0]["ref"].shape
         torch.Size([3, 64, 64])
     """
-    if isinstance(source, Dataset):
-        value_range = value_range or source.value_range
-    return Dataset(open_store(source, subset).rows(subset, labels), value_range)
+    return Dataset(open_store(source, subset).rows(subset, labels), range_for(source, value_range))
 
 
 class Dataset(torch.utils.data.Dataset[Batch]):
@@ -68,9 +67,8 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         torch.Size([2, 3, 64, 64])
     """
 
-    def __init__(self, rows: Rows, value_range: tuple[float, float] | None = None) -> None:
-        if value_range is not None and not value_range[0] < value_range[1]:
-            raise BappsError(f"value_range must be (low, high), as in (-1, 1), not {value_range}")
+    def __init__(self, rows: Rows, value_range: ValueRange | None = None) -> None:
+        check_range(value_range)
         self.rows = rows
         self.value_range = value_range
         self._has_labels = not np.isnan(rows.table["label"]).all()

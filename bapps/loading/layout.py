@@ -5,11 +5,13 @@ import functools
 import cv2
 import numpy as np
 
+from bapps._support.ranges import ValueRange
+
 # Also too few for OpenCV to start threads, which a forked worker could hang on.
 _CACHED_PIXELS = 2**17
 
 
-def channels_first(patches: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
+def channels_first(patches: np.ndarray, value_range: ValueRange | None) -> np.ndarray:
     """From …×H×W×3 to …×3×H×W, scaled to the range if there is one."""
     *counts, height, width, _ = patches.shape
     pixels = height * width

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import is_store
+from bapps._support.ranges import ValueRange
 from bapps.store.folder import Store
 from bapps.store.subsets import Patterns
 
@@ -50,6 +51,11 @@ def open_store(source: DatasetLike, only: Patterns = "*") -> Store:
     from bapps.formats.importing import cached_import
 
     return Store(cached_import(source, only))
+
+
+def range_for(source: DatasetLike, given: ValueRange | None) -> ValueRange | None:
+    """The value range that was given, or else the one that the dataset was loaded with."""
+    return given or getattr(source, "value_range", None)
 
 
 def _rows_of(source: HasRows) -> "Rows":

@@ -5,7 +5,7 @@ from typing import Any
 from bapps._support.console import aligned
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.store.folder import Store
-from bapps.store.labels import label_sets, origin_of, read_labels
+from bapps.store.labels import describe_labels, label_sets, origin_of, read_labels
 
 _MOST_SKIPPED_SHOWN = 20
 
@@ -75,5 +75,4 @@ def _labels_of(store: Store, subset: str) -> list[dict[str, Any]]:
 
 
 def _describe(entry: dict[str, Any]) -> str:
-    origin = "" if entry["origin"] == entry["name"] else f" ({entry['origin']})"
-    return f"{entry['name']}{origin}: {entry['rows']:,} rows"
+    return f"{describe_labels(entry['name'])}: {entry['rows']:,} rows"

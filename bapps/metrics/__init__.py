@@ -5,8 +5,9 @@ from pathlib import Path
 
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
+from bapps._support.ranges import ValueRange
 from bapps.metrics.backbones import NAMES, backbone_metric, is_backbone
-from bapps.metrics.base import Metric, ValueRange
+from bapps.metrics.base import Metric
 from bapps.metrics.dists import DISTS, FullSizeDISTS
 from bapps.metrics.fsim import FSIM
 from bapps.metrics.gmsd import GMSD

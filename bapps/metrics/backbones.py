@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from bapps._support.errors import BappsError
-from bapps.metrics.base import ValueRange
+from bapps._support.ranges import ValueRange
 from bapps.metrics.lpips import FeatureDistance
 from bapps.metrics.student import Student
 from bapps.metrics.timm_backbone import TimmBackbone

@@ -8,19 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from bapps._support.errors import BappsError
+from bapps._support.ranges import ValueRange, check_range
 from bapps.metrics.modes import are_concrete, is_recording, without_autocast, without_tf32
 
-ValueRange = tuple[float, float]
 Images = Sequence[Tensor]
 
 # Outside training, values may pass their range by this share of its width. More is a wrong range.
 OVERSHOOT = 0.5
 GPU_CHUNK_PIXELS = 2**22
-
-
-def check_range(value_range: ValueRange | None) -> None:
-    if value_range is not None and not (len(value_range) == 2 and value_range[0] < value_range[1]):
-        raise BappsError(f"value_range must be (low, high), such as (0, 1); got {value_range}")
 
 
 class Metric(nn.Module):

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bapps.metrics.base import Images, Metric, ValueRange
+from bapps._support.ranges import ValueRange
+from bapps.metrics.base import Images, Metric
 from bapps.metrics.blueprint import L2Pool
 from bapps.metrics.modes import at_least_single
 from bapps.metrics.pretrained import shipped

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bapps.metrics.base import Images, Metric, ValueRange
+from bapps._support.ranges import ValueRange
+from bapps.metrics.base import Images, Metric
 from bapps.metrics.blueprint import EPSILON
 from bapps.metrics.modes import are_concrete, at_least_single, is_recording
 from bapps.metrics.pretrained import shipped

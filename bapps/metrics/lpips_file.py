@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from bapps._support.errors import BappsError
-from bapps.metrics.base import ValueRange
+from bapps._support.ranges import ValueRange
 from bapps.metrics.lpips import FeatureDistance
 from bapps.metrics.metric_file import TRAINED_ROWS
 from bapps.metrics.pretrained import read_tensors

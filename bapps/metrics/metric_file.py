@@ -9,10 +9,11 @@ import torch
 
 from bapps._support.errors import BappsError, check_version
 from bapps._support.files import AnyPath, atomic
+from bapps._support.ranges import ValueRange
 from bapps._support.staging import check_new
 from bapps.metrics.backbones import architecture_of, untrained
-from bapps.metrics.base import ValueRange
 from bapps.metrics.lpips import FeatureDistance
+from bapps.metrics.pretrained import misfit
 from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.metrics.trunks import ARCHITECTURES
 
@@ -59,7 +60,7 @@ def load_metric(path: AnyPath, value_range: ValueRange | None = None) -> Feature
     header = read_header(path)
     architecture = str(header.get("architecture"))
     metric = FeatureDistance(untrained(architecture), name=Path(path).name, value_range=value_range)
-    state, expected = safetensors.torch.load_file(path), metric.state_dict()
+    state = safetensors.torch.load_file(path)
     if header["format_version"] == 1:
         metric.trained_on = TrainedOn(version_1=(header,) if "data" in header else ())
     elif TRAINED_ROWS in state:
@@ -67,13 +68,10 @@ def load_metric(path: AnyPath, value_range: ValueRange | None = None) -> Feature
         metric.trained_on = TrainedOn(state.pop(TRAINED_ROWS).numpy(), runs)
     else:
         raise BappsError(f"{path} is damaged: {TRAINED_ROWS} is missing")
-    for key in (*expected, *state):
-        if key not in state or key not in expected or state[key].shape != expected[key].shape:
-            raise BappsError(
-                f"{path} does not fit its backbone, {architecture}: "
-                f"{key} is missing, surplus or of another shape"
-            )
-        if not state[key].isfinite().all():
+    if reason := misfit(state, metric.state_dict()):
+        raise BappsError(f"{path} does not fit its backbone, {architecture}: {reason}")
+    for key, values in state.items():
+        if not values.isfinite().all():
             raise BappsError(f"{path} is damaged: {key} is not finite")
     metric.load_state_dict(state)
     return metric.requires_grad_(False)

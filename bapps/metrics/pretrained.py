@@ -166,3 +166,11 @@ def read_tensors(path: Path) -> State:
 def shipped(name: str) -> State:
     """Read one of the small weight files inside the package."""
     return safetensors.torch.load_file(SHIPPED / f"{name}.safetensors")
+
+
+def misfit(state: State, expected: State) -> str | None:
+    """Why these tensors cannot stand in for a network's own, if they cannot."""
+    for key in (*expected, *state):
+        if key not in state or key not in expected or state[key].shape != expected[key].shape:
+            return f"{key} is missing, surplus or of another shape"
+    return None

@@ -14,7 +14,7 @@ from bapps._support.errors import BappsError, unknown
 from bapps.metrics.base import Images, Metric
 from bapps.metrics.blueprint import Blueprint, L2Pool, Stage
 from bapps.metrics.modes import are_concrete, is_recording
-from bapps.metrics.pretrained import State, read_trunk, trunk_file
+from bapps.metrics.pretrained import State, misfit, read_trunk, trunk_file
 
 # LPIPS's input scaling, restated for images on [0, 1]. It equals ImageNet's.
 MEAN = (0.485, 0.456, 0.406)
@@ -221,13 +221,11 @@ class Trunk(Backbone):
         """Build a trunk from the tensors, under torchvision's keys, that were read from `path`."""
         with torch.device("meta"):  # skips the random start, and leaves the caller's seed alone
             trunk = cls(name)
-        expected = trunk.state_dict()
-        for key in (*expected, *state):
-            if key not in state or key not in expected or state[key].shape != expected[key].shape:
-                raise BappsError(
-                    f"{path} does not hold torchvision's {ARCHITECTURES[name].weights}: "
-                    f"{key} is missing, surplus or of another shape; replace the file or delete it"
-                )
+        if reason := misfit(state, trunk.state_dict()):
+            raise BappsError(
+                f"{path} does not hold torchvision's {ARCHITECTURES[name].weights}: "
+                f"{reason}; replace the file or delete it"
+            )
         trunk.load_state_dict({key: value.float() for key, value in state.items()}, assign=True)
         return trunk.requires_grad_(False)
 

@@ -11,6 +11,9 @@ from bapps.photos.colour import Converter
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom in the upright photo, as Pillow's `crop` takes them."""
 
+BLANK_DEVIATION = 5
+"""A patch is *blank* if its grey levels have a smaller standard deviation than this."""
+
 # For each EXIF orientation: transpose first, then mirror left to right, and top to bottom.
 _TURNS = {
     2: (False, True, False),

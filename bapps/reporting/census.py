@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bapps.loading.examples import draw
+from bapps.photos.photo import BLANK_DEVIATION
 from bapps.reporting import reference
 from bapps.reporting.reference import Strength
-from bapps.store import views
 from bapps.store.folder import Store
 from bapps.store.rows import Rows
+from bapps.store.views import NATIVE, PATCH_SIZE, PUBLISHED
 
 # Rows of 64 px that are sampled, shared among the subsets.
 _ROWS = 2000
@@ -41,7 +42,7 @@ class Census:
 
 def sample_size(store: Store, subset: str, rows: int = _ROWS) -> int:
     """A subset's share of so many rows. Larger patches get fewer, which bounds the work."""
-    share = min(1, (reference.PATCH_SIZE / store.index.subsets[subset].size) ** 2)
+    share = min(1, (PATCH_SIZE / store.index.subsets[subset].size) ** 2)
     return int(np.clip(rows * share / len(store.index.subsets), 2, _MOST_ROWS_A_SUBSET))
 
 
@@ -65,7 +66,7 @@ def beside_real(census: Mapping[str, Census]) -> dict[str, tuple[Strength, Stren
 def is_comparable(store: Store, subset: str) -> bool:
     """Whether real BAPPS has a subset of this name, with patches like these."""
     entry = store.index.subsets[subset]
-    is_alike = entry.size == reference.PATCH_SIZE and entry.view in (views.NATIVE, views.PUBLISHED)
+    is_alike = entry.size == PATCH_SIZE and entry.view in (NATIVE, PUBLISHED)
     return is_alike and reference.real_strength(subset) is not None
 
 
@@ -85,7 +86,7 @@ def _census(store: Store, subset: str, count: int) -> Census:
         sampled=len(sample),
         references=len(set(sample.hashes(sample.columns[:1]))),
         contrast=float(np.median(contrast)),
-        blank=float(np.mean(deviation < reference.BLANK_DEVIATION)),
+        blank=float(np.mean(deviation < BLANK_DEVIATION)),
         twins=float(twins.mean()),
         strength=_strength(sample, view) if is_comparable(store, subset) else None,
     )
@@ -109,6 +110,6 @@ def _strength(sample: Rows, view: str) -> Strength | None:
 
     if not metrics.at_hand(reference.METRIC):
         return None
-    distances = measure(candidate(reference.METRIC), sample, as_published=view == views.NATIVE)
+    distances = measure(candidate(reference.METRIC), sample, as_published=view == NATIVE)
     quantiles = tuple(np.quantile(distances, reference.QUANTILES).tolist())
     return Strength(quantiles, float(np.median(np.abs(np.diff(np.log(distances + 0.01))))))

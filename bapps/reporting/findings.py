@@ -39,7 +39,7 @@ def agreements(samples: Samples) -> dict[tuple[str, str], Agreement]:
 
     A dataset of JND pairs has no sides; there, the choice is between two pairs.
     """
-    samples = [sample for sample in samples if sample.rows.kind == "2afc"] or samples
+    samples = [sample for sample in samples if sample.rows.kind.has_reference] or samples
     alike: dict[tuple[str, str], list[bool]] = defaultdict(list)
     for sample in samples:
         choices = {
@@ -58,7 +58,7 @@ def by_severity(samples: Samples, metric: str) -> dict[str, np.ndarray]:
     for sample in samples:
         for row, found in zip(sample.provenance, sample.distances.get(metric, []), strict=False):
             sides = [steps_of(row, side) for side in SIDES]
-            if sample.rows.kind == "jnd":
+            if not sample.rows.kind.has_reference:
                 # A pair's one distance belongs to a recipe only if the other side is clean.
                 sides = [sides[0] + sides[1] if not all(sides) else []]
             for steps, distance in zip(sides, found, strict=True):

@@ -13,8 +13,9 @@ from PIL import Image
 
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path, write_text
+from bapps._support.ranges import ValueRange
 from bapps.evaluation.candidates import Metrics, named_candidates
-from bapps.loading.opening import DatasetLike, open_store
+from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.loading.summary import info
 from bapps.reporting import charts, findings, reference
 from bapps.reporting.census import beside_real
@@ -26,6 +27,7 @@ from bapps.store.folder import Store
 from bapps.store.labels import origin_of
 from bapps.store.provenance import operator_counts
 from bapps.store.subsets import Kind, Patterns, kind_of
+from bapps.store.views import PATCH_SIZE
 
 MOST_ROWS_A_SUBSET = 20_000
 _MARK = '<meta name="generator" content="bapps report">'
@@ -43,7 +45,7 @@ def report(
     only: Patterns = "*",
     labels: str | None = None,
     rows: int | None = None,
-    value_range: tuple[float, float] | None = None,
+    value_range: ValueRange | None = None,
     higher_is_closer: bool = False,
     device: str | None = None,
 ) -> Path:
@@ -80,7 +82,7 @@ def report(
     chosen = (
         usual_metrics() if metrics is None else named_candidates(metrics, higher_is_closer, device)
     )
-    value_range = value_range or getattr(source, "value_range", None)
+    value_range = range_for(source, value_range)
     samples = measure(store, [metric.within(value_range) for metric in chosen], labels, rows)
     title = Path(source).resolve().name if isinstance(source, str | Path) else store.root.name
     title = f"A selection from {title}" if store.selection else title
@@ -168,7 +170,7 @@ def _scores(samples: Samples) -> dict[str, Any]:
 
 def _shown(sample: Sample, budget: float) -> int:
     """How many rows weigh as much as `budget` rows of 64 px: whole lines of three, or else one."""
-    rows = int(budget * min(1, (reference.PATCH_SIZE / sample.rows.size) ** 2))
+    rows = int(budget * min(1, (PATCH_SIZE / sample.rows.size) ** 2))
     return max(1, rows // 3 * 3)
 
 

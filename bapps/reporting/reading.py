@@ -11,6 +11,7 @@ from bapps.reporting.census import Census, beside_real, is_comparable, take_cens
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, Labels, label_sets, origin_of, read_labels
 from bapps.store.subsets import Kind, kind_of, split_of
+from bapps.store.views import PATCH_SIZE
 
 _ROW_OF = {
     Kind.TWO_AFC: "A 2AFC row (two-alternative forced choice) is three small pictures, or patches: "
@@ -162,10 +163,7 @@ def _pixel_concerns(store: Store, census: Mapping[str, Census]) -> Iterator[str]
         f"{subset} (contrast {each.contrast:.1f}, {each.blank:.0%} blank)"
         for subset, each in census.items()
         if each.blank > _MOST_BLANK
-        or (
-            each.contrast < _LEAST_CONTRAST
-            and store.index.subsets[subset].size == reference.PATCH_SIZE
-        )
+        or (each.contrast < _LEAST_CONTRAST and store.index.subsets[subset].size == PATCH_SIZE)
     ]
     if plain:
         yield (

@@ -9,12 +9,9 @@ from typing import NamedTuple
 from bapps.store.subsets import kind_of
 
 METRIC = "lpips-alex"
-PATCH_SIZE = 64
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 CONTRAST = 9.1
 """The mean difference between neighbouring grey levels: its median over 24 real references."""
-BLANK_DEVIATION = 5
-"""A patch is blank if its grey levels have a smaller standard deviation. None of those 24 is."""
 
 
 class Strength(NamedTuple):
@@ -39,4 +36,4 @@ _REAL = {
 
 def real_strength(subset: str) -> Strength | None:
     """That of the real validation subset with the same last name, if there is one."""
-    return _REAL.get(subset.rpartition("/")[2]) if kind_of(subset) == "2afc" else None
+    return _REAL.get(subset.rpartition("/")[2]) if kind_of(subset).has_reference else None

@@ -49,6 +49,12 @@ def origin_of(label_set: str) -> str:
     return "model-labelled" if label_set.startswith(MODEL_PREFIX) else "human"
 
 
+def describe_labels(label_set: str) -> str:
+    """A label set's name, with its origin unless the name says that."""
+    origin = origin_of(label_set)
+    return label_set if label_set == origin else f"{label_set} ({origin})"
+
+
 def label_sets(root: Path, subset: str) -> list[str]:
     names = (unquote(folder.name) for folder in (root / "labels").glob("*"))
     return sorted(name for name in names if label_path(root, name, subset).is_file())

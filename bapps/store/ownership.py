@@ -4,11 +4,10 @@ Two datasets may keep their shards in one folder, through links, so a file's pla
 Each file gets a note in the work folder before it is written, by whichever process writes it.
 """
 
-import hashlib
 from pathlib import Path
 
 from bapps._support.errors import BappsError
-from bapps._support.files import write_text
+from bapps._support.files import short_hash, write_text
 from bapps._support.own_folders import INDEX_FILE, WORK_FOLDER
 from bapps.store import integrity
 from bapps.store.index import Shard, read_index
@@ -49,4 +48,4 @@ def _is_ours(root: Path, path: str) -> bool:
 
 
 def _note_of(root: Path, path: str) -> Path:
-    return root / _NOTES / hashlib.sha256(path.encode()).hexdigest()[:24]
+    return root / _NOTES / short_hash(path, 24)

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from bapps._support.errors import BappsError, unknown
+from bapps._support.parts import in_parts
 from bapps.store import integrity
 from bapps.store.index import DIGEST_MODULUS, Index
 from bapps.store.labels import HUMAN, Labels, label_path, label_sets, read_labels
@@ -76,8 +77,7 @@ class Rows:
 
     def spans(self, pixels: int = _PIXELS_AT_ONCE) -> Iterator[np.ndarray]:
         """All positions in order, in runs whose patches of one column hold about `pixels`."""
-        step = max(1, pixels // self.size**2)
-        return (np.arange(at, min(at + step, len(self))) for at in range(0, len(self), step))
+        return in_parts(np.arange(len(self)), pixels // self.size**2)
 
     def ids(self, positions: Positions | slice = slice(None)) -> list[str]:
         records = self.table[["subset", "name"]][positions].tolist()

@@ -57,6 +57,11 @@ def split_of(subset: str) -> str:
     return subset.split("/")[1]
 
 
+def row_name(number: int) -> str:
+    """The name of a row that has only a number."""
+    return f"{number:06d}"
+
+
 def folder_of(subset: str) -> str:
     """The name as a relative path that every file system takes."""
     return quote(check_name(subset))

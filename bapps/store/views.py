@@ -8,7 +8,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+PATCH_SIZE = 64
+"""The side of a patch of real BAPPS, in pixels."""
 OFFICIAL_SIZE = 256
+"""Its side in the official files."""
 NATIVE = "native"
 """Pixels as they were distorted: generated rows, and official ones imported with `nearest`."""
 PUBLISHED = "published"

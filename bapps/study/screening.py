@@ -9,11 +9,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from bapps.store.subsets import Kind
 from bapps.study.stimuli import RIGHT_CHOICE, ROW, answer_of
 
 LEAST_RESPONSE_MS = 300
 """Nobody compares three pictures in less. A JND pair is seen before the question comes."""
-IN_TIME = f"(s.kind = 'jnd' OR t.response_ms ISNULL OR t.response_ms >= {LEAST_RESPONSE_MS})"
+IN_TIME = f"(s.kind = '{Kind.JND}' OR t.response_ms ISNULL OR t.response_ms >= {LEAST_RESPONSE_MS})"
 """An SQL condition on the trial `t` of the session `s`."""
 COUNTS = f"""(t.choice NOTNULL AND {IN_TIME}
 AND NOT EXISTS (SELECT 1 FROM failing f WHERE f.person = s.person AND f.kind = s.kind))"""

@@ -14,8 +14,9 @@ from bapps._support.console import note
 from bapps._support.documents import validated
 from bapps._support.errors import BappsError, require
 from bapps._support.files import AnyPath
+from bapps._support.ranges import ValueRange
 from bapps._support.staging import locked_folder
-from bapps.loading.opening import DatasetLike, open_store
+from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.store.subsets import Patterns
 from bapps.study import choosing
 from bapps.study.binding import RowsById, check_pixels, folder_of_study
@@ -57,7 +58,7 @@ def serve(
     settings: AnyPath | Mapping[str, Any] | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
-    value_range: tuple[float, float] | None = None,
+    value_range: ValueRange | None = None,
     higher_is_closer: bool = False,
     device: str | None = None,
 ) -> None:
@@ -117,7 +118,7 @@ def serve(
                 dataset.store,
                 triplets,
                 compare,
-                value_range=value_range or getattr(source, "value_range", None),
+                value_range=range_for(source, value_range),
                 higher_is_closer=higher_is_closer,
                 device=device,
             )

@@ -15,12 +15,12 @@ from bapps.study.settings import FEWEST_SENTINELS
 ROW = "row"
 """The role of a trial that asks about a dataset row. Every other role is a type of sentinel."""
 RIGHT_CHOICE = {"light_or_heavy": 1, "identical": 1, "noised": 0}
-ANSWERS = {"2afc": ("left", "right"), "jnd": ("different", "same")}
+ANSWERS: dict[str, tuple[str, str]] = {Kind.TWO_AFC: ("left", "right"), Kind.JND: Kind.JND.answers}
 
 _LIGHT, _HEAVY = 4, 48
 # The standard deviation of the noise on p0 and p1, in grey levels.
 _NOISE = {"light_or_heavy": (_HEAVY, _LIGHT), "identical": (0, 0), "noised": (0, _HEAVY)}
-_PLACES = {"2afc": ("left", "right"), "jnd": ("first", "second")}
+_PLACES = {Kind.TWO_AFC: ("left", "right"), Kind.JND: ("first", "second")}
 
 
 def sentinels(kind: str, count: int, noised_share: float = 8 / 40) -> list[tuple[str, bool]]:
@@ -54,7 +54,7 @@ def show(dataset: RowsById, role: str, row: str, swapped: bool, seed: int) -> di
         noise = np.random.default_rng(seed)
         sides = [_noised(patches[rows.columns[0]], sigma, noise) for sigma in _NOISE[role]]
     placed = dict(zip(_PLACES[rows.kind], sides[::-1] if swapped else sides, strict=True))
-    if "ref" in patches:
+    if rows.kind.has_reference:
         placed["reference"] = patches["ref"]
     encoded = {place: base64.b64encode(patch.data).decode() for place, patch in placed.items()}
     return {"size": rows.size, "patches": encoded}

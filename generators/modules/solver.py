@@ -18,8 +18,8 @@ from generators.corruptions import Corruption
 from generators.modules import known
 from generators.modules.files import existing_file
 from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner, trial_images
+from generators.parameters import SHA256, Text
 from generators.solvers.base import Case, Solver, split_parameters
-from generators.solvers.cnn import SHA256, Text
 
 
 class ScalingSolver(Solver):

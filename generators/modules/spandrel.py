@@ -13,7 +13,7 @@ from generators.modules.files import existing_file, read_tensors
 from generators.modules.running import Runner, chosen_device
 from generators.modules.solver import ScalingSolver
 from generators.networks.weights import find_weights, pin
-from generators.solvers.cnn import SHA256
+from generators.parameters import SHA256
 
 
 @cache

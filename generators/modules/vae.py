@@ -13,7 +13,7 @@ from distortions.images import Pixels
 from generators.modules.files import fill, read_tensors, temporary_folder
 from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner, chosen_device
 from generators.networks.weights import find_weights, pin
-from generators.solvers.cnn import SHA256, Text
+from generators.parameters import SHA256, Text
 
 _FILES = ("config.json", "diffusion_pytorch_model.safetensors")
 # A configuration only ever chooses among these, so neither a record nor a repository runs code.

@@ -1,7 +1,6 @@
 """The generators of a zoo, as a distortion and as solvers."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distortions import Distortion, Parameter, Recipe, SpecError, Step, Stream
+from distortions import Distortion, Recipe, SpecError, Step, Stream
 from distortions.base import Spec
 from distortions.errors import inside, not_among
 from distortions.images import Pixels
@@ -17,33 +16,12 @@ from distortions.parameters import SEVERITY
 from generators.canvas import Span, margin_of
 from generators.corruptions import Corruption
 from generators.networks.weights import Generator, find_generator, read_zoo, shipped_generators
+from generators.parameters import SHA256, Text, listed
 from generators.solvers.base import Case, Solver
 
 MILD = (0.0, 0.25)
 MILD_BIAS = 3
 """The mildest generator is about this much likelier than the harshest: real BAPPS leans mild."""
-
-
-class Text(Parameter):
-    """A value that its operator fills in, such as a hash."""
-
-    def __init__(self, pattern: str, meaning: str) -> None:
-        self.pattern, self.meaning = pattern, meaning
-
-    def check(self, value: Any) -> str:
-        if not isinstance(value, str) or not re.fullmatch(self.pattern, value):
-            raise SpecError(f"must be {self.meaning}, not {value!r}")
-        return value
-
-
-SHA256 = Text("[0-9a-f]{64}", "a SHA-256 in 64 hexadecimal digits")
-
-
-def listed(value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value]
-    if not values:
-        raise SpecError("cannot be empty")
-    return values
 
 
 def _having(
@@ -101,7 +79,8 @@ class Cnn(Solver):
         sha256: Any = None,
         **unknown: Any,
     ) -> None:
-        for key in unknown:
+        if unknown:
+            key = next(iter(unknown))
             with inside(key):
                 raise not_among("cnn option", key, ("severity", "zoo", "task", "generator"))
         chosen: Sequence[Generator]

@@ -9,9 +9,10 @@ from distortions import Choice, Distortion, Recipe, SpecError, Stream, Uniform, 
 from distortions.base import Spec
 from distortions.errors import inside
 from generators.corruptions import LEVELS, Corruption
+from generators.parameters import listed
 from generators.solvers import usual
 from generators.solvers.base import Deblurrer, Solver
-from generators.solvers.cnn import Cnn, improving_generators, listed
+from generators.solvers.cnn import Cnn, improving_generators
 from generators.solvers.color import HintBlending
 
 Folder = str | Path | None

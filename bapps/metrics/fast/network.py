@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from bapps._support.compiled import compiled
-from bapps.metrics.base import ValueRange
+from bapps._support.ranges import ValueRange
 from bapps.metrics.blueprint import Blueprint
 from bapps.metrics.cores import share, share_range, spans, thread_count
 from bapps.metrics.fast.convolution import Branch, Convolutions, Shape

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bapps.metrics.base import Images, ValueRange
+from bapps._support.ranges import ValueRange
+from bapps.metrics.base import Images
 from bapps.metrics.blueprint import Blueprint
 from bapps.metrics.fast.lanes import Floats
 from bapps.metrics.fast.memory import empty, zeros
