@@ -17,7 +17,7 @@ Spec = str | dict[str, Any]
 
 
 class NotAnAlbumentation:
-    """Answers albumentations' first question to a transform with the line that does work."""
+    """Says how to use a distortion in albumentations, whose `Compose` reads `available_keys`."""
 
     @property
     def available_keys(self) -> NoReturn:

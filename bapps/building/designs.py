@@ -33,7 +33,7 @@ def design_of(
     is_old = begun is not None and begun.defaults == 1
     usual_patches: PatchChoice = "uniform" if is_old else "detailed"
     if is_old:
-        # A new subset may ask for something that did not exist then.
+        # If that fails, the subset asks for something newer than format version 1.
         with contextlib.suppress(BappsError):
             return _design(subset, manifest, origin, usual_patches, first_presets=True)
     design, weights = _design(subset, manifest, origin, usual_patches, first_presets=False)
@@ -41,7 +41,7 @@ def design_of(
     if stored and design.wording and design.wording == stored.wording:
         return stored, weights
     if stored and without_versions(design.distortion) == without_versions(stored.distortion):
-        design.distortion = stored.distortion  # An operator was corrected since.
+        design.distortion = stored.distortion  # Keep the operators' older versions.
     return design, weights
 
 
@@ -97,7 +97,7 @@ def _methods(table: SubsetTable, origin: Origin, subset: str) -> list[str]:
 
 
 def _wording(subset: str, manifest: Manifest, origin: Origin, design: Design) -> str | None:
-    """A hash of what the user wrote. None if a file, network or preset of theirs has a say too."""
+    """A hash of the subset's table. None if it names a file, network or preset of the user's."""
     table = manifest.subsets[subset].model_dump(exclude=_NOT_OF_THE_DESIGN, exclude_unset=True)
     common = manifest.model_dump(include={"size", "patches"}, exclude_unset=True)
     words = json.dumps(origin.shipped or [common, table], sort_keys=True, default=str)

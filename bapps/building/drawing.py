@@ -21,15 +21,16 @@ _LEAST_DIFFERENCE = 1.0
 """Two sides whose mean absolute difference is fewer levels than this look the same."""
 
 _CHOOSY_ATTEMPTS = 8
-"""After this many, sides need only be unequal: the user's distortion may be faint on purpose."""
+"""After this many draws, sides need only be unequal: a distortion may be faint on purpose."""
 _MOST_ATTEMPTS = 256
-"""On one photo."""
+"""How often a row is drawn on one photo, before the next photo is tried."""
 # Uniform subsets draw as the first release did, so that its datasets regenerate.
 _ATTEMPTS_PER_UNIFORM_BOX = 8
 _MOST_FLAT_BOXES = 16
 # A tile can take a model seconds, so a row tries other boxes in it before it gets another.
 _ATTEMPTS_PER_TILE = 16
 _CHOOSY_TILES = 3
+"""How many tiles are drawn in search of one whose two sides do not look alike."""
 _UNCHANGED = Recipe()
 
 
@@ -117,7 +118,8 @@ class _Draws:
         if maker.has_tiles and (tile := self._tile(number, attempt)):
             return Row(tile.place(number, attempt, stream), _shuffled(tile.sides, stream), tile.box)
         sides = maker.draw_sides(stream, self._picture.source)
-        while maker.has_tiles and tile_side(sides):  # Only a whole run can draw those.
+        # This row's run has no tile, so the row cannot use recipes that need one.
+        while maker.has_tiles and tile_side(sides):
             sides = maker.draw_sides(stream, self._picture.source)
         if not self._is_uniform:
             return Row(self._picture.draw_place(self._boxes, stream), sides)

@@ -107,7 +107,7 @@ def cluster_workers(address: str) -> Iterator[Workers]:
 
 @contextmanager
 def _holding_ctrl_c() -> Iterator[None]:
-    """Processes started here inherit the hold, so Ctrl-C cannot catch them half loaded."""
+    """Block Ctrl-C. Workers inherit that, so none is interrupted while it is still starting."""
     if sys.platform == "win32":
         yield
         return

@@ -40,11 +40,11 @@ class Origin(NamedTuple):
     shipped: str | None = None
 
 
-class _Table(BaseModel):
+class _ManifestTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class SubsetTable(_Table):
+class SubsetTable(_ManifestTable):
     rows: int = Field(gt=0, le=MOST_ROWS)
     size: Size | None = None
     patches: PatchChoice | None = None
@@ -74,7 +74,7 @@ class SubsetTable(_Table):
         return self
 
 
-class Manifest(_Table):
+class Manifest(_ManifestTable):
     seed: int = 0
     size: Size = 64
     patches: PatchChoice | None = None

@@ -22,14 +22,14 @@ WORKING_SIDE = 720
 _MOTION_CANDIDATES = 4
 _USUAL_CONTEXT = 24
 
-Reader = Callable[[int | None], Photo]
+PhotoDecoder = Callable[[int | None], Photo]
 """Decodes a photo, halved until its shorter side is within the given length, if one is given."""
 
 
 class Picture:
     """A photo that rows are cut from. It is decoded when first needed, at the size needed."""
 
-    def __init__(self, source: Source, read: Reader) -> None:
+    def __init__(self, source: Source, read: PhotoDecoder) -> None:
         self.source = source
         self._read = read
         self._photos: dict[int | None, Photo] = {}

@@ -78,9 +78,10 @@ def _passed_over(pool: Pool, design: Design, scan: Scan) -> list[int]:
 
 
 def _offset_after(last: Segment, segment: Segment) -> int:
-    """The same sources go on taking turns, so that growing equals building at once.
+    """The `Segment.offset` of rows that follow those of `last`.
 
-    If there are new ones, the first new row is cut from the first of those.
+    With the same sources it stays, so that growing a dataset equals building it at once. If there
+    are new sources, the first new row is cut from the first of those.
     """
     if (last.slots, last.without) == (segment.slots, segment.without):
         return last.offset

@@ -20,7 +20,7 @@ from distortions.spec import from_stored_spec
 @dataclass
 class Request:
     record: Record
-    """The settings alone; from a dataset's record, its sources and rounds too."""
+    """From a manifest, only the settings. When regenerating, the dataset's whole record."""
     rows: dict[str, int]
     photos: dict[str | None, list[Path]] = field(default_factory=dict)
     """Folders by split. Those under None are divided among the splits."""

@@ -24,11 +24,11 @@ from bapps.store.scenes import scene_named_after
 
 MOMENTS_PER_CLIP = 32
 _MOST_FILES_IN_MEMORY = 4
-_RECIPE_CHUNK = b'tEXtrecipe\0{"version"'
+_MARK_OF_DISTORTED = b'tEXtrecipe\0{"version"'
 """How a PNG file from `bapps distort` begins, after its header."""
 
 
-class Image(NamedTuple):
+class ImageFile(NamedTuple):
     name: str
     sha256: str
     sides: tuple[int, int]
@@ -54,7 +54,7 @@ class Scan:
         return all(sha256 in self.paths for sha256 in source.hashes)
 
     def first_skipped(self) -> str:
-        """The end of a message that says why there is too little to work with."""
+        """A few skipped files with their reasons, in brackets, to end an error message."""
         shown = "; ".join(f"{each.path}: {each.reason}" for each in self.skipped[:3])
         return f" ({len(self.skipped)} skipped, such as {shown})" if shown else ""
 
@@ -100,7 +100,7 @@ class Scan:
         """Evenly spaced frames of each video or frame folder, with their neighbours."""
         clips = [clip for place in places for clip in self._clips(place, size) if clip]
         clips.sort(key=lambda clip: clip[0].sha256)
-        # Clips take turns, and each is read forwards only.
+        # One frame of every clip, then the next of each, so that every clip is read forwards only.
         return [
             clip[turn] for turn in range(MOMENTS_PER_CLIP) for clip in clips if turn < len(clip)
         ]
@@ -135,14 +135,14 @@ class Scan:
             self.skip(name, "not a readable video of three frames or more")
             return []
         sha256 = sha256_of(path)
-        if not self._admit(path, Image(name, sha256, sides), size):
+        if not self._admit(path, ImageFile(name, sha256, sides), size):
             return []
         return [Source(name=name, sha256=sha256, frame=frame) for frame in frames]
 
-    def _by_name(self, folder: Path, size: int) -> dict[str, Image]:
+    def _by_name(self, folder: Path, size: int) -> dict[str, ImageFile]:
         return {image.name: image for image in self._images(folder, find_files(folder), size)}
 
-    def _why_unfit(self, truth: Image, output: Image, size: int, crop: bool) -> str | None:
+    def _why_unfit(self, truth: ImageFile, output: ImageFile, size: int, crop: bool) -> str | None:
         if reason := why_sizes_differ(truth.sides[::-1], output.sides[::-1], crop):
             return reason
         # Another output may be trimmed as much, and on other edges.
@@ -150,7 +150,7 @@ class Scan:
         is_too_small = min(shrunk_size(short, long, self._max_side)) < size
         return "trimmed too far to leave room for a patch" if is_too_small else None
 
-    def _images(self, folder: Path, files: Iterable[Path], size: int) -> list[Image]:
+    def _images(self, folder: Path, files: Iterable[Path], size: int) -> list[ImageFile]:
         paths = list(files)
         images = []
         identified = in_threads(self._identify, paths, _MOST_FILES_IN_MEMORY)
@@ -159,12 +159,12 @@ class Scan:
                 name = _name(path, folder)
                 if isinstance(found, str):
                     self.skip(name, found)
-                elif self._admit(path, image := Image(name, *found), size):
+                elif self._admit(path, image := ImageFile(name, *found), size):
                     images.append(image)
                 advance(1)
         return images
 
-    def _admit(self, path: Path, image: Image, size: int) -> bool:
+    def _admit(self, path: Path, image: ImageFile, size: int) -> bool:
         """Remember the file, and say whether it is large enough for patches of this size."""
         shorter = min(shrunk_size(*image.sides, self._max_side))
         self.paths[image.sha256], self.shorter_sides[image.sha256] = str(path.absolute()), shorter
@@ -175,7 +175,7 @@ class Scan:
 
     @staticmethod
     def _identify(path: Path) -> tuple[str, tuple[int, int], bool] | str:
-        """The rest of a file's `Image`, or why it is of no use."""
+        """The rest of a file's `ImageFile`, or why it is of no use."""
         if reason := why_no_photo(path):
             return reason
         try:
@@ -185,7 +185,7 @@ class Scan:
             return str(error)
         except PermissionError:
             return "no permission to read it"
-        is_distorted = _RECIPE_CHUNK in data[:100]
+        is_distorted = _MARK_OF_DISTORTED in data[:100]
         return hashlib.sha256(data).hexdigest(), (min(sides), max(sides)), is_distorted
 
 

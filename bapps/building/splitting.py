@@ -79,7 +79,7 @@ def _new_offers(record: Record, offers: Sequence[Offer], scan: Scan) -> Iterator
 
 
 def _untried(record: Record, scan: Scan) -> list[Offer]:
-    """Format version 1 gave photos a split before decoding them. These have given no row yet."""
+    """Photos that format version 1 put in a split, but never decoded or cut a row from."""
     return [
         Offer(source, [name])
         for name, pool in record.pools.items()
@@ -167,7 +167,7 @@ def _splits_of(record: Record, offer: Offer) -> list[str]:
 
 
 def _claim(record: Record, offer: Offer) -> tuple[int, float, bool]:
-    """Which offer decides for a scene: one meant for a single split, the smaller split first."""
+    """A sort key. A scene follows its first offer: one for a single split, the smaller first."""
     splits = _splits_of(record, offer)
     return len(splits), record.splits.get(splits[0], 0), splits[0] == "train"
 

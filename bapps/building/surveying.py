@@ -32,6 +32,8 @@ _PLAIN_RANGE = 64
 
 
 class Errand(NamedTuple):
+    """A source that a worker is to decode."""
+
     source: Source
     is_moving: bool
     is_new: bool
@@ -53,7 +55,7 @@ class Survey:
         self._folder, self._room = folder, min(_MOST_KEPT_BYTES, spare_bytes // 2)
 
     def complete_signatures(self) -> None:
-        """Compute those that the record lacks, as an export's does, from the files at hand."""
+        """Compute the signatures that the record lacks, as an export's does, where files exist."""
         self.examine(
             [
                 Errand(source, self._record.is_moving(name), is_new=False)

@@ -43,7 +43,7 @@ class Inputs(BaseModel):
         return json.dumps({"record": record, "paths": self.paths})
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     subset: str
     rows: Sequence[int]
     patches: dict[str, np.ndarray]
@@ -67,7 +67,7 @@ def run_task(root: Path, inputs_file: Path, user_code: bytes, task: Task) -> dic
     return {subset: writer.shard for subset, writer in writers.items()}
 
 
-def make_rows(root: Path, inputs_file: Path, user_code: bytes, task: Task) -> list[Batch]:
+def make_rows(root: Path, inputs_file: Path, user_code: bytes, task: Task) -> list[RowBatch]:
     """A task's rows, which must be few, without writing them."""
     unpack_user_code(user_code)
     return list(_batches(_load(root, inputs_file), task))
@@ -92,7 +92,7 @@ def _load(root: Path, inputs_file: Path) -> _Shared:
     return _Shared(root, Inputs.model_validate(json.loads(inputs_file.read_bytes())))
 
 
-def _batches(shared: _Shared, task: Task) -> Iterator[Batch]:
+def _batches(shared: _Shared, task: Task) -> Iterator[RowBatch]:
     record = shared.inputs.record
     segments = task.segments(record)
     pictures = _Pictures(shared, task.pool, record.pools[task.pool].sources[: segments[0].slots])
@@ -102,7 +102,7 @@ def _batches(shared: _Shared, task: Task) -> Iterator[Batch]:
             step = max(batch_size(maker.design.size) // segment.run, 1) * segment.run
             for some in in_parts(rows, step):
                 offers = pictures.offers(slot, maker.design, len(rows))
-                yield Batch(segment.subset, some, *maker.make(some, offers))
+                yield RowBatch(segment.subset, some, *maker.make(some, offers))
 
 
 class _Pictures:

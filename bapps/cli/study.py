@@ -13,12 +13,12 @@ app = typer.Typer()
 study = typer.Typer(help="Collect people's judgments in a browser.", no_args_is_help=True)
 app.add_typer(study, name="study")
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A dataset's folder.")]
+FolderArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A dataset's folder.")]
 
 
 @study.command()
 def serve(
-    folder: Folder,
+    folder: FolderArgument,
     only: Only = None,
     rows: Annotated[
         Path | None,
@@ -69,7 +69,7 @@ def serve(
 
 
 @study.command()
-def status(folder: Folder, as_json: AsJson = False) -> None:
+def status(folder: FolderArgument, as_json: AsJson = False) -> None:
     """Show the votes in and to go, the people, and the sessions still needed. Writes nothing."""
     now = bapps.study.status(folder)
     print(json.dumps(dataclasses.asdict(now), indent=1) if as_json else now)
@@ -77,7 +77,7 @@ def status(folder: Folder, as_json: AsJson = False) -> None:
 
 @study.command()
 def collect(
-    folder: Folder,
+    folder: FolderArgument,
     only: Only = None,
     labels: Annotated[str, typer.Option(metavar="NAME", help="The label set to write.")] = "human",
     min_pass: Annotated[

@@ -89,7 +89,7 @@ class Measured:
     distances: dict[str, Floats]
     choice: RowChoice | None = None
     compared: dict[str, int] = field(default_factory=dict)
-    """Each metric's place in `choice`, if these are all the rows that were judged for it."""
+    """Which of `choice`'s two metrics each is, 0 or 1. Empty unless all judged rows are here."""
     _estimates: dict[str, Estimate | None] = field(default_factory=dict, init=False)
 
     @classmethod

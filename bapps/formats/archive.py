@@ -12,7 +12,7 @@ from pathlib import Path
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps._support.own_folders import EXPORT_FILE, EXPORT_MARK
-from bapps.formats.official import PARTS, OfficialLayout, by_subset, subset_of
+from bapps.formats.official import PARTS, OfficialLayout, by_subset, subset_named_after
 from bapps.formats.reader import Incoming, stamp_of
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz")
@@ -48,7 +48,7 @@ class Archive(OfficialLayout):
                 parts[place[0]].add(place[1])
                 self._take(place, member, data)
         found = (
-            (subset_of(self._folders_of(group), held), group)
+            (subset_named_after(self._folders_of(group), held), group)
             for group, held in parts.items()
             if held & {"p0", "p1"}
         )

@@ -10,7 +10,7 @@ from bapps.store.rows import Rows
 
 Chunk = tuple[np.ndarray, list[str]]
 """The positions of some rows, and their provenance as JSON."""
-_BATCHES_PER_LOOK = 50
+_BATCHES_PER_READ = 50
 # A third of the time of Pillow's default, for files 2% larger.
 _PNG_SETTINGS = [
     *(cv2.IMWRITE_PNG_COMPRESSION, 1),
@@ -31,7 +31,7 @@ def batch_rows(size: int) -> int:
 def chunks_of(rows: Rows) -> Iterator[Chunk]:
     """Each batch's positions, with its provenance as JSON."""
     step = batch_rows(rows.size)
-    # Neighbouring rows lie in different shards, so one look into each serves many batches.
-    for window in in_parts(np.arange(len(rows)), _BATCHES_PER_LOOK * step):
+    # Neighbouring rows lie in different shards, so provenance is read for many batches at once.
+    for window in in_parts(np.arange(len(rows)), _BATCHES_PER_READ * step):
         texts = rows.provenance_json(window)
         yield from zip(in_parts(window, step), in_parts(texts, step), strict=True)

@@ -16,7 +16,7 @@ from bapps._support.threads import in_threads
 from bapps.formats.catalog import PROVENANCE, label_part
 from bapps.formats.description import Export, labels_in, read_export
 from bapps.formats.encoding import Chunk, chunks_of, encode_png
-from bapps.formats.official import OWN_FILES, PARTS, OfficialLayout, by_subset, subset_of
+from bapps.formats.official import OWN_FILES, PARTS, OfficialLayout, by_subset, subset_named_after
 from bapps.formats.reader import Incoming, Intake, stamp_of
 from bapps.formats.resampling import restoring, stored_size
 from bapps.store.folder import Store
@@ -144,7 +144,7 @@ class Folder(OfficialLayout):
 
     def _name(self, folder: Path) -> str:
         parts = [part for part in PARTS if (folder / part).is_dir()]
-        return self._exported.get(str(folder)) or subset_of(folder.parts, parts)
+        return self._exported.get(str(folder)) or subset_named_after(folder.parts, parts)
 
     def _files(self, group: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         for home in (Path(group), Path(group, UNLABELLED)):

@@ -92,7 +92,7 @@ class OfficialLayout(Reader):
         )
 
 
-def subset_of(folders: Sequence[str], parts: Iterable[str]) -> str:
+def subset_named_after(folders: Sequence[str], parts: Iterable[str]) -> str:
     """Name a subset after the folders that lead to it, and the parts that it has."""
     kind, split, name = ("", "", *folders)[-3:]
     kind, parts = kind.lower(), set(parts)

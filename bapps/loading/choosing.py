@@ -8,7 +8,7 @@ import numpy as np
 from bapps._support.errors import BappsError
 from bapps.store.rows import Rows
 
-Choice = Any
+WhichRows = Any
 """A position, an id, a slice, a mask, a list of positions or ids, or a table with ids."""
 
 _positions_by_id: WeakKeyDictionary[Rows, dict[str, int]] = WeakKeyDictionary()
@@ -20,12 +20,12 @@ class NoSuchRow(BappsError, IndexError, KeyError):
     __str__ = BappsError.__str__  # A `KeyError` would put the message in quotation marks.
 
 
-def is_single(which: Choice) -> bool:
+def is_single(which: WhichRows) -> bool:
     """Whether this names one row, and not a batch of them."""
     return np.isscalar(which) or getattr(which, "ndim", None) == 0
 
 
-def positions_of(rows: Rows, which: Choice) -> np.ndarray:
+def positions_of(rows: Rows, which: WhichRows) -> np.ndarray:
     """The positions of the chosen rows, in the order given."""
     if isinstance(which, slice):
         return np.arange(len(rows))[which]
@@ -47,7 +47,7 @@ def positions_of(rows: Rows, which: Choice) -> np.ndarray:
     return values.astype(np.intp, copy=False)
 
 
-def _as_array(which: Choice) -> np.ndarray:
+def _as_array(which: WhichRows) -> np.ndarray:
     if hasattr(which, "columns"):  # Lines of the table that `to_pandas` gave.
         return which["id"].to_numpy(str)
     if hasattr(which, "sort_index") and which.dtype.kind == "b":

@@ -10,7 +10,7 @@ from PIL import Image
 
 from bapps._support.errors import BappsError
 from bapps._support.ranges import ValueRange, check_range
-from bapps.loading.choosing import Choice, is_single, positions_of
+from bapps.loading.choosing import WhichRows, is_single, positions_of
 from bapps.loading.examples import examples
 from bapps.loading.layout import channels_first
 from bapps.loading.loader import Batch, BatchLoader
@@ -88,7 +88,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
     def _repr_html_(self) -> str:
         return as_html(repr(self), self.show(4) if len(self) else None)
 
-    def __getitem__(self, index: Choice) -> Batch:
+    def __getitem__(self, index: WhichRows) -> Batch:
         """One row, by position or id; or a batch, by slice, mask, positions or ids."""
         if not is_single(index):
             return self.batch(index)
@@ -101,7 +101,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         batch = self.batch(indices)
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
 
-    def batch(self, which: Choice) -> Batch:
+    def batch(self, which: WhichRows) -> Batch:
         """The chosen rows, in that order, stacked."""
         positions = positions_of(self.rows, which)
         batch: Batch = {"id": self.rows.ids(positions)}
@@ -111,7 +111,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             batch[self.rows.kind.label] = torch.from_numpy(self.rows.table["label"][positions])
         return batch
 
-    def select(self, which: Choice) -> "Dataset":
+    def select(self, which: WhichRows) -> "Dataset":
         """Choose rows. They keep their ids, recipes and labels, and no pixels are copied.
 
         Args:

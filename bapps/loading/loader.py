@@ -23,14 +23,14 @@ class BatchLoader(DataLoader[Batch]):
         self._read = read
         wants_processes = options.get("worker_init_fn") or options.get("multiprocessing_context")
         self._reads_ahead = options.get("num_workers") and not wants_processes
-        super().__init__(_Rows(read, count), *arguments, collate_fn=_as_it_is, **options)
+        super().__init__(_BatchSource(read, count), *arguments, collate_fn=_as_it_is, **options)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         if not self._reads_ahead or self.batch_sampler is None:
             return super().__iter__()
         # A plain loader draws the positions, so that a seed gives one order for any workers.
         positions: Any = DataLoader(
-            _Rows(list, 0),
+            _BatchSource(list, 0),
             batch_sampler=self.batch_sampler,
             collate_fn=_as_it_is,
             generator=self.generator,
@@ -45,7 +45,7 @@ class BatchLoader(DataLoader[Batch]):
         }
 
 
-class _Rows(Dataset[Any]):
+class _BatchSource(Dataset[Any]):
     """What torch's loader asks for a batch."""
 
     def __init__(self, read: Callable[[Sequence[int]], Any], count: int) -> None:

@@ -41,7 +41,7 @@ def _trained(path: Path, value_range: ValueRange | None) -> FeatureDistance:
 
 def _mini(name: str, value_range: ValueRange | None) -> Metric:
     mini = _trained(SHIPPED / "mini.safetensors", value_range)
-    # No build gives its training rows again, whatever the names of their subsets were.
+    # No build can make its training rows again, so no row has to be left out of its scores.
     mini.name, mini.trained_on = name, TrainedOn()
     return mini
 

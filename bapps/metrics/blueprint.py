@@ -29,7 +29,7 @@ class L2Pool(nn.Module):
         return (power + LEAST_POWER).sqrt().to(maps.dtype)
 
 
-Stage = tuple[nn.Conv2d, ...] | nn.MaxPool2d | L2Pool
+BlueprintStage = tuple[nn.Conv2d, ...] | nn.MaxPool2d | L2Pool
 """A pooling layer, or convolutions of one input whose outputs are joined and pass a ReLU."""
 
 
@@ -38,7 +38,7 @@ class Blueprint(NamedTuple):
 
     mean: Sequence[float]
     std: Sequence[float]
-    stages: Sequence[Stage]
+    stages: Sequence[BlueprintStage]
     taps: Sequence[int]  # the number of stages before each tap
 
     def parameters(self) -> list[Tensor]:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from bapps.metrics.base import OVERSHOOT, Metric
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 from bapps.metrics.modes import are_concrete
 
 
@@ -16,7 +16,7 @@ class Classical(Metric):
     other precisions. The loops agree with it to float32 rounding.
     """
 
-    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
         """Like `distances`, for 1 + K batches that each hold `count` images, or one."""
         raise NotImplementedError
 
@@ -24,7 +24,9 @@ class Classical(Metric):
         batches = self.shaped((ref, *others))
         if not (are_concrete(*batches) and all(_suits_loops(b, ref.dtype) for b in batches)):
             return super().compare(ref, *others)
-        images = [Pixels.of(batch.numpy(), *self.range_of(batch), OVERSHOOT) for batch in batches]
+        images = [
+            RawImages.of(batch.numpy(), *self.range_of(batch), OVERSHOOT) for batch in batches
+        ]
         distances = self.fused(images, max(len(pixels.data) for pixels in images))
         if any(pixels.strayed[0] for pixels in images):
             self.checked(batches)  # It finds the values that are out of range, and names them.

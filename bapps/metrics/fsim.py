@@ -21,7 +21,7 @@ from bapps.metrics.base import Images
 from bapps.metrics.classical import Classical
 from bapps.metrics.filters import YIQ, gradient_magnitude, length, shrink, yiq
 from bapps.metrics.formulas import off_phase, phase_energy, similarity
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 
 Array = NDArray[np.floating]
 
@@ -116,7 +116,7 @@ class FSIM(Classical):
         weights = torch.maximum(congruency[0], congruency[1:]) + LEAST_WEIGHT
         return ((1 - local) * weights).sum(dim=(2, 3)) / weights.sum(dim=(2, 3))
 
-    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
         from bapps.metrics.fused import fsim
 
         sides = images[0].height, images[0].width

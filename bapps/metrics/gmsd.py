@@ -17,7 +17,7 @@ from bapps.metrics.base import Images
 from bapps.metrics.classical import Classical
 from bapps.metrics.filters import YIQ, gradient_magnitude, shrink, yiq
 from bapps.metrics.formulas import similarity
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 
 CONSTANT = 170
 PREWITT = 1 / 3, 1 / 3
@@ -31,7 +31,7 @@ class GMSD(Classical):
         slopes = gradient_magnitude(lumas.transpose(0, 1), *PREWITT)
         return similarity(slopes[0], slopes[1:], CONSTANT).std(dim=(2, 3), correction=0)
 
-    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
         from bapps.metrics.fused.gmsd import deviations
 
         numbers = count, 255 * np.array(YIQ[0]), PREWITT, CONSTANT

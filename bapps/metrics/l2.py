@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bapps.metrics.base import Images
 from bapps.metrics.classical import Classical
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 
 # Caps the PSNR of identical images at 120 dB, which keeps values and gradients finite.
 LEAST_ERROR = 1e-12
@@ -28,7 +28,7 @@ class L2(Classical):
     def maps(self, images: Images) -> Tensor:
         return torch.stack([(other - images[0]).square().mean(dim=1) for other in images[1:]])
 
-    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
         from bapps.metrics.fused.l2 import mean_squares
 
         return np.array([mean_squares(images[0], other, count) for other in images[1:]])
@@ -40,7 +40,7 @@ class PSNR(L2):
     def distances(self, images: Images) -> Tensor:
         return _decibels(super().distances(images))
 
-    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
         return _decibels(torch.from_numpy(super().fused(images, count))).numpy()
 
 

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from bapps.metrics.base import Images
 from bapps.metrics.classical import Classical
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 from bapps.metrics.ssim import WINDOW, fused_terms, ssim_terms
 
 WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
@@ -50,7 +50,7 @@ class MSSSIM(Classical):
     def distances(self, images: Images) -> Tensor:
         return 1 - torch.stack([ms_ssim(images[0], other) for other in images[1:]])
 
-    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
         terms = fused_terms(images, count, _scales(min(images[0].height, images[0].width)))
         factors = np.concatenate([terms[..., :-1, 0], terms[..., -1:, 1]], axis=-1)
         return 1 - _joined(torch.from_numpy(factors)).numpy()

@@ -20,7 +20,7 @@ from torch.nn import functional
 from bapps.metrics.base import Images
 from bapps.metrics.classical import Classical
 from bapps.metrics.formulas import ssim_term
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 from bapps.metrics.modes import is_recording
 
 WINDOW, SIGMA = 11, 1.5
@@ -52,7 +52,7 @@ def ssim_terms(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return ssim_term(squares[0], squares[1], C1), ssim_term(variances[0], variances[1], C2)
 
 
-def fused_terms(images: list[Pixels], count: int, scales: int) -> np.ndarray:
+def fused_terms(images: list[RawImages], count: int, scales: int) -> np.ndarray:
     """Return K×N×3×scales×2 means over the windows: of structure, and of luminance times it."""
     from bapps.metrics.fused.ssim import mean_terms
 
@@ -67,7 +67,7 @@ class SSIM(Classical):
         indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])
         return 1 - torch.stack([index.mean(dim=(1, 2, 3)) for index in indices])
 
-    def fused(self, images: list[Pixels], count: int) -> np.ndarray:
+    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
         return 1 - fused_terms(images, count, scales=1)[..., 0, 1].mean(axis=2)
 
     def maps(self, images: Images) -> Tensor:

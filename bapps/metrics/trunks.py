@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from bapps._support.errors import BappsError, unknown
 from bapps.metrics.base import Images, Metric
-from bapps.metrics.blueprint import Blueprint, L2Pool, Stage
+from bapps.metrics.blueprint import Blueprint, BlueprintStage, L2Pool
 from bapps.metrics.modes import are_concrete, is_recording
 from bapps.metrics.pretrained import State, misfit, read_trunk, trunk_file
 
@@ -148,7 +148,7 @@ def _squeezenet() -> list[nn.Module]:
     ]
 
 
-class Architecture(NamedTuple):
+class TrunkFacts(NamedTuple):
     weights: str
     layers: Callable[[], list[nn.Module]]
     taps: dict[int, int]  # channels, by the number of layers before the tap
@@ -158,7 +158,7 @@ class Architecture(NamedTuple):
 
 
 ARCHITECTURES = {
-    "alex": Architecture(
+    "alex": TrunkFacts(
         "alexnet",
         _alexnet,
         {2: 64, 5: 192, 8: 384, 10: 256, 12: 256},
@@ -166,10 +166,10 @@ ARCHITECTURES = {
         31,
         3 * 2**18,
     ),
-    "vgg": Architecture(
+    "vgg": TrunkFacts(
         "vgg16", _vgg16, {4: 64, 9: 128, 16: 256, 23: 512, 30: 512}, (1, 2, 4, 8, 16), 16, 2**18
     ),
-    "squeeze": Architecture(
+    "squeeze": TrunkFacts(
         "squeezenet1_1",
         _squeezenet,
         {2: 64, 5: 128, 8: 256, 10: 384, 11: 384, 12: 512, 13: 512},
@@ -180,7 +180,7 @@ ARCHITECTURES = {
 }
 
 
-def _architecture(name: str) -> Architecture:
+def _architecture(name: str) -> TrunkFacts:
     if name not in ARCHITECTURES:
         raise BappsError(unknown("trunk", name, ARCHITECTURES))
     return ARCHITECTURES[name]
@@ -245,7 +245,7 @@ class Trunk(Backbone):
         known = all(layer is built or type(layer) is L2Pool for layer, built in pairs)
         if type(self) is not Trunk or not known:
             return None
-        stages: list[Stage] = []
+        stages: list[BlueprintStage] = []
         taps = []
         for depth, layer in enumerate(list(self.features)[: self.taps[-1]], start=1):
             if isinstance(layer, nn.Conv2d):

@@ -126,7 +126,7 @@ def _strongest(
     determinant, variance = xx * yy - xy * xy, np.square(_SIGMAS[band])
     order = np.argsort(-determinant * variance * variance, kind="stable")
     order = order[(_MOST_ELONGATION * determinant > np.square(xx + yy))[order]]
-    # The quarters take turns, so that a crop of any part keeps some landmarks.
+    # Equally many from each quarter of the picture, so that any crop keeps some landmarks.
     quarter = 2 * (2 * y[order] // bands.shape[1]) + 2 * x[order] // bands.shape[2]
     rank = np.cumsum(quarter == np.arange(4)[:, None], axis=1)[quarter, np.arange(len(order))]
     chosen = order[np.argsort(rank, kind="stable")[:_MOST_LANDMARKS]]

@@ -64,7 +64,7 @@ def _capture(path: Path) -> cv2.VideoCapture:
     return cv2.VideoCapture(os.fsencode(path.absolute()), cv2.CAP_FFMPEG)  # type: ignore[call-overload]
 
 
-class _Reader:
+class _FrameReader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._rewind()
@@ -86,5 +86,5 @@ class _Reader:
 
 
 @functools.lru_cache(maxsize=8)
-def _reader(path: Path, modified: int) -> _Reader:
-    return _Reader(path)
+def _reader(path: Path, modified: int) -> _FrameReader:
+    return _FrameReader(path)

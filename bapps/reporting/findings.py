@@ -80,7 +80,7 @@ def disagreements(samples: Samples, count: int) -> list[Example]:
             earned[number, :known] = _earned(distances[:known], sample.labels[:known])
         mean = np.ma.masked_invalid(earned).mean(axis=0).filled(1)
         found += [(mean[at], int(at), sample) for at in np.flatnonzero(mean < 0.5)]
-    # Among equals the subsets take turns, since each is in random order.
+    # Ties go by position in the sample, which is random, so that no subset is favoured.
     found.sort(key=lambda entry: entry[:2])
     return [sample.examples([at])[0] for _, at, sample in found[:count]]
 

@@ -97,7 +97,7 @@ def write_report(
     labels: str | None = None,
     rows: int | None = None,
 ) -> None:
-    """Call `report`, under the argument names of release 0.1."""
+    """Call `report`, under the argument names that release 0.1 documented."""
     metrics = list(dict.fromkeys(metric_names)) or None
     report(source, target, metrics=metrics, labels=labels, rows=rows)
 
@@ -127,7 +127,7 @@ def render_page(store: Store, samples: Samples, reading: Reading, title: str) ->
 def _pictures(samples: Samples) -> dict[str, Any]:
     sheets = {s.subset: s.first(min(12, _shown(s, _ROWS_SHOWN / len(samples)))) for s in samples}
     largest = max(samples, key=lambda sample: sample.rows.size)
-    # The page opens with rows of each kind, for which the subsets take turns.
+    # The page opens with a few rows of each kind: the first of every subset, then the second.
     turns = [row for rows in itertools.zip_longest(*sheets.values()) for row in rows if row]
     return {
         "sheets": sheets,

@@ -31,9 +31,9 @@ class Source(BaseModel):
     scene: str | None = None
     """Shared by the sources that show the same thing. They all serve one split."""
     plain: bool = False
-    """No patch of it shows anything, so it gives detailed patches only if all its pool is so."""
+    """Every patch of it is blank. Detailed subsets skip it, unless its whole pool is plain."""
     unusable: str | None = None
-    """Why it gives no rows. If it has a slot all the same, the next usable source fills in."""
+    """Why it gives no rows. If it is already in a pool, its rows come from the next source."""
 
     @property
     def key(self) -> str:
@@ -75,13 +75,13 @@ class Design(BaseModel):
     distortion: Any = None
     interpolation: list[str] | None = None
     patches: PatchChoice = "uniform"
-    """A record that does not say is from before there was a choice."""
+    """Records of format version 1 lack this key, and all their patches are uniform."""
     run: int = 1
     """How many consecutive rows share a photo, and one result of a model that sees it whole."""
     weights: list[str] | None = None
     """The hashes of the files in the dataset's `weights/` that it needs."""
     wording: str | None = None
-    """A hash of the manifest's words for it. The same words keep this design if presets change."""
+    """A hash of the subset's manifest table. While that is unchanged, this design is kept."""
 
 
 class Segment(BaseModel):
@@ -95,6 +95,7 @@ class Segment(BaseModel):
     stop: int
     slots: int
     offset: int
+    """Row `n` is cut from source `(n // run + offset) % turns`, among those that get rows."""
     run: int = 1
     """How many consecutive rows go to one source: see `Design.run`."""
     without: list[int] = []

@@ -13,7 +13,8 @@ from bapps.store.record import Record, Source
 from bapps.store.rows import Rows
 
 _AFTER_NAMES = 2**63
-"""Added to the keys of photos and patches, so that a scene with a name is numbered by it."""
+"""Added to the keys of photos and patches. A group is numbered by its least key, which is then
+that of the scene's name if it has one."""
 
 
 def scenes_of(*parts: Rows) -> np.ndarray:

@@ -24,7 +24,7 @@ def folder_of_study(source: DatasetLike) -> Path:
     return root
 
 
-def subset_of(row: str) -> str:
+def subset_of_id(row: str) -> str:
     return "/".join(row.split("/")[:3])
 
 
@@ -36,21 +36,21 @@ class RowsById:
         self._subsets: dict[str, tuple[Rows, dict[str, int]]] = {}
 
     def __contains__(self, row: str) -> bool:
-        subset = subset_of(row)
+        subset = subset_of_id(row)
         return subset in self.store.index.subsets and row in self._opened(subset)[1]
 
     def ids(self, subset: str) -> list[str]:
         return list(self._opened(subset)[1])
 
     def locate(self, row: str) -> tuple[Rows, int]:
-        rows, positions = self._opened(subset_of(row))
+        rows, positions = self._opened(subset_of_id(row))
         return rows, positions[row]
 
     def hashes(self, ids: Iterable[str]) -> dict[str, str]:
         """The hash of each row's pixels. An id that the dataset lacks is left out."""
         by_subset = defaultdict(list)
         for row in filter(self.__contains__, ids):
-            by_subset[subset_of(row)].append(row)
+            by_subset[subset_of_id(row)].append(row)
         found: dict[str, str] = {}
         for subset, wanted in by_subset.items():
             rows, positions = self._opened(subset)

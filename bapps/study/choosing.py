@@ -13,7 +13,7 @@ from bapps._support.files import AnyPath, as_path
 from bapps._support.tables import Table
 from bapps.store.folder import Store
 from bapps.store.subsets import Kind, kind_of
-from bapps.study.binding import RowsById, subset_of
+from bapps.study.binding import RowsById, subset_of_id
 from bapps.study.plan import lot_of, without_labels
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def listed(dataset: RowsById, rows: AnyPath | Iterable[str]) -> dict[str, Picked
     for row in dict.fromkeys(map(str, rows)):
         if row not in dataset:
             raise BappsError(f"{where}: {dataset.no_such_row(row)}")
-        picked.setdefault(subset_of(row), Picked([], LISTED)).ids.append(row)
+        picked.setdefault(subset_of_id(row), Picked([], LISTED)).ids.append(row)
     if not picked:
         raise BappsError(f"{where} names no rows")
     return picked

@@ -1,7 +1,10 @@
 """Which rows still want votes, and which of them are dealt next.
 
-The pool is a temporary table, worked out from the trials whenever the server starts. So it cannot
-drift from the votes in a crash, and it follows a changed target, threshold or dataset.
+The queue is a temporary table named `pool`, worked out from the trials whenever the server starts.
+So it cannot drift from the votes in a crash, and it follows a changed target, threshold or dataset.
+
+Each row has a `target` number of votes; `spoken`, the votes that it has or is promised; and a
+`lot`, a random number that orders the rows that are otherwise equal.
 """
 
 import heapq
@@ -15,14 +18,14 @@ from bapps.study.plan import Plan, lot_of
 from bapps.study.screening import COUNTS, IN_TIME
 from bapps.study.settings import target_of
 
-# A row is spoken for by a vote that counts, and by one that a session under way may yet give.
+# The votes that count, and those that a session under way may yet give.
 _SPOKEN = f"""spoken = (
     SELECT count(*) FROM trials t JOIN sessions s ON s.id = t.session
     WHERE t.row = pool.row AND t.role = 'row' AND ((s.state = 'open' AND {IN_TIME}) OR {COUNTS})
 )"""
 
 
-class Pool:
+class RowQueue:
     def __init__(self, db: sqlite3.Connection, plan: Plan, rows: Mapping[str, Sequence[str]]):
         """Take in the rows to judge, by subset. Call `screen` first."""
         self._db, self._plan = db, plan

@@ -10,7 +10,7 @@ from bapps.loading.opening import DatasetLike
 from bapps.study.binding import RowsById, check_pixels, folder_of_study
 from bapps.study.database import snapshot
 from bapps.study.plan import Plan
-from bapps.study.pool import Pool
+from bapps.study.pool import RowQueue
 from bapps.study.screening import COUNTED_VOTES, screen
 
 
@@ -60,7 +60,9 @@ class Status:
         share = self.votes * 100 // max(1, self.votes + self.to_go)
         within = f", within a budget of {self.budget:,}" if self.budget else ""
         kinds = ", ".join(f"{n:,} {kind.upper()}" for kind, n in self.sessions_by_kind.items())
-        needed = f"Sessions still needed: {self.sessions_needed:,}" + (kinds and f" ({kinds})")
+        needed = f"Sessions still needed: {self.sessions_needed:,}" + (
+            f" ({kinds})" if kinds else ""
+        )
         return (
             f"{aligned(table)}\n"
             f"Votes: {self.votes:,} in ({share}%), {self.to_go:,} to go{within}.\n"
@@ -98,7 +100,7 @@ def status_of(db: sqlite3.Connection, dataset: RowsById, plan: Plan, now: float)
     silent = "UPDATE sessions SET state = 'away' WHERE state = 'open' AND seen < ?"
     db.execute(silent, [now - 60 * plan.abandon_minutes])
     screen(db, plan.min_pass)
-    needed = Pool(db, plan, plan.rows(db, dataset)).sessions_needed()
+    needed = RowQueue(db, plan, plan.rows(db, dataset)).sessions_needed()
     by_subset = db.execute(
         f"""SELECT subset, count(*), target, sum(votes >= target), sum(votes),
             sum(max(0, target - votes))

@@ -21,14 +21,14 @@ from bapps.study import stimuli
 from bapps.study.binding import RowsById, bind, check_pixels
 from bapps.study.database import path_of, person_named, transaction
 from bapps.study.plan import Plan
-from bapps.study.pool import Pool
+from bapps.study.pool import RowQueue
 from bapps.study.screening import rescreen, screen
 from bapps.study.settings import StudySettings
 from bapps.study.stimuli import ANSWERS, ROW, choice_of
 
 MEASUREMENTS = ("response_ms", "pixel_ratio", "scale", "first_ms", "gap_ms", "second_ms", "repeats")
 NO_ROWS = "There is nothing for you to judge at the moment. Thank you for your interest."
-State = dict[str, Any]
+SessionState = dict[str, Any]
 
 
 class Refusal(Exception):
@@ -85,7 +85,7 @@ class Sessions:
             for kind in rows
         }
         self._dataset, self._rows = dataset, rows
-        self._pool = Pool(self.db, self._plan, by_subset)
+        self._pool = RowQueue(self.db, self._plan, by_subset)
 
     def served(self, kind: str | None) -> str:
         """The kind of study that a link means."""
@@ -99,7 +99,7 @@ class Sessions:
     def with_token(self, token: str) -> sqlite3.Row | None:
         return self.db.execute("SELECT * FROM sessions WHERE token = ?", [token]).fetchone()
 
-    def resume(self, kind: str, name: str, assignment: str) -> State | None:
+    def resume(self, kind: str, name: str, assignment: str) -> SessionState | None:
         session = self.db.execute(
             """SELECT sessions.* FROM people JOIN sessions ON person = people.id
             WHERE name = ? AND kind = ? AND assignment = ? AND token IS NOT NULL""",
@@ -113,9 +113,9 @@ class Sessions:
     def length_for(self, kind: str, name: str) -> int:
         """How many trials a person would get if they joined now. This records nothing of them."""
         rows = len(self._rows_for(kind, name))
-        return rows and rows + self.settings.protocol(kind).sentinels_among(rows)
+        return rows + self.settings.protocol(kind).sentinels_among(rows) if rows else 0
 
-    def join(self, kind: str, name: str, assignment: str) -> State:
+    def join(self, kind: str, name: str, assignment: str) -> SessionState:
         if state := self.resume(kind, name, assignment):
             return state
         if not (rows := self._rows_for(kind, name)):
@@ -131,7 +131,9 @@ class Sessions:
         self._deal(session, 0, rows, stimuli.sentinels(kind, count))
         return self._state(session["token"])
 
-    def vote(self, token: str, number: int, answer: str, measured: Mapping[str, Any]) -> State:
+    def vote(
+        self, token: str, number: int, answer: str, measured: Mapping[str, Any]
+    ) -> SessionState:
         """Record the answer to a session's current trial. Sending it again changes nothing."""
         if (session := self.with_token(token)) is None:
             raise Refusal(HTTPStatus.UNAUTHORIZED, "This session is unknown. Please reload.")
@@ -173,7 +175,7 @@ class Sessions:
         return [] if is_dropped else self._pool.draw(kind, person, self._plan.trials[kind])
 
     def _hear_from(self, session: sqlite3.Row) -> None:
-        """Note a sign of life. Who was away keeps the trial on their screen, and gets new rows."""
+        """Note a request. Someone who was away keeps their current trial, and gets new rows."""
         if session["state"] != "away":
             seen = [self._clock(), session["id"]]
             self.db.execute("UPDATE sessions SET seen = ? WHERE id = ?", seen)
@@ -239,7 +241,7 @@ class Sessions:
         query = "SELECT * FROM trials WHERE session = ? AND number = ?"
         return self.db.execute(query, [session, number]).fetchone()
 
-    def _state(self, token: str) -> State:
+    def _state(self, token: str) -> SessionState:
         session = self.with_token(token)
         assert session is not None
         earlier = self.db.execute(

@@ -28,11 +28,11 @@ _Practice = Annotated[int, Field(ge=0, le=50)]
 _Milliseconds = Annotated[int, Field(ge=10, le=60_000)]
 
 
-class _Table(BaseModel):
+class _SettingsTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
-class Protocol(_Table):
+class TrialProtocol(_SettingsTable):
     """One kind of study."""
 
     sentinels_per_row: ClassVar[float]
@@ -59,7 +59,7 @@ class Protocol(_Table):
         return 0
 
 
-class TwoAfc(Protocol):
+class TwoAfc(TrialProtocol):
     sentinels_per_row = 15 / 100
     instructions: str = (
         "You will see three pictures in a row. Choose the one, left or right, that looks more "
@@ -71,7 +71,7 @@ class TwoAfc(Protocol):
     practice: _Practice = 4
 
 
-class Jnd(Protocol):
+class Jnd(TrialProtocol):
     sentinels_per_row = 40 / 160
     instructions: str = (
         "You will see two pictures, briefly, one after the other. Say whether they were exactly "
@@ -89,7 +89,7 @@ class Jnd(Protocol):
         return (2 * self.exposure_ms + self.gap_ms) / 1000
 
 
-class StudySettings(_Table):
+class StudySettings(_SettingsTable):
     title: str = "Compare pictures"
     consent: str = _CONSENT
     votes: Annotated[int, Field(ge=1, le=10_000)] | None = None
@@ -137,7 +137,7 @@ class StudySettings(_Table):
     def return_address(self, code: str) -> str | None:
         return self.completion_url and self.completion_url.replace("{code}", quote(code, safe=""))
 
-    def protocol(self, kind: str) -> Protocol:
+    def protocol(self, kind: str) -> TrialProtocol:
         return self.jnd if kind == Kind.JND else self.two_afc
 
     def _code_in_url(self) -> str | None:

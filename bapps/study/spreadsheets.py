@@ -8,7 +8,7 @@ from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path, atomic
 from bapps._support.tables import Line, Table, write_table
 from bapps.store.subsets import Kind, kind_of
-from bapps.study.binding import RowsById, bind, subset_of
+from bapps.study.binding import RowsById, bind, subset_of_id
 from bapps.study.choosing import mark_as_listed
 from bapps.study.database import person_named
 from bapps.study.screening import COUNTED_VOTES
@@ -46,7 +46,7 @@ def vote_rows(db: sqlite3.Connection, subsets: Sequence[str]) -> Iterator[Sequen
         FROM {COUNTED_VOTES} ORDER BY t.session, t.number"""
     )
     for pseudonym, session, row, choice, swapped, pixels, *measured in votes:
-        if (subset := subset_of(row)) in subsets:
+        if (subset := subset_of_id(row)) in subsets:
             kind = kind_of(subset)
             first = int(bool(swapped) or kind is Kind.JND)
             answer = kind.answers[first], kind.answers[1 - first], int(choice == first)
@@ -95,7 +95,7 @@ def import_votes(db: sqlite3.Connection, dataset: RowsById, path: Path) -> str:
         if _add_if_new(db, line, row, _assignment(path.name)):
             added += 1
             if line.share("chosen"):
-                picked.add(subset_of(row))
+                picked.add(subset_of_id(row))
         else:
             repeated += 1
     if not added + repeated:

@@ -155,7 +155,7 @@ class ImpulseNoise(Operator):
 
     @staticmethod
     def apply(image: Pixels, share: float, seed: int) -> Pixels:
-        # More throws than hits, because some land on the same value.
+        # More places are drawn than should change, because some are drawn twice.
         throws = math.ceil(-math.log1p(-share) * image.size)
         words = exact.random_values(seed, (throws,), np.uint64)
         places = ((words >> 32) * image.size >> 32).view(np.int64)

@@ -15,7 +15,7 @@ from generators.solvers.base import Deblurrer, Solver
 from generators.solvers.cnn import Cnn, improving_generators
 from generators.solvers.color import HintBlending
 
-Folder = str | Path | None
+ZooFolder = str | Path | None
 Weighted = tuple[Solver, float]
 
 _WEIGHT = Uniform(0.001, 1000.0)
@@ -86,7 +86,9 @@ class Problem(Distortion):
         return spec | {"weights": self.weights} if self._is_weighted else spec
 
 
-def _offered(table: usual.Table, solvers: Any, weights: Any, zoo: Folder) -> list[Weighted]:
+def _offered(
+    table: usual.SolverTable, solvers: Any, weights: Any, zoo: ZooFolder
+) -> list[Weighted]:
     """The user's solvers; or else the usual ones, with a zoo in place of their networks."""
     if solvers is None:
         if weights is not None:
@@ -141,7 +143,7 @@ class Superres(Problem):
         self,
         factor: Any = (2, 2, 2, 3, 4),
         solvers: Any = None,
-        zoo: Folder = None,
+        zoo: ZooFolder = None,
         weights: Any = None,
     ) -> None:
         low, high = LEVELS["downsample"]
@@ -181,7 +183,7 @@ class Deblur(Problem):
         kernel: Any = Deblurrer.corruption.options,
         radius: Any = (Deblurrer.level.low, Deblurrer.level.high),
         solvers: Any = None,
-        zoo: Folder = None,
+        zoo: ZooFolder = None,
         weights: Any = None,
     ) -> None:
         kinds = _some("kernel", kernel, Deblurrer.corruption.options)
@@ -218,7 +220,7 @@ class Color(Problem):
     name = "color"
 
     def __init__(
-        self, solvers: Any = None, zoo: Folder = None, weights: Any = None, hints: Any = None
+        self, solvers: Any = None, zoo: ZooFolder = None, weights: Any = None, hints: Any = None
     ) -> None:
         options = {}
         if hints is not None:

@@ -13,16 +13,16 @@ from generators.solvers.deblur import RichardsonLucy, UnsharpMasking, Wiener, Wr
 from generators.solvers.superres import BackProjection, Interpolate
 from generators.solvers.unrestored import Unrestored
 
-Table = Sequence[tuple[float, Solver | Spec]]
+SolverTable = Sequence[tuple[float, Solver | Spec]]
 """Weights, each with its solver."""
 
 
-def _networks(weights: dict[str, float]) -> Table:
+def _networks(weights: dict[str, float]) -> SolverTable:
     """As specs, so that importing this module reads no file."""
     return [(weight, {"name": "cnn", "generator": name}) for name, weight in weights.items()]
 
 
-SUPERRES: Table = (
+SUPERRES: SolverTable = (
     (4, Interpolate(kernel="nearest", level=(2, 3))),
     (1, Interpolate(kernel="linear")),
     (2, Interpolate(kernel="cubic")),
@@ -39,7 +39,7 @@ _NEARLY_RIGHT = WrongKernelWiener(stretch=(0.85, 1.2), degrees=(-10, 10), balanc
 
 LONGEST_SHORT_BLUR = 3
 """A radius in pixels. Past it, the context that Richardson-Lucy needs exceeds the usual margin."""
-SHORT_BLUR: Table = (
+SHORT_BLUR: SolverTable = (
     (10, Wiener(corruption="shake")),
     (40, Wiener(corruption="defocus", balance=(0.0001, 0.0008))),
     (8, _NEARLY_RIGHT),
@@ -48,13 +48,13 @@ SHORT_BLUR: Table = (
     (30, UnsharpMasking()),
     *_networks({"short-shake-pixel": 4, "short-shake-invent": 36, "002-deblur": 30}),
 )
-LONG_BLUR: Table = (
+LONG_BLUR: SolverTable = (
     (22, _NEARLY_RIGHT),
     (18, WrongKernelWiener()),
     *_networks({"long-shake-pixel": 30, "long-shake-invent": 30}),
 )
 
-COLOR: Table = (
+COLOR: SolverTable = (
     (4, HintBlending()),
     (5, HintDiffusion()),
     (1, Unrestored(corruption="grey")),

@@ -14,7 +14,7 @@ from bapps.metrics.blueprint import Blueprint
 from bapps.metrics.fast.lanes import Floats
 from bapps.metrics.fast.memory import empty, zeros
 from bapps.metrics.fast.network import Maps, Network
-from bapps.metrics.fast.summaries import Summary
+from bapps.metrics.fast.summaries import TapSummary
 from bapps.metrics.modes import are_concrete
 
 
@@ -22,7 +22,7 @@ class Run(NamedTuple):
     """A network, what to keep of its taps, and the range of each batch of images."""
 
     blueprint: Blueprint
-    summary: Summary
+    summary: TapSummary
     ranges: Sequence[ValueRange]
     in_torch: Callable[[Images], Sequence[Tensor]]
     """Gives the same results by torch's own operations, for derivatives that the loops lack."""

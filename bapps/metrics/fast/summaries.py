@@ -15,7 +15,7 @@ from bapps.metrics.fast.comparison import Outs, Taps
 from bapps.metrics.fast.lanes import Floats
 
 
-class Summary(Protocol):
+class TapSummary(Protocol):
     def forward(self, taps: Taps) -> list[Floats]: ...
 
     def backward(self, taps: Taps, gradients: Sequence[Floats], outs: Outs) -> None: ...

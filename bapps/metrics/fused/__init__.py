@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 
-class Pixels(NamedTuple):
+class RawImages(NamedTuple):
     """A batch of RGB images as it lies in memory, `uint8` or float32."""
 
     data: np.ndarray

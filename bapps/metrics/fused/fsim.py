@@ -8,7 +8,7 @@ from numpy import float32
 
 from bapps.metrics import formulas
 from bapps.metrics.cores import share
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 from bapps.metrics.fused.gmsd import fill_slopes, similarity
 from bapps.metrics.fused.reading import loop, read_shrunk
 
@@ -31,7 +31,7 @@ class Constants(NamedTuple):
 
 
 def distances(
-    images: list[Pixels],
+    images: list[RawImages],
     count: int,
     factor: int,
     yiq: np.ndarray,
@@ -42,7 +42,7 @@ def distances(
     filters, noise_gains = (part.astype(float32) for part in bank)
     found, step = np.empty((len(images) - 1, count)), max(1, _PIXELS_AT_ONCE // filters[0, 0].size)
 
-    def features(pixels: Pixels, first: int) -> tuple[np.ndarray, np.ndarray]:
+    def features(pixels: RawImages, first: int) -> tuple[np.ndarray, np.ndarray]:
         height, width = filters.shape[2:]
         planes = np.zeros((min(step, count - first), 4, height + 2, width + 2), float32)
         _fill_planes(pixels, first, yiq, factor, constants, planes)
@@ -75,7 +75,12 @@ def _congruency(
 
 @loop
 def _fill_planes(
-    pixels: Pixels, first: int, yiq: np.ndarray, factor: int, constants: Constants, out: np.ndarray
+    pixels: RawImages,
+    first: int,
+    yiq: np.ndarray,
+    factor: int,
+    constants: Constants,
+    out: np.ndarray,
 ) -> None:
     """Y, I, Q and the gradient magnitude of Y, each with a border of zeros."""
     for number in range(len(out)):

@@ -5,7 +5,7 @@ from numpy import float32, uintp
 
 from bapps.metrics import formulas
 from bapps.metrics.cores import share_range
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 from bapps.metrics.fused.reading import loop, read_shrunk
 
 similarity, _squared_slope = loop(formulas.similarity), loop(formulas.squared_slope)
@@ -13,7 +13,12 @@ _VALUES_AT_ONCE = 4096
 
 
 def deviations(
-    x: Pixels, y: Pixels, count: int, luma: np.ndarray, kernel: tuple[float, float], constant: float
+    x: RawImages,
+    y: RawImages,
+    count: int,
+    luma: np.ndarray,
+    kernel: tuple[float, float],
+    constant: float,
 ) -> np.ndarray:
     """Return each pair's standard deviation of gradient similarity, at half size."""
     found = np.empty(count)
@@ -38,8 +43,8 @@ def fill_slopes(plane: np.ndarray, corner: float, middle: float, out: np.ndarray
 
 @loop
 def _of_pairs(
-    x: Pixels,
-    y: Pixels,
+    x: RawImages,
+    y: RawImages,
     luma: np.ndarray,
     corner: float,
     middle: float,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32, int32
 
 from bapps.metrics.cores import share, spans
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 from bapps.metrics.fused.reading import is_stray, loop
 
 # Values summed at a time: few enough that int32 cannot overflow, and that float32 stays accurate.
@@ -13,7 +13,7 @@ _BLOCK = 2**14
 _BYTES_A_JOB = 3 * 2**20
 
 
-def mean_squares(x: Pixels, y: Pixels, count: int) -> np.ndarray:
+def mean_squares(x: RawImages, y: RawImages, count: int) -> np.ndarray:
     """Return the error of each pair, on [0, 1]."""
     other = y.data
     if x.is_interleaved != y.is_interleaved:

@@ -1,4 +1,4 @@
-"""From `Pixels` to float32 planes."""
+"""From `RawImages` to float32 planes."""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 from numpy import float32, uintp
 
 from bapps._support.compiled import compiled
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 
 
 def loop(function: Callable[..., Any], **options: Any) -> Any:
@@ -20,7 +20,7 @@ _inlined = functools.partial(loop, inline="always")
 
 
 @loop
-def image_of(pixels: Pixels, number: int) -> np.ndarray:
+def image_of(pixels: RawImages, number: int) -> np.ndarray:
     """One flat image. A batch of one serves every number."""
     return pixels.data[min(number, len(pixels.data) - 1)]
 
@@ -34,7 +34,7 @@ def is_stray(value: Any, middle: float, reach: float) -> bool:
 
 
 @loop
-def read_channel(pixels: Pixels, number: int, channel: int, out: np.ndarray) -> None:
+def read_channel(pixels: RawImages, number: int, channel: int, out: np.ndarray) -> None:
     """Fill `out` with one channel of an image, on [0, 1]."""
     image, black, scale = image_of(pixels, number), float32(pixels.black), float32(pixels.scale)
     strays = False
@@ -52,7 +52,7 @@ def read_channel(pixels: Pixels, number: int, channel: int, out: np.ndarray) -> 
 
 @_inlined
 def _mix(
-    pixels: Pixels, values: np.ndarray, step: int, gap: int, mixture: np.ndarray, out: np.ndarray
+    pixels: RawImages, values: np.ndarray, step: int, gap: int, mixture: np.ndarray, out: np.ndarray
 ) -> None:
     """Pixels are `step` values apart, and the channels of one pixel `gap` values."""
     of_red, of_green = float32(mixture[0] * pixels.scale), float32(mixture[1] * pixels.scale)
@@ -70,7 +70,7 @@ def _mix(
 
 @loop
 def _read_mixture(
-    pixels: Pixels, image: np.ndarray, start: int, mixture: np.ndarray, out: np.ndarray
+    pixels: RawImages, image: np.ndarray, start: int, mixture: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out` with a weighted sum of R, G and B, from the pixel `start` on."""
     # With constant steps inlined, the compiler vectorises each layout in its own way.
@@ -85,7 +85,7 @@ _PIXELS_AT_ONCE = 4096
 
 @loop
 def read_shrunk(
-    pixels: Pixels, number: int, mixture: np.ndarray, factor: int, out: np.ndarray
+    pixels: RawImages, number: int, mixture: np.ndarray, factor: int, out: np.ndarray
 ) -> None:
     """Like `filters.shrink` of a mixture of R, G and B. It fills all but the border of `out`."""
     image, height, width = image_of(pixels, number), pixels.height, pixels.width

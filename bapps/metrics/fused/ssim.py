@@ -5,7 +5,7 @@ from numpy import float32, uintp
 
 from bapps.metrics import formulas
 from bapps.metrics.cores import share_range
-from bapps.metrics.fused import Pixels
+from bapps.metrics.fused import RawImages
 from bapps.metrics.fused.reading import loop, read_channel
 
 _term = loop(formulas.ssim_term)
@@ -14,8 +14,8 @@ _WINDOWS_AT_ONCE = 1024
 
 
 def mean_terms(
-    x: Pixels,
-    y: Pixels,
+    x: RawImages,
+    y: RawImages,
     count: int,
     scales: int,
     window: tuple[float, ...],
@@ -30,7 +30,13 @@ def mean_terms(
 
 @loop
 def _of_channels(
-    x: Pixels, y: Pixels, window: tuple, constants: tuple, means: np.ndarray, start: int, stop: int
+    x: RawImages,
+    y: RawImages,
+    window: tuple,
+    constants: tuple,
+    means: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     sums, gaps = np.empty(x.height * x.width, float32), np.empty(x.height * x.width, float32)
     columns = np.zeros((4, max(_WINDOWS_AT_ONCE, x.width) + len(window)), float32)
