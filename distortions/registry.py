@@ -113,7 +113,7 @@ def shipped_names() -> list[str]:
     return [name for name in names() if package_of(OPERATORS[name]) == "distortions"]
 
 
-def custom_operators() -> list[type]:
+def custom_operators() -> list[type[Definition]]:
     """List the operators that no shipped package defines. A worker process has to be sent these.
 
     Returns:

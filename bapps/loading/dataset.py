@@ -157,7 +157,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             >>> next(iter(bapps.load("data", "2afc/val/*").loader(batch_size=8)))["p1"].shape
             torch.Size([8, 3, 64, 64])
         """
-        return BatchLoader(self.batch, len(self), batch_size, shuffle, **options)
+        return BatchLoader(self.batch, len(self), batch_size=batch_size, shuffle=shuffle, **options)
 
     def provenance(self, index: int | str) -> dict[str, Any]:
         """Tell where a row came from.

@@ -19,11 +19,11 @@ class BatchLoader(DataLoader[Batch]):
     as much as reading it, so processes are used only if another option is about them.
     """
 
-    def __init__(self, read: Read, count: int, *arguments: Any, **options: Any) -> None:
+    def __init__(self, read: Read, count: int, **options: Any) -> None:
         self._read = read
         wants_processes = options.get("worker_init_fn") or options.get("multiprocessing_context")
         self._reads_ahead = options.get("num_workers") and not wants_processes
-        super().__init__(_BatchSource(read, count), *arguments, collate_fn=_as_it_is, **options)
+        super().__init__(_BatchSource(read, count), collate_fn=_as_it_is, **options)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         if not self._reads_ahead or self.batch_sampler is None:

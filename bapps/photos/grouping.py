@@ -59,7 +59,7 @@ def _candidates(photos: Sequence[Signature]) -> Iterator[tuple[int, int, int]]:
                 (-count, *divmod(pair, len(photos)), turn)
                 for pair, count in zip(pairs[likely].tolist(), counts[likely].tolist(), strict=True)
             ]
-        yield from (candidate[1:] for candidate in sorted(found))
+        yield from ((first, second, turn) for _, first, second, turn in sorted(found))
 
 
 def _near_pairs(codes: np.ndarray, turn: int) -> np.ndarray:

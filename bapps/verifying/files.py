@@ -26,7 +26,8 @@ _PIXELS_AT_ONCE = 2**19
 
 def check_shards(store: Store, result: Verification) -> list[str]:
     """Return the subsets whose shards are all sound."""
-    subsets, faults, readable = store.index.subsets, [], []
+    subsets, readable = store.index.subsets, []
+    faults: list[str] = []
     with progress("Checking", sum(subset.rows for subset in subsets.values())) as advance:
         for name, subset in subsets.items():
             found = []

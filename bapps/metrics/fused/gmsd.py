@@ -62,7 +62,7 @@ def _of_pairs(
         fill_slopes(planes[2], corner, middle, planes[1])
         # 1 − similarity has the same deviation, and is 0 on the border, which so adds nothing.
         first, second = planes[0].ravel(), planes[1].ravel()
-        total = squares = 0.0
+        total = squares = np.float64(0)
         for block in range(0, len(first), _VALUES_AT_ONCE):
             a, b = first[block : block + _VALUES_AT_ONCE], second[block:]
             block_total = block_squares = float32(0)

@@ -28,8 +28,8 @@ def image_of(pixels: RawImages, number: int) -> np.ndarray:
 @loop
 def is_stray(value: Any, middle: float, reach: float) -> bool:
     """Whether a float is far out of range. Loops ask as they read, which saves a pass."""
-    if isinstance(value, float32):
-        return abs(value - float32(middle)) > float32(reach)
+    if isinstance(value, np.float32):
+        return bool(abs(value - float32(middle)) > float32(reach))
     return False
 
 

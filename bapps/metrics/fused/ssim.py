@@ -83,7 +83,7 @@ def _of_plane(
 
 
 @loop
-def _moments(values: np.ndarray, start: int, step: int, window: tuple) -> tuple[float, float]:
+def _moments(values: np.ndarray, start: int, step: int, window: tuple) -> tuple[float32, float32]:
     """The weighted mean and variance of values that are `step` apart.
 
     They are taken about the middle one, so that a flat region has no rounding error at all. This
@@ -110,7 +110,7 @@ def _filter_down(
 @loop
 def _sum_terms(
     columns: np.ndarray, weights: np.ndarray, window: tuple, constants: tuple
-) -> tuple[float, float]:
+) -> tuple[float32, float32]:
     """A window's variance is that of its columns' means, plus the mean of their variances."""
     structures = indices = float32(0)
     sums, sum_variances, gaps, gap_variances = columns[0], columns[1], columns[2], columns[3]
@@ -126,7 +126,7 @@ def _sum_terms(
 
 
 @loop
-def _mean(values: np.ndarray, start: int, window: tuple) -> float:
+def _mean(values: np.ndarray, start: int, window: tuple) -> float32:
     mean = float32(0)
     for tap in range(len(window)):
         mean += window[tap] * values[start + uintp(tap)]
