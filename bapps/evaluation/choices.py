@@ -60,8 +60,11 @@ def disagreements(
     No other row moves the difference of their scores. Rows that either was trained on do not count.
 
     Args:
-        metrics: The two metrics. They and the last three arguments are as in `evaluate`.
+        metrics: The two metrics, in any form that `evaluate` takes.
         rows: The `rows` of a loaded subset.
+        device: Where to run, such as `cuda:1`.
+        value_range: The range that your own callables expect, unless they state one.
+        higher_is_closer: Declares that your own callables are similarities.
 
     Returns:
         Their positions among `rows`, and the choice that labels on a random sample should keep.

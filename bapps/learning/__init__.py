@@ -2,4 +2,6 @@
 
 import lazy_loader
 
-__getattr__, __dir__, _ = lazy_loader.attach(__name__, ["checkpoint", "loop", "training"])
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__, ["checkpoint", "loop", "restorers", "training"]
+)

@@ -86,7 +86,11 @@ def compare(
         backbones: These are scored as they are, and trained in each mode. By default `alex`, `vgg`
             and `squeeze`.
         families: Only these of `FAMILIES`.
-        labels: As in `train`. So are `only`, `held_out`, `settings` and `device`.
+        labels: The label set. By default the one that `source` was loaded with, or else people's.
+        only: The subsets to train on, as in `train`.
+        held_out: The subsets to score on, as in `train`.
+        settings: The epochs, batch size, learning rate and seed.
+        device: By default CUDA where there is one.
 
     Returns:
         The scores, each metric's family, and the metrics that could not be had.
