@@ -10,6 +10,5 @@ bapps build demo --photos "$photos" --scale 0.1 -o first --no-validate
 bapps publish first "$repo"   # private, unless --public is given
 
 python -c 'import sys, bapps; print(bapps.load(sys.argv[1], "2afc/val/*"))' "hf://datasets/$repo"
-hf download "$repo" manifest.json --repo-type dataset --local-dir fetched
 # Prints the same fingerprint, and fails if a pixel differs.
-bapps build fetched/manifest.json --photos "$photos" -o second --no-validate
+bapps build "hf://datasets/$repo" --photos "$photos" -o second --no-validate

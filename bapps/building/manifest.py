@@ -143,6 +143,10 @@ def open_manifest(given: ManifestLike) -> tuple[Manifest | Index, Origin]:
 
 
 def _find(name: AnyPath) -> Path:
+    if str(name).startswith("hf://"):
+        from bapps.formats.hub import fetch_manifest  # The Hub's client is slow to import.
+
+        return fetch_manifest(str(name))
     path, shipped = as_path(name), shipped_manifests()
     if path.is_file():
         return path

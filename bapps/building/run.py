@@ -47,7 +47,8 @@ def build(
 
     Args:
         manifest: What to build: a TOML file, the name of a shipped one, or a dict with the same
-            keys. A dataset or an export, as a path or from `build` or `load`, is regenerated.
+            keys. A dataset or an export is regenerated: give its path, its `hf://` address, or
+            what `build` or `load` returned.
         out: A new or empty folder, or a dataset's.
         photos: Folders to divide among the splits, or a mapping from split to folders. By default
             the manifest's, or else eight photos that scikit-image ships.

@@ -24,36 +24,26 @@ def network_error() -> type[Exception]:
     return getattr(library, "TransportError", None) or library.RequestException
 
 
-class HubExport(ParquetExport):
-    """The two small descriptions stay in the Hub's own cache, which serves them when offline."""
+class Published:
+    """One commit of a published dataset.
 
-    def __init__(self, address: str, intake: Intake) -> None:
+    Its two small descriptions stay in the Hub's own cache, which serves them when offline.
+    """
+
+    def __init__(self, address: str) -> None:
         if not (match := _ADDRESS.fullmatch(address)):
             raise BappsError(f"{address} is not of the form hf://datasets/USER/NAME[@REVISION]")
         self.address, self.repo = address, match["repo"]
         self.revision = unquote(match["revision"] or "main")
-        description = self._download(EXPORT_FILE)
+        description = self.download(EXPORT_FILE)
         # The folder is named after the commit. Holding to it keeps out a push that lands meanwhile.
         self.revision = description.parent.name
         export = read_export(description)
         if export is None or export.layout != "parquet":
             raise BappsError(f"{address} was not written by `bapps publish`")
-        self._download(MANIFEST_FILE)
-        super().__init__(description.parent, export, intake)
+        self.export, self.manifest = export, self.download(MANIFEST_FILE)
 
-    def stamp(self, subset: str) -> str:
-        return self.export.subsets[subset].model_dump_json()
-
-    @contextmanager
-    def fetch(self, path: str) -> Iterator[Path]:
-        file = self._download(path, self.intake.scratch / "hub")
-        yield file
-        file.unlink()
-
-    def name_of(self, path: str) -> str:
-        return f"{path} of {self.address}"
-
-    def _download(self, path: str, folder: Path | None = None) -> Path:
+    def download(self, path: str, folder: Path | None = None) -> Path:
         try:
             return Path(
                 hf_hub_download(
@@ -73,3 +63,31 @@ class HubExport(ParquetExport):
         except network_error():
             problem = f"the connection broke while fetching {path}"
         raise BappsError(f"cannot load {self.address}: {problem}")
+
+
+def fetch_manifest(address: str) -> Path:
+    """Download what regenerates a published dataset: its manifest, with its weights beside it."""
+    published = Published(address)
+    for path in published.export.weights:
+        published.download(path)
+    return published.manifest
+
+
+class HubExport(ParquetExport):
+    """Reads the rows of a published dataset, and downloads each file when its turn comes."""
+
+    def __init__(self, address: str, intake: Intake) -> None:
+        self._published = Published(address)
+        super().__init__(self._published.manifest.parent, self._published.export, intake)
+
+    def stamp(self, subset: str) -> str:
+        return self.export.subsets[subset].model_dump_json()
+
+    @contextmanager
+    def fetch(self, path: str) -> Iterator[Path]:
+        file = self._published.download(path, self.intake.scratch / "hub")
+        yield file
+        file.unlink()
+
+    def name_of(self, path: str) -> str:
+        return f"{path} of {self._published.address}"
