@@ -30,6 +30,13 @@ def needed(path):
     return Path(path)
 
 
+@pytest.fixture(autouse=True)
+def own_modules(monkeypatch):
+    """Loading a user's file makes its folder importable. The next test must not find it."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    sys.modules.pop("mine", None)
+
+
 @pytest.fixture(scope="session")
 def shared():
     needed(SHARED / "data" / "kodak")  # A folder of this name may be someone else's.

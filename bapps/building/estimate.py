@@ -91,6 +91,8 @@ def _mean_seconds(subset: str, design: Design, seconds: Callable[[Recipe, int], 
     for draw in range(_DRAWS):
         sides = distortion.draw_pair(Stream(draw))[: 2 if kind_of(subset).has_reference else 1]
         tile = max(recipe.tile for recipe in sides)
+        if tile and len(sides) == 2 and sides[0] == sides[1]:
+            continue  # The build draws such a pair again, without running the model.
         for recipe in sides:
             if tile:
                 total += seconds(recipe, max(tile, design.size)) / design.run

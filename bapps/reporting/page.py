@@ -97,7 +97,7 @@ def write_report(
     labels: str | None = None,
     rows: int | None = None,
 ) -> None:
-    """Call `report`, under the argument names that release 0.1 documented."""
+    """Write the report of a dataset to `target`, with these metrics: see `report`."""
     metrics = list(dict.fromkeys(metric_names)) or None
     report(source, target, metrics=metrics, labels=labels, rows=rows)
 
