@@ -47,11 +47,10 @@ def build(out: Path, rows: int, distortion: str = "traditional") -> Path:
 
 
 def our_export(root: str, out: str) -> float:
-    import bapps.formats.parquet
-    import bapps.publishing.card
+    import bapps.publishing.exporting
 
     start = time.perf_counter()
-    bapps.publishing.exporting.export(Store(root), out, "parquet")
+    bapps.export(root, out)
     return time.perf_counter() - start
 
 

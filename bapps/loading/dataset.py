@@ -13,7 +13,7 @@ from bapps._support.ranges import ValueRange, check_range
 from bapps.loading.choosing import WhichRows, is_single, positions_of
 from bapps.loading.examples import examples
 from bapps.loading.layout import channels_first
-from bapps.loading.loader import Batch, BatchLoader
+from bapps.loading.loader import Batch, batch_loader
 from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.loading.sheet import as_html, sheet_of_rows
 from bapps.store.labels import origin_of
@@ -148,7 +148,8 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         Args:
             batch_size: Rows in a batch.
             shuffle: Whether each epoch has a new random order.
-            options: Any other options of `DataLoader`. With `num_workers`, a thread reads ahead.
+            options: Any other options of `DataLoader`. `num_workers` alone starts no processes,
+                since passing a batch between them costs more than reading it.
 
         Returns:
             The `DataLoader`. Its batches are dicts, as those of `ds[10:20]` are.
@@ -157,7 +158,9 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             >>> next(iter(bapps.load("data", "2afc/val/*").loader(batch_size=8)))["p1"].shape
             torch.Size([8, 3, 64, 64])
         """
-        return BatchLoader(self.batch, len(self), batch_size=batch_size, shuffle=shuffle, **options)
+        return batch_loader(
+            self.batch, len(self), batch_size=batch_size, shuffle=shuffle, **options
+        )
 
     def provenance(self, index: int | str) -> dict[str, Any]:
         """Tell where a row came from.

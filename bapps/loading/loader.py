@@ -1,54 +1,29 @@
 """The `DataLoader` that `Dataset.loader` returns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader, Dataset
-
-from bapps._support.threads import in_threads
 
 Batch = dict[str, Any]
 Read = Callable[[Sequence[int]], Batch]
 
+_OF_WORKERS = {"num_workers", "persistent_workers", "prefetch_factor", "timeout"}
 
-class BatchLoader(DataLoader[Batch]):
-    """Reads whole batches, which saves taking them apart into rows and stacking them again.
 
-    With `num_workers`, one thread reads ahead. Passing a batch between processes costs five times
-    as much as reading it, so processes are used only if another option is about them.
+def batch_loader(read: Read, count: int, **options: Any) -> DataLoader[Batch]:
+    """A loader that reads whole batches, which saves taking them apart and stacking them again.
+
+    Passing a batch between processes costs five times as much as reading it. So `num_workers`
+    starts processes only beside an option that needs them.
     """
-
-    def __init__(self, read: Read, count: int, **options: Any) -> None:
-        self._read = read
-        wants_processes = options.get("worker_init_fn") or options.get("multiprocessing_context")
-        self._reads_ahead = options.get("num_workers") and not wants_processes
-        super().__init__(_BatchSource(read, count), collate_fn=_as_it_is, **options)
-
-    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        if not self._reads_ahead or self.batch_sampler is None:
-            return super().__iter__()
-        # A plain loader draws the positions, so that a seed gives one order for any workers.
-        positions: Any = DataLoader(
-            _BatchSource(list, 0),
-            batch_sampler=self.batch_sampler,
-            collate_fn=_as_it_is,
-            generator=self.generator,
-        )
-        return in_threads(self._pinned if self.pin_memory else self._read, positions, workers=1)
-
-    def _pinned(self, positions: Sequence[int]) -> Batch:
-        can_pin = torch.accelerator.is_available()
-        return {
-            key: value.pin_memory() if can_pin and torch.is_tensor(value) else value
-            for key, value in self._read(positions).items()
-        }
+    if not (options.get("worker_init_fn") or options.get("multiprocessing_context")):
+        options = {name: value for name, value in options.items() if name not in _OF_WORKERS}
+    return DataLoader(_Batches(read, count), collate_fn=_as_it_is, **options)
 
 
-class _BatchSource(Dataset[Any]):
-    """What torch's loader asks for a batch."""
-
-    def __init__(self, read: Callable[[Sequence[int]], Any], count: int) -> None:
+class _Batches(Dataset[Batch]):
+    def __init__(self, read: Read, count: int) -> None:
         self.__getitems__, self._count = read, count
 
     def __len__(self) -> int:

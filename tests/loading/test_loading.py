@@ -196,7 +196,7 @@ def test_a_shard_may_be_open_in_plain_h5py(root):
         assert len(file["p0"])
 
 
-def test_reading_ahead_gives_the_same_batches(root):
+def test_the_options_of_workers_give_the_same_batches(root):
     def epochs(**options):
         torch.manual_seed(0)
         loader = bapps.load(root, CNN).loader(7, shuffle=True, drop_last=True, **options)
