@@ -65,7 +65,8 @@ def write_card(
         },
         exported=export.subsets,
         index=store.selected_index(),
-        reading=read(store),
+        # A plain export stays quick, and gives the same bytes with or without a metric's weights.
+        reading=read(store, strength=repo is not None),
         operators=operators,
         example=next((by_config[config][0] for config in operators), None),
         preview=PREVIEW_FILE,

@@ -46,10 +46,15 @@ def sample_size(store: Store, subset: str, rows: int = _ROWS) -> int:
     return int(np.clip(rows * share / len(store.index.subsets), 2, _MOST_ROWS_A_SUBSET))
 
 
-def take_census(store: Store, rows_a_subset: int | None = None) -> dict[str, Census]:
-    """Labels play no part, so a dataset's report and its card agree."""
+def take_census(
+    store: Store, rows_a_subset: int | None = None, *, strength: bool = True
+) -> dict[str, Census]:
+    """Labels play no part, so a dataset's report and its card agree.
+
+    Measuring the `strength` loads torch, and takes some seconds.
+    """
     return {
-        subset: _census(store, subset, rows_a_subset or sample_size(store, subset))
+        subset: _census(store, subset, rows_a_subset or sample_size(store, subset), strength)
         for subset in store.index.subsets
     }
 
@@ -70,7 +75,7 @@ def is_comparable(store: Store, subset: str) -> bool:
     return is_alike and reference.real_strength(subset) is not None
 
 
-def _census(store: Store, subset: str, count: int) -> Census:
+def _census(store: Store, subset: str, count: int, strength: bool) -> Census:
     rows, photos, scenes = store.unlabelled(subset), Counter[str](), set()
     for told in rows.each_provenance():
         if photo := told.get("photo_sha256") or told.get("photo"):
@@ -88,7 +93,7 @@ def _census(store: Store, subset: str, count: int) -> Census:
         contrast=float(np.median(contrast)),
         blank=float(np.mean(deviation < BLANK_DEVIATION)),
         twins=float(twins.mean()),
-        strength=_strength(sample, view) if is_comparable(store, subset) else None,
+        strength=_strength(sample, view) if strength and is_comparable(store, subset) else None,
     )
 
 
@@ -103,7 +108,7 @@ def _looks(rows: Rows, positions: np.ndarray) -> np.ndarray:
 
 
 def _strength(sample: Rows, view: str) -> Strength | None:
-    # These need torch, which an export without such a subset need not wait for.
+    # These need torch, which an export need not wait for.
     from bapps import metrics
     from bapps.evaluation import candidate
     from bapps.evaluation.distances import measure

@@ -44,8 +44,8 @@ class Reading:
     census: dict[str, Census]
 
 
-def read(store: Store, rows_a_subset: int | None = None) -> Reading:
-    census = take_census(store, rows_a_subset)
+def read(store: Store, rows_a_subset: int | None = None, *, strength: bool = True) -> Reading:
+    census = take_census(store, rows_a_subset, strength=strength)
     labels = {
         (name, subset): held
         for subset in census
@@ -127,7 +127,8 @@ def _beside_real(store: Store, census: Mapping[str, Census]) -> str:
         )
     if any(is_comparable(store, subset) for subset in census):
         return (
-            f"{real} The distortions' strength was not compared: that needs LPIPS-Alex's weights."
+            f"{real} The distortions' strength was not compared here: `bapps report` does that, "
+            "given LPIPS-Alex's weights."
         )
     return f"{real} No subset here has a counterpart there to compare its distortions with."
 

@@ -81,3 +81,14 @@ def test_names_stay_text(tmp_path):
 )
 def test_size_categories(rows, category):
     assert _size_category(rows) == category
+
+
+def test_a_published_card_gives_the_reports_strength_and_an_export_measures_none(
+    hub, shared, tmp_path
+):
+    store = open_store(shared / "data/bapps-sample")
+    compared = read(store).facts["Beside real BAPPS"]
+    assert "times as strong" in compared
+    bapps.publish(store, "user/real")
+    assert compared.encode() in hub.repositories["user/real"].files["README.md"]
+    assert "not compared here" in (export(store, tmp_path / "a").root / "README.md").read_text()
