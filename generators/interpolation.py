@@ -120,3 +120,5 @@ METHODS: dict[str, Callable[[Pixels, Pixels], Pixels]] = {
     "dis": partial(along_flow, partial(_dis, cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)),
     "dis_fast": partial(along_flow, partial(_dis, cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)),
 }
+# These compute in floating point, so their bytes depend on the CPU's vector instructions.
+OPTICAL_FLOW = {"farneback", "dis", "dis_fast"}

@@ -17,6 +17,8 @@ def library_versions() -> dict[str, str]:
 
 def version_changes(record: Record) -> str:
     """The likely causes of pixels that differ from a record's."""
+    from generators.interpolation import OPTICAL_FLOW
+
     now = library_versions()
     changes = {
         f"{library} was {then}, and is {now[library]}"
@@ -24,4 +26,8 @@ def version_changes(record: Record) -> str:
         for library, then in added.libraries.items()
         if now.get(library, then) != then
     }
-    return "; ".join(sorted(changes)) or "no recorded library has changed, so check any plugin"
+    causes = sorted(changes) or ["no recorded library has changed, so check any plugin"]
+    for name, design in record.designs.items():
+        if OPTICAL_FLOW.intersection(design.interpolation or ()):
+            causes.append(f"{name} uses optical flow, whose pixels can differ on another CPU")
+    return "; ".join(causes)
