@@ -21,6 +21,8 @@ SETTLING_SECONDS = 0.03
 os.environ.setdefault("BAPPS_WEIGHTS", str(SHARED / "weights"))
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+# The `lpips` package loads its own weights in a way that new versions of torch refuse.
+os.environ.setdefault("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
 
 
 def needed(path: Path, debian_package: str | None = None) -> Path:

@@ -13,6 +13,8 @@ os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".pytes
 # Neither library may call home.
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+# The `lpips` package loads its own weights in a way that new versions of torch refuse.
+os.environ.setdefault("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
 
 pytest_plugins = ["tests.triplets"]
 

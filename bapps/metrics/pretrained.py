@@ -20,6 +20,7 @@ from torch import Tensor
 from bapps._support.cache import cache_entry, keep_once, kept_path
 from bapps._support.errors import BappsError
 from bapps._support.files import as_path
+from bapps.metrics.old_torch_files import read_old_file
 
 State = dict[str, Tensor]
 
@@ -32,12 +33,18 @@ class WeightsUnavailable(BappsError):
 
 
 def _trunk_tensors(state: State) -> State:
-    trunk = {key: value for key, value in state.items() if key.startswith(PREFIX)}
-    return {key: value for key, value in trunk.items() if isinstance(value, Tensor)}
+    return {key: value for key, value in state.items() if key.startswith(PREFIX)}
+
+
+def _torch_tensors(data: bytes | bytearray) -> State:
+    if not data.startswith(b"PK"):  # Not a zip archive.
+        return read_old_file(io.BytesIO(data))
+    state = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    return {key: value for key, value in state.items() if isinstance(value, Tensor)}
 
 
 def _decode_torch(data: bytearray) -> State:
-    return _trunk_tensors(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))
+    return _trunk_tensors(_torch_tensors(data))
 
 
 def _decode_safetensors_start(data: bytearray) -> State:
@@ -148,15 +155,17 @@ def read_tensors(path: Path) -> State:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        return {key: value for key, value in state.items() if isinstance(value, Tensor)}
+        return _torch_tensors(path.read_bytes())
     except (
         safetensors.SafetensorError,
         pickle.UnpicklingError,
         AttributeError,
         EOFError,
         LookupError,
+        OverflowError,
         RuntimeError,
+        TypeError,
+        ValueError,
     ) as error:
         raise BappsError(
             f"{path} is damaged, or is not a plain file of tensors; replace it or delete it"

@@ -8,7 +8,11 @@ from bapps.loading.sheet import contact_sheet
 from bapps.store.folder import Store
 
 PICTURE = Path(__file__).parents[1] / "images" / "triplets.png"
-SHOWN = {"2afc/train/traditional": [0, 6, 14], "2afc/train/cnn": [0, 1, 11]}
+SHOWN = {
+    "2afc/train/traditional": [6, 0, 2],
+    "2afc/train/cnn": [1, 6, 5],
+    "2afc/val/superres": [0, 7, 5],
+}
 
 if __name__ == "__main__":
     store = Store(sys.argv[1])

@@ -107,6 +107,7 @@ def test_vmap_and_gradients_for_each_sample(metric, pair):
     same_gradient(each, gradient(metric, x, y))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no tracer")
 def test_a_trace_works_on_other_images(metric, example, pair):
     close(torch.jit.trace(metric, example, check_trace=False)(*pair), metric(*pair))
 

@@ -52,9 +52,9 @@ def server(tmp_path, monkeypatch):
         site.shutdown()
 
 
-def as_pth(content):
+def as_pth(content, zipped=True):
     file = io.BytesIO()
-    torch.save(content, file)
+    torch.save(content, file, _use_new_zipfile_serialization=zipped)
     return file.getvalue()
 
 
@@ -123,19 +123,40 @@ def test_wrong_or_missing_keys_are_an_error(state, tmp_path, key, value):
 
 
 @pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
-@pytest.mark.parametrize("body", [b"", b"<html>Not found</html>", as_pth([1]), as_pth({})[:-30]])
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"<html>Not found</html>",
+        as_pth([1]),
+        as_pth({})[:-30],
+        as_pth({"a": torch.ones(9)}, zipped=False)[:-8],
+    ],
+)
 def test_a_damaged_file_is_named(tmp_path, suffix, body):
     (tmp_path / "BAPPS_WEIGHTS" / f"{NAME}{suffix}").write_bytes(body)
     with pytest.raises(BappsError, match=f"{NAME}{suffix} is damaged"):
         bapps.metric("squeeze")
 
 
-def test_code_in_a_weights_file_is_not_run(tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_code_in_a_weights_file_is_not_run(tmp_path, zipped):
     class MakesAFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    (tmp_path / "BAPPS_WEIGHTS" / f"{NAME}.pth").write_bytes(as_pth({"features.0": MakesAFolder()}))
+    (tmp_path / "BAPPS_WEIGHTS" / f"{NAME}.pth").write_bytes(
+        as_pth({"features.0": MakesAFolder()}, zipped)
+    )
     with pytest.raises(BappsError, match="not a plain file of tensors"):
         bapps.metric("squeeze")
     assert not (tmp_path / "made").exists()
+
+
+def test_the_format_from_before_zip_archives_needs_no_help_from_torch(server, state, tmp_path):
+    server.publish(as_pth(state, zipped=False))
+    assert_loads(state)
+    whole = torch.arange(24.0).view(4, 6)
+    tensors = {"part": whole[1:].T, "count": torch.tensor(3), "learnt": torch.nn.Parameter(whole)}
+    (tmp_path / "old.pth").write_bytes(as_pth(tensors | {"note": "text"}, zipped=False))
+    torch.testing.assert_close(pretrained.read_tensors(tmp_path / "old.pth"), tensors)
