@@ -37,6 +37,8 @@ def started(*command, **options):
         stdout=subprocess.DEVNULL,
         start_new_session=True,
         text=True,
+        # A shell's background job ignores Ctrl-C, and the build would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **{"stderr": subprocess.PIPE} | options,
     )
     try:
