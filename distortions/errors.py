@@ -1,10 +1,10 @@
 """The two errors of this package: input that it refuses, and an operator that breaks."""
 
-import difflib
-import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
+
+from _bapps_common.refusals import import_extra, unknown
 
 
 class SpecError(ValueError):
@@ -54,16 +54,8 @@ def inside(*keys: str | int) -> Iterator[None]:
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
     """Import a module of an optional extra, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise SpecError(
-            f"{purpose} needs the {extra!r} extra: run `pip install '.[{extra}]'` in the checkout"
-        ) from error
+    return import_extra(module, extra, purpose, SpecError)
 
 
 def not_among(what: str, given: object, choices: Iterable[object]) -> SpecError:
-    valid = sorted(map(str, choices))
-    if nearest := difflib.get_close_matches(str(given).lower(), valid, n=1, cutoff=0.5):
-        return SpecError(f"unknown {what} {given!r}; did you mean {nearest[0]!r}?")
-    return SpecError(f"unknown {what} {given!r}; choose from: {', '.join(valid) or '(none)'}")
+    return SpecError(unknown(what, given, choices))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from _bapps_common.weights_files import is_safetensors
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
 from bapps._support.ranges import ValueRange
@@ -16,7 +17,7 @@ from bapps.metrics.lpips import FeatureDistance, pretrained_distance
 from bapps.metrics.lpips_file import SUFFIXES, load_lpips_file
 from bapps.metrics.metric_file import load_metric
 from bapps.metrics.ms_ssim import MSSSIM
-from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk, is_safetensors
+from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk
 from bapps.metrics.ssim import SSIM
 from bapps.metrics.trained_on import TrainedOn
 from bapps.metrics.trunks import ARCHITECTURES, Backbone, Trunk

@@ -8,7 +8,6 @@ import hashlib
 import io
 import json
 import os
-import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -17,10 +16,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from _bapps_common.weights_files import read_torch_file, read_weights
 from bapps._support.cache import cache_entry, keep_once, kept_path
 from bapps._support.errors import BappsError
 from bapps._support.files import as_path
-from bapps.metrics.old_torch_files import read_old_file
 
 State = dict[str, Tensor]
 
@@ -36,15 +35,8 @@ def _trunk_tensors(state: State) -> State:
     return {key: value for key, value in state.items() if key.startswith(PREFIX)}
 
 
-def _torch_tensors(data: bytes | bytearray) -> State:
-    if not data.startswith(b"PK"):  # Not a zip archive.
-        return read_old_file(io.BytesIO(data))
-    state = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    return {key: value for key, value in state.items() if isinstance(value, Tensor)}
-
-
 def _decode_torch(data: bytearray) -> State:
-    return _trunk_tensors(_torch_tensors(data))
+    return _trunk_tensors(read_torch_file(io.BytesIO(data)))
 
 
 def _decode_safetensors_start(data: bytearray) -> State:
@@ -144,32 +136,10 @@ def read_trunk(path: Path) -> State:
     return _trunk_tensors(read_tensors(path))
 
 
-def is_safetensors(path: Path) -> bool:
-    """Tell by the content, whatever the suffix: the header's length, then its opening brace."""
-    with path.open("rb") as file:
-        return file.read(9)[8:] == b"{"
-
-
 def read_tensors(path: Path) -> State:
     """Read the named tensors of a safetensors or torch file. Nothing in the file is executed."""
-    try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        return _torch_tensors(path.read_bytes())
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        AttributeError,
-        EOFError,
-        LookupError,
-        OverflowError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise BappsError(
-            f"{path} is damaged, or is not a plain file of tensors; replace it or delete it"
-        ) from error
+    stored = read_weights(path, BappsError)
+    return {key: value for key, value in stored.items() if isinstance(value, Tensor)}
 
 
 def shipped(name: str) -> State:

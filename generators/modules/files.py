@@ -17,17 +17,9 @@ def existing_file(path: str | Path) -> Path:
 
 def read_tensors(path: Path) -> dict[str, Any]:
     """The contents of a safetensors file, or of a torch checkpoint of tensors alone."""
-    import torch
-    from safetensors.torch import load_file
+    from _bapps_common.weights_files import read_weights  # It imports torch, which is slow.
 
-    with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
-    try:
-        return load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-    except Exception as error:  # Readers raise errors of every type on damaged bytes.
-        raise SpecError(
-            f"{path} is damaged, or holds more than tensors: save its state_dict as safetensors"
-        ) from error
+    return read_weights(path, SpecError)
 
 
 def fill(module: Any, tensors: dict[str, Any], where: object) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from _bapps_common.devices import usable_device
 from distortions import SpecError, exact
 from distortions.images import Pixels
 from generators.canvas import Span
@@ -27,14 +28,7 @@ _USUAL_STRIDES = (1, 2, 4, 8, 16, 32, 64)
 
 
 def chosen_device(device: Any = None) -> Any:
-    import torch
-
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
-        raise SpecError(f"cannot use {device!r}: {error}", ("device",)) from error
+    return usable_device(device, SpecError)
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ def test_an_upscaler_restores_the_shrunken_image_and_solves_its_own_factor(conte
         (Does(lambda x: x.log()), {"value_range": (-1, 1)}, "NaN for values from -1 to 1"),
         (nn.Identity(), {"value_range": (1, 1)}, "value_range: must be the values of black"),
         (nn.Identity(), {"multiple": 0}, "multiple: must be a whole number"),
-        (nn.Identity(), {"device": "abacus"}, "device: cannot use 'abacus'"),
+        (nn.Identity(), {"device": "abacus"}, "cannot use the device 'abacus'"),
         (nn.Identity(), {"corruption": "downsample", "level": 2}, "a model that enlarges"),
         (nn.Identity(), {"contxt": 2}, "did you mean 'context'"),
     ],

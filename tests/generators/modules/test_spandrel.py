@@ -39,6 +39,17 @@ def test_an_upscaler_restores_the_shrunken_image_across_tiles(upscaler, photo):
     assert np.abs(found - run(compact(2), shrink(photo, 2)))[16:-16, 16:-16].max() < 0.51
 
 
+def test_a_checkpoint_from_before_zip_archives_needs_no_help_from_torch(
+    upscaler, tmp_path, photo, monkeypatch
+):
+    expected = distortions.get("spandrel", path=upscaler)(photo[:64, :64])
+    checkpoint = {"epoch": 7, "params": compact(2).state_dict(), "none": torch.empty(0)}
+    torch.save(checkpoint, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    monkeypatch.delattr(torch, "load")  # From 2.16 on, it refuses such a file.
+    found = distortions.get("spandrel", path=tmp_path / "old.pth")(photo[:64, :64])
+    assert np.array_equal(found, expected)
+
+
 def test_a_grey_model_takes_each_channel(tmp_path, photo):
     save_file(compact(1, channels=1).state_dict(), tmp_path / "grey.safetensors")
     found = distortions.get("spandrel", path=tmp_path / "grey.safetensors")(photo[:64, :64])
@@ -65,7 +76,7 @@ class Touches:
 
 def test_code_in_a_checkpoint_is_not_run(tmp_path):
     (tmp_path / "model.pth").write_bytes(pickle.dumps(Touches(tmp_path / "ran"), protocol=2))
-    with pytest.raises(SpecError, match="more than tensors"):
+    with pytest.raises(SpecError, match="not a plain file of tensors"):
         distortions.get("spandrel", path=tmp_path / "model.pth")
     assert not (tmp_path / "ran").exists()
 

@@ -1,8 +1,9 @@
 """Reading tensors in the format that torch wrote before its zip archives.
 
-The `lpips` package's weights are in this format, and torch 2.16 no longer reads it safely. A file
-is five pickles, then the bytes of each storage. None of the functions that a pickle names is
-imported or called: the few that tensors need are replaced by ones that only note their arguments.
+The `lpips` package's weights and many published networks are in this format, and torch 2.16 no
+longer reads it safely. A file is five pickles, then the bytes of each storage. None of the
+functions that a pickle names is imported or called: the few that tensors need are replaced by ones
+that only note their arguments.
 """
 
 import pickle
@@ -17,7 +18,11 @@ _TYPES = {
     "FloatStorage": torch.float32,
     "DoubleStorage": torch.float64,
     "HalfStorage": torch.float16,
+    "BFloat16Storage": torch.bfloat16,
     "LongStorage": torch.int64,
+    "IntStorage": torch.int32,
+    "ByteStorage": torch.uint8,
+    "BoolStorage": torch.bool,
 }
 
 
@@ -52,19 +57,27 @@ class _Notes(pickle.Unpickler):
         return key
 
 
-def read_old_file(file: BinaryIO) -> dict[str, Tensor]:
-    """Return the named tensors of a `state_dict`."""
+def read_old_file(file: BinaryIO) -> Any:
+    """Return what was saved: a `state_dict`, or a dict that holds some."""
     if _Notes(file).load() != _MAGIC_NUMBER:
         raise pickle.UnpicklingError("it is not a torch file")
     for _ in ("the format's version", "the writer's system"):
         _Notes(file).load()
     notes = _Notes(file)
-    views, storages = notes.load(), {}
+    stored, storages = notes.load(), {}
     for key in _Notes(file).load():
         dtype, count = notes.types[key], int.from_bytes(file.read(8), "little")
-        storages[key] = torch.frombuffer(bytearray(file.read(count * dtype.itemsize)), dtype=dtype)
-    return {
-        name: storages[view.key].as_strided(view.shape, view.strides, view.offset)
-        for name, view in views.items()
-        if isinstance(view, _View)
-    }
+        data = bytearray(file.read(count * dtype.itemsize))
+        if len(data) != count * dtype.itemsize:
+            raise EOFError("it is cut short")
+        storages[key] = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+    return _with_tensors(stored, storages)
+
+
+def _with_tensors(stored: Any, storages: dict[str, Tensor]) -> Any:
+    if isinstance(stored, _View):
+        return storages[stored.key].as_strided(stored.shape, stored.strides, stored.offset)
+    if isinstance(stored, dict):
+        # In place, since a `state_dict` carries its layers' versions as an attribute.
+        stored.update({name: _with_tensors(part, storages) for name, part in stored.items()})
+    return stored
