@@ -8,7 +8,7 @@ from bapps.building.estimate import announce_time
 from bapps.building.executors import Workers
 from bapps.building.gathering import check_present
 from bapps.building.journal import Journal
-from bapps.building.parcel import pack_user_code
+from bapps.building.parcel import pack_user_code, source_hash
 from bapps.building.proving import prove
 from bapps.building.scanning import Scan
 from bapps.building.tasks import Task, tasks_of
@@ -68,13 +68,16 @@ class Filling:
         def submit(executor: Executor, task: Task) -> Future:
             return executor.submit(run_task, self._draft.root, journal.inputs_file, user_code, task)
 
+        codes = {name: source_hash(self._record.designs[name]) for name in rows}
         with progress("Building rows", sum(map(self._count, tasks))) as advance:
             for task, done in workers.each(tasks, submit):
-                self._enter(done.result())
-                journal.keep(task, done.result())
+                shards = {name: _made_by(s, codes[name]) for name, s in done.result().items()}
+                self._enter(shards)
+                journal.keep(task, shards)
                 advance(self._count(task))
         for name in rows:
-            shards_in_order = sorted(self._shards[name], key=lambda s: (len(s.path), s.path))
+            proved = (_made_by(shard, codes[name]) for shard in self._shards[name])
+            shards_in_order = sorted(proved, key=lambda s: (len(s.path), s.path))
             size = self._record.designs[name].size
             subset = Subset(size=size, view=NATIVE, source=GENERATED, shards=shards_in_order)
             if name in self._repairs and not self._is_repaired(name, subset):
@@ -115,3 +118,7 @@ class Filling:
     def _enter(self, shards: dict[str, Shard]) -> None:
         for subset, shard in shards.items():
             self._shards[subset].append(shard)
+
+
+def _made_by(shard: Shard, code: str | None) -> Shard:
+    return shard.model_copy(update={"code": code})

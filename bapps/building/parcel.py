@@ -1,7 +1,10 @@
-"""Sending the user's own operators and networks to workers."""
+"""The user's own operators and networks: sending them to workers, and noticing an edit."""
 
+import contextlib
 import functools
+import inspect
 import io
+import json
 import marshal
 import pickle
 import sys
@@ -13,10 +16,31 @@ import cloudpickle
 
 import distortions
 from bapps._support.errors import BappsError
-from bapps.store.record import Record
+from bapps._support.files import short_hash
+from bapps.store.record import Design, Record
+from distortions.definition import Definition
+from distortions.registry import SHIPPED_PACKAGES, package_of
 from generators.modules.solver import user_networks
 
 _CachedFunction = type(functools.cache(int))
+
+
+def user_operators(design: Design) -> list[type[Definition]]:
+    """Those that a subset's distortion names, as far as this process knows them."""
+    spec = json.dumps(design.distortion)
+    return [op for op in distortions.custom_operators() if json.dumps(op.name) in spec]
+
+
+def source_hash(design: Design) -> str | None:
+    """Hash the files or notebook cells that define a subset's `user_operators`, if it has any."""
+    classes = {base for operator in user_operators(design) for base in operator.__mro__}
+    sources = set()
+    for cls in (cls for cls in classes if package_of(cls) not in SHIPPED_PACKAGES):
+        # By its methods, since Python cannot find the source of a class in a plugin file.
+        for method in filter(inspect.isfunction, map(inspect.unwrap, vars(cls).values())):
+            with contextlib.suppress(OSError):  # It was typed at a prompt.
+                sources.add("".join(inspect.findsource(method)[0]))
+    return short_hash("".join(sorted(sources)), 16) if sources else None
 
 
 def pack_user_code(record: Record) -> bytes:

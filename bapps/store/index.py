@@ -26,6 +26,8 @@ class Shard(BaseModel):
     xxh128: str
     digest: str
     """The sum of the rows' hashes, which no order or grouping of rows can change."""
+    code: str | None = None
+    """A hash of the files that defined the user's own operators when its rows last came out so."""
 
     @field_validator("path")
     @classmethod

@@ -4,11 +4,12 @@ import hashlib
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import bapps
 import distortions
-from bapps.building import filling, parcel, worker
+from bapps.building import filling, parcel, proving, worker
 from bapps.building.manifest import shipped_manifests
 from bapps.building.request import read_request
 from bapps.store.record import Record
@@ -82,6 +83,35 @@ def test_an_edited_plugin_is_refused_before_anything_is_written(
     with pytest.raises(bapps.BappsError, match=r"no longer come out the same.* through dimmed"):
         bapps.build(asking_for({"one_of": ["dimmed", "jpeg"]}, subset), scale=2, **options)
     assert files_of(tmp_path / "out") == before
+
+
+def test_an_edit_that_changes_a_single_row_is_refused(plugin, photos, tmp_path):
+    def build(rows):
+        forget_workers_caches()
+        manifest = {"size": 16, "subsets": {VAL: {"rows": rows, "distortion": "dimmed"}}}
+        return bapps.build(manifest, tmp_path / "out", photos=photos, plugins=plugin)
+
+    ds = bapps.load(build(400))
+    # The last row of the last shard is the one that a sample reaches last.
+    last = int(np.lexsort((ds.rows.table["position"], ds.rows.table["shard"]))[-1])
+    patch = ds[last]["ref"].permute(1, 2, 0).numpy().tobytes()
+    plugin.write_text(PLUGIN.replace("- levels", f"- levels + (image.tobytes() == {patch!r})"))
+    with pytest.raises(bapps.BappsError, match=r"of 400 stored rows .* through dimmed"):
+        build(410)
+
+
+def test_all_rows_are_checked_only_once_after_an_edit(plugin, photos, tmp_path, monkeypatch):
+    def rows_checked(rows):
+        checked.clear()
+        manifest = {"size": 16, "subsets": {VAL: {"rows": rows, "distortion": "dimmed"}}}
+        bapps.build(manifest, tmp_path / "out", photos=photos, plugins=plugin)
+        return len(checked)
+
+    checked, causes = [], proving._causes
+    monkeypatch.setattr(proving, "_causes", lambda *row: checked.append(row) or causes(*row))
+    assert [rows_checked(100), rows_checked(110)] == [0, 32]
+    plugin.write_text(PLUGIN + "# A harmless edit.")
+    assert [rows_checked(120), rows_checked(130)] == [110, 32]
 
 
 def test_a_build_does_not_resume_with_an_edited_plugin(plugin, photos, tmp_path, monkeypatch):
