@@ -3,7 +3,10 @@
 Both are recognised by content, so that no new file name and no copy of a dataset gets past.
 """
 
+import functools
+import gc
 import hashlib
+import inspect
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,11 +18,14 @@ from bapps._support.own_folders import INDEX_FILE
 from bapps.evaluation.candidates import Candidate, name_of
 from bapps.evaluation.conventions import Function
 from bapps.evaluation.distances import subset_of, view_of
+from bapps.metrics import FeatureDistance
 from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store import views
 from bapps.store.index import read_index
 from bapps.store.labels import MODEL_PREFIX, read_labels
 from bapps.store.rows import Rows
+
+_DEEPEST_WRAPPING = 4
 
 
 def made_labels(metric: Candidate, rows: Rows) -> bool:
@@ -53,10 +59,31 @@ def _hashes(columns: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def trained_on(*functions: Function) -> TrainedOn:
-    """What these metrics were trained on, and any that they hold as modules."""
-    modules = (part for f in functions if isinstance(f, nn.Module) for part in f.modules())
-    found = (getattr(module, "trained_on", None) for module in modules)
-    return sum((each for each in found if isinstance(each, TrainedOn)), TrainedOn())
+    """What these metrics were trained on, and any that they wrap."""
+    parts: dict[int, object] = {id(function): function for function in functions}
+    for _ in range(_DEEPEST_WRAPPING):
+        parts |= {id(inner): inner for outer in parts.values() for inner in _held_by(outer)}
+    modules = (part for p in parts.values() if isinstance(p, nn.Module) for part in p.modules())
+    found = dict.fromkeys(part.trained_on for part in modules if isinstance(part, FeatureDistance))
+    return sum(found, TrainedOn())
+
+
+def _held_by(outer: object) -> Iterable[object]:
+    """What a function names, what a method is bound to, or a callable object's attributes."""
+    if isinstance(outer, functools.partial):
+        return outer.func, *outer.args, *outer.keywords.values()
+    if inspect.ismethod(outer):
+        return outer.__self__, outer.__func__
+    if inspect.isfunction(outer):
+        named = [outer.__globals__.get(name) for name in outer.__code__.co_names]
+        enclosed = (value for cell in outer.__closure__ or () for value in gc.get_referents(cell))
+        defaults = *(outer.__defaults__ or ()), *(outer.__kwdefaults__ or {}).values()
+        return *named, *enclosed, *defaults
+    if isinstance(outer, dict | list | tuple):
+        return filter(callable, outer.values() if isinstance(outer, dict) else outer)
+    if callable(outer) and not inspect.isclass(outer):
+        return getattr(outer, "__dict__", {}).values()
+    return ()
 
 
 def was_trained_on(training: TrainedOn, rows: Rows) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A metric is never scored on rows that it was trained on."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -74,6 +75,34 @@ def test_a_module_that_holds_the_metric_is_recognised(root, trained):
             return 2 * self.inner(x, y)
 
     assert bapps.evaluate(Wrapper(), root, value_range=(0, 1)).trained_on == {SUBSET: 16}
+
+
+def test_a_function_that_wraps_the_metric_is_recognised(root, trained, tmp_path):
+    inner = bapps.metric(trained, value_range=(0, 1))
+    several = {"inner": inner}
+
+    def doubled(x, y):
+        return 2 * inner(x, y)
+
+    wrappers = [
+        doubled,
+        inner.forward,
+        lambda x, y: doubled(x, y) + 1,
+        lambda x, y, metric=inner: metric(x, y),
+        lambda x, y: several["inner"](x, y),
+        functools.partial(lambda metric, x, y: metric(x, y), inner),
+        torch.no_grad()(doubled),
+    ]
+    for wrapper in wrappers:
+        assert bapps.evaluate(wrapper, root, value_range=(0, 1)).trained_on == {SUBSET: 16}
+    (tmp_path / "mine.py").write_text(
+        f"import bapps\nm = bapps.metric({str(trained.path)!r}, value_range=(0, 1))\n"
+        "def f(x, y): return m(x, y)"
+    )
+    from_a_file = bapps.evaluate(f"{tmp_path}/mine.py:f", root, value_range=(0, 1))
+    assert from_a_file.trained_on == {SUBSET: 16}
+    unrelated = bapps.evaluate(lambda x, y: (x - y).mean((1, 2, 3)), root, value_range=(0, 1))
+    assert unrelated.trained_on == {}
 
 
 def test_training_further_remembers_both_runs(root, trained, small, tmp_path):
