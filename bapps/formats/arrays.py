@@ -3,19 +3,23 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
 from bapps.formats.catalog import PROVENANCE
 from bapps.formats.importing import Imported, import_subsets
-from bapps.formats.merging import merging
-from bapps.formats.reader import Incoming, Intake, Reader
+from bapps.formats.merging import Merge, merging
+from bapps.formats.reader import Incoming, Reader, Written
 from bapps.formats.resampling import MOST_SIZE
+from bapps.formats.sharding import SHARD_PIXELS, named_by_content
 from bapps.store.index import Subset
 from bapps.store.labels import HUMAN
+from bapps.store.shards import write_shard
 from bapps.store.subsets import check_name, kind_of, row_name
 from bapps.store.views import NATIVE
 
@@ -48,34 +52,47 @@ def write(
     """
     check_name(subset)
     with merging(as_path(out)) as merge:
-        import_subsets(merge, {subset: _Arrays(rows, merge.intake)}, labels=labels)
+        import_subsets(merge, {subset: _Arrays(rows, merge)}, labels=labels)
         return Imported(merge.draft.root, merge.outcomes)
 
 
 class _Arrays(Reader):
-    def __init__(self, rows: Iterable[Mapping[str, Any]], intake: Intake) -> None:
-        self._rows, self._catalog = rows, intake.catalog
+    """Writes shards as the rows come.
+
+    Rows that the dataset has already get shards of their own, which are only compared with it.
+    """
+
+    def __init__(self, rows: Iterable[Mapping[str, Any]], merge: Merge) -> None:
+        self._rows, self._merge, self._catalog = rows, merge, merge.intake.catalog
         self._size = 0
 
     def read(self, subset: str) -> Incoming:
-        names = []
+        names, held = [], self._merge.names_in(subset)
+        written: Written = {}
+        groups: dict[bool, _Waiting] = {}
         for number, row in enumerate(self._rows):
             try:
-                names.append(self._take(subset, number, row))
+                name, patches, provenance = self._take(subset, number, row)
             except BappsError as error:
                 raise BappsError(f"row {number}: {error}") from None
+            if (name in held) not in groups:
+                groups[name in held] = _Waiting(
+                    self._merge.intake.scratch, subset, self._size, written
+                )
+            groups[name in held].add(name, patches, provenance)
+            names.append(name)
         if not names:
             raise BappsError("there are no rows to write")
-        return Incoming(
-            subset,
-            names,
-            Subset(size=self._size, view=NATIVE, source=_WRITTEN),
-            lambda data, _: np.frombuffer(data, np.uint8).reshape(self._size, self._size, 3),
-            {HUMAN: self._catalog.labels(subset, kind_of(subset).label, _WRITTEN)},
-        )
+        for group in groups.values():
+            group.flush()
+        labels = self._catalog.labels(subset, kind_of(subset).label, _WRITTEN)
+        entry = Subset(size=self._size, view=NATIVE, source=_WRITTEN)
+        return Incoming(subset, names, entry, written, {HUMAN: labels})
 
-    def _take(self, subset: str, number: int, row: Mapping[str, Any]) -> str:
-        """Put a row in the catalogue, and return its name."""
+    def _take(
+        self, subset: str, number: int, row: Mapping[str, Any]
+    ) -> tuple[str, list[np.ndarray], str]:
+        """Check a row and catalogue its label. Return its name, patches and provenance."""
         kind, origin = kind_of(subset), f"row {number}"
         if not isinstance(row, Mapping) or not row.keys() >= set(kind.columns):
             raise BappsError(f"a row of {subset} is a dict with {', '.join(kind.columns)}")
@@ -86,8 +103,8 @@ class _Arrays(Reader):
         name = str(row.get("id", row_name(number))).split("/", 3)[-1]
         if not name:
             raise BappsError("the id is empty")
-        for column in kind.columns:
-            self._catalog.add(subset, name, column, self._bytes_of(column, row[column]), origin)
+        self._catalog.add(subset, name, "id", None, origin)  # It refuses a name that comes twice.
+        patches = [self._patch(column, row[column]) for column in kind.columns]
         try:
             provenance = json.dumps(dict(row.get(PROVENANCE) or {}))
             label = math.nan if row.get(kind.label) is None else np.asarray(row[kind.label]).item()
@@ -96,12 +113,11 @@ class _Arrays(Reader):
             raise BappsError(
                 f"{kind.label} and votes must be numbers, and provenance fit for JSON ({error})"
             ) from None
-        self._catalog.add(subset, name, PROVENANCE, provenance)
         if not math.isnan(label):
             self._catalog.add(subset, name, kind.label, label, votes=votes)
-        return name
+        return name, patches, provenance
 
-    def _bytes_of(self, column: str, image: Any) -> bytes:
+    def _patch(self, column: str, image: Any) -> np.ndarray:
         patch = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
         if patch.ndim == 3 and len(patch) == 3 and patch.shape[2] != 3:
             patch = patch.transpose(1, 2, 0)
@@ -113,4 +129,33 @@ class _Arrays(Reader):
                 f"{column} has the shape {patch.shape}: patches are RGB squares of one size, "
                 f"up to {MOST_SIZE} px, such as {self._size}×{self._size}×3"
             )
-        return patch.tobytes()
+        return patch
+
+
+class _Waiting:
+    """Copies of the rows for the next shard, since the caller may use its arrays again."""
+
+    def __init__(self, scratch: Path, subset: str, size: int, written: Written) -> None:
+        self._scratch, self._subset, self._size, self._written = scratch, subset, size, written
+        shape = SHARD_PIXELS // size**2, size, size, 3
+        self._columns = {column: np.empty(shape, np.uint8) for column in kind_of(subset).columns}
+        self._provenance: dict[str, str] = {}
+
+    def add(self, name: str, patches: list[np.ndarray], provenance: str) -> None:
+        for column, patch in zip(self._columns.values(), patches, strict=True):
+            place = column[len(self._provenance)]
+            if patch.flags.c_contiguous:
+                place[...] = patch
+            else:  # A tensor's channels lie one after another, and OpenCV interleaves them fastest.
+                cv2.merge(list(patch.transpose(2, 0, 1)), place)
+        self._provenance[name] = provenance
+        if len(self._provenance) == len(column):
+            self.flush()
+
+    def flush(self) -> None:
+        if names := list(self._provenance):
+            patches = {name: column[: len(names)] for name, column in self._columns.items()}
+            with write_shard(self._scratch, self._subset, "next", names, self._size) as writer:
+                writer.append(patches, self._provenance.values())
+            self._written[names[0]] = named_by_content(self._scratch, writer.shard)
+            self._provenance = {}

@@ -179,7 +179,7 @@ class Folder(OfficialLayout):
         entry, decode = restoring(exported, self.intake.resampling)
         if (entry.size, entry.view) == (exported.size, exported.view):
             labels = {name: _with_hashes(each, hashes) for name, each in labels.items()}
-        return dataclasses.replace(paired, entry=entry, decode=decode, labels=labels)
+        return dataclasses.replace(paired, entry=entry, pixels=decode, labels=labels)
 
 
 def _as_in_files(files: Labels, listed: Labels | None) -> Labels:

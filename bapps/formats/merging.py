@@ -61,6 +61,12 @@ class Merge:
         self._list_skipped(subset, incoming.skipped)
         self.outcomes[subset] = outcome
 
+    def names_in(self, subset: str) -> set[str]:
+        """The names of the rows that the dataset has already."""
+        if subset not in self.draft.index.subsets:
+            return set()
+        return {name.decode() for name in self.draft.store.unlabelled(subset).table["name"]}
+
     def remove(self, subset: str) -> None:
         """Drop a subset and its labels. This is only for copies in the cache."""
         self.draft.index.subsets.pop(subset, None)
@@ -100,8 +106,7 @@ class Merge:
             raise self._different(subset, f"{present.rows:,} rows of {present.size} px")
         known, added = incoming.names, []
         if len(known) > present.rows:
-            table = self.draft.store.unlabelled(subset).table
-            held = {name.decode() for name in table["name"]}
+            held = self.names_in(subset)
             known = [name for name in incoming.names if name in held]
             added = [name for name in incoming.names if name not in held]
         again = present.model_copy(update={"shards": self._write(subset, incoming, known)})
@@ -149,6 +154,9 @@ class Merge:
             raise
 
     def _write(self, subset: str, incoming: Incoming, names: list[str]) -> list[Shard]:
+        if isinstance(incoming.pixels, dict):
+            wanted = set(names)
+            return [shard for name, shard in incoming.pixels.items() if name in wanted]
         needed = len(names) * len(kind_of(subset).columns) * 3 * incoming.entry.size**2
         if needed > (free := shutil.disk_usage(self.draft.root).free):
             raise BappsError(
@@ -157,7 +165,7 @@ class Merge:
                 "or a smaller --size"
             )
         with progress(subset, len(names)) as advance:
-            return write_shards(self.intake, subset, incoming, names, advance)
+            return write_shards(self.intake, subset, incoming, incoming.pixels, names, advance)
 
     def _list_skipped(self, subset: str, skipped: list[Skipped]) -> None:
         index = self.draft.index

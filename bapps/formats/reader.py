@@ -11,8 +11,13 @@ import numpy as np
 
 from bapps.formats.catalog import Catalog
 from bapps.formats.resampling import Resampling
-from bapps.store.index import Index, Skipped, Subset
+from bapps.store.index import Index, Shard, Skipped, Subset
 from bapps.store.labels import Labels
+
+Decode = Callable[[bytes, str], np.ndarray]
+"""For patches that are files in the catalogue: makes one from a file's bytes and its suffix."""
+Written = dict[str, Shard]
+"""For patches that are in shards already: each shard, by the name of one of its rows."""
 
 
 @dataclass(frozen=True)
@@ -28,14 +33,13 @@ class Intake:
 
 @dataclass
 class Incoming:
-    """A subset whose rows are in the catalogue."""
+    """A subset that has been read, and is not yet in the dataset."""
 
     group: str
     names: list[str]
     entry: Subset
     """Its entry in the index, as yet without shards."""
-    decode: Callable[[bytes, str], np.ndarray]
-    """Makes a patch from a file's bytes and its suffix."""
+    pixels: Decode | Written
     labels: dict[str, Labels]
     skipped: list[Skipped] = field(default_factory=list)
     """With paths that start inside the subset's folder."""

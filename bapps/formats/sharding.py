@@ -11,7 +11,7 @@ from bapps._support.errors import BappsError
 from bapps._support.parts import in_parts
 from bapps._support.threads import in_threads
 from bapps.formats.catalog import PROVENANCE
-from bapps.formats.reader import Incoming, Intake
+from bapps.formats.reader import Decode, Incoming, Intake
 from bapps.photos.reading import read_bytes
 from bapps.store.index import Shard
 from bapps.store.shards import write_shard
@@ -30,6 +30,7 @@ def write_shards(
     intake: Intake,
     subset: str,
     incoming: Incoming,
+    decode_file: Decode,
     names: Sequence[str],
     advance: Callable[[int], None],
 ) -> list[Shard]:
@@ -39,11 +40,11 @@ def write_shards(
     # The rows of a table often share their images.
     @functools.lru_cache(maxsize=max(1, _REMEMBERED_PIXELS // size**2))
     def from_file(path: str) -> np.ndarray:
-        return incoming.decode(read_bytes(Path(path)), Path(path).suffix)
+        return decode_file(read_bytes(Path(path)), Path(path).suffix)
 
     def patch(origin: str, content: bytes | str) -> np.ndarray:
         try:
-            return from_file(content) if isinstance(content, str) else incoming.decode(content, "")
+            return from_file(content) if isinstance(content, str) else decode_file(content, "")
         except BappsError as error:
             raise BappsError(f"cannot read {origin}: {error}") from error
 
@@ -61,11 +62,11 @@ def write_shards(
             for patches, provenance in in_threads(decode, tasks, intake.workers):
                 writer.append(patches, provenance)
                 advance(len(provenance))
-        shards.append(_named_by_content(intake.scratch, writer.shard))
+        shards.append(named_by_content(intake.scratch, writer.shard))
     return shards
 
 
-def _named_by_content(root: Path, shard: Shard) -> Shard:
+def named_by_content(root: Path, shard: Shard) -> Shard:
     """So a reader of an older index can never find other rows under a name that it knows."""
     path = PurePosixPath(shard.path).with_stem(f"import-{shard.xxh128[:16]}")
     (root / shard.path).rename(root / path)

@@ -4,6 +4,7 @@ from PIL import Image
 
 import bapps
 from bapps import BappsError
+from bapps.formats import arrays
 from tests.formats.layouts import contents
 
 VAL, JND = "2afc/val/mine", "jnd/val/mine"
@@ -29,6 +30,25 @@ def test_writing_again_adds_rows_and_never_replaces_any(tmp_path):
     with pytest.raises(BappsError, match="other pixels"):
         bapps.write(tmp_path, VAL, ROWS[::-1])
     assert np.array_equal(contents(tmp_path, VAL)["ref"], PIXELS[:, 0])
+
+
+def test_rows_from_one_reused_array_fill_several_shards_and_extend_in_any_order(
+    tmp_path, monkeypatch
+):
+    def rows(numbers):
+        for number in numbers:
+            patch[...] = number
+            yield {"id": f"{number:02d}", "ref": patch, "p0": patch, "p1": patch.transpose(2, 0, 1)}
+
+    monkeypatch.setattr(arrays, "SHARD_PIXELS", 3 * 8**2)
+    patch = np.empty((8, 8, 3), np.uint8)
+    assert len(bapps.write(tmp_path, VAL, rows(range(0, 14, 2))).index.subsets[VAL].shards) == 3
+    assert bapps.write(tmp_path, VAL, rows(reversed(range(14)))).outcomes == {VAL: "extended"}
+    assert bapps.write(tmp_path, VAL, rows(range(14))).outcomes == {VAL: "unchanged"}
+    with pytest.raises(BappsError, match="already has a different"):
+        bapps.write(tmp_path, VAL, rows(range(1, 20)))
+    assert contents(tmp_path, VAL)["p1"].mean(axis=(1, 2, 3)).tolist() == list(range(14))
+    assert bapps.verify(tmp_path)
 
 
 @pytest.mark.parametrize(
