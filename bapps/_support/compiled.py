@@ -17,7 +17,7 @@ _config.CACHE_DIR = _config.CACHE_DIR or str(kept_path("compiled"))
 
 @functools.cache
 def _digest() -> str:
-    """Hash the source of the metrics, which hold every compiled loop."""
+    """Hash the source of the metrics, whose compiled loops call each other across files."""
     sources = sorted((Path(__file__).parents[1] / "metrics").rglob("*.py"))
     return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sources))
 

@@ -52,14 +52,14 @@ class Triplets:
         """Read the references and both sides, each as N×3×H×W."""
         positions = np.asarray(positions)
         owners = np.searchsorted(self._starts, positions, side="right") - 1
-        patches = torch.empty((3, len(positions), self.size, self.size, 3), dtype=torch.uint8)
-        batches = patches.permute(0, 1, 4, 2, 3)
+        patches = np.empty((3, len(positions), self.size, self.size, 3), np.uint8)
         for number in np.unique(owners):
             part, ours = self.parts[number], np.flatnonzero(owners == number)
             found = read_batches(part, positions[ours] - self._starts[number], self._converts(part))
-            for batch, column in zip(batches, found, strict=True):
-                batch[ours] = column
-        return list(batches.to(device))
+            # NumPy copies, because torch's threads would go on spinning while the metric runs.
+            for column, batch in zip(patches, found, strict=True):
+                column[ours] = batch.permute(0, 2, 3, 1).numpy()
+        return list(torch.from_numpy(patches).permute(0, 1, 4, 2, 3).to(device))
 
     def distances(self, metric: Metric) -> np.ndarray:
         """Measure every row: N×2."""

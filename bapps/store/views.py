@@ -4,9 +4,7 @@ The official files are nearest-neighbour enlargements to 256 px. The reference l
 bilinearly, which blurs slightly, and published scores are of that view.
 """
 
-import cv2
 import numpy as np
-from PIL import Image
 
 PATCH_SIZE = 64
 """The side of a patch of real BAPPS, in pixels."""
@@ -29,19 +27,11 @@ def published(patches: np.ndarray) -> np.ndarray:
 
     Takes one H×W×3 patch, or a stack of them.
     """
+    from bapps.store.published_view import blurred  # Late, because numba is slow to import.
+
     side = patches.shape[-2]
-    # Pillow resizes along the width, rounds, and then along the height.
-    columns = _blurred(cv2.transpose(patches.reshape(-1, side, 3)))
-    rows = cv2.transpose(columns).reshape(-1, side, side, 3).swapaxes(0, 1)
-    return _blurred(rows).swapaxes(0, 1).copy().reshape(patches.shape)
-
-
-def _blurred(lines: np.ndarray) -> np.ndarray:
-    """Enlarge and shrink along the first axis. All the rest passes as one wide grey image."""
-    side = len(lines)
-    stored = Image.fromarray(lines.reshape(side, -1).take(_sources(side, 4 * side), axis=0))
-    shrunk = stored.resize((stored.width, side), Image.Resampling.BILINEAR)
-    return np.asarray(shrunk).reshape(lines.shape)
+    sources = tuple(_sources(side, 4 * side).tolist())
+    return blurred(patches.reshape(-1, side, side, 3), sources).reshape(patches.shape)
 
 
 def _sources(side: int, size: int) -> np.ndarray:
