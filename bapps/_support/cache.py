@@ -17,7 +17,8 @@ from bapps._support.files import atomic, short_hash, write_text
 
 UNUSED_DAYS = 30
 ORPHANED_DAYS = 1
-_OWNER_FILE = "owner"
+_OWNER_FILE, _SWEPT_FILE = "owner", "swept"
+_SWEEP_SECONDS = 3600
 
 
 def cache_dir() -> Path:
@@ -69,6 +70,11 @@ def keep_once(name: str, write: Callable[[Path], object]) -> Path:
 
 
 def _remove_expired(in_use: Path) -> None:
+    """Only once an hour, since this looks at every entry, and there may be thousands."""
+    swept = in_use.with_name(_SWEPT_FILE)
+    if swept.exists() and time.time() < swept.stat().st_mtime + _SWEEP_SECONDS:
+        return
+    swept.touch()
     for other in in_use.parent.iterdir():
         # An entry that is locked or half made is in use.
         with contextlib.suppress(filelock.Timeout, OSError, ValueError):

@@ -80,6 +80,9 @@ def test_caches_of_removed_or_long_unused_sources_go(source, tmp_path):
         if "removed" in name:
             shutil.rmtree(tmp_path / name)
     cached_import(source, JND)
+    assert all(root.exists() for root in roots.values()), "entries are looked at once an hour"
+    os.utime(roots["recent"].parents[1] / "swept", (0, time.time() - 3601))
+    cached_import(source, JND)
     assert [name for name, root in roots.items() if root.exists()] == ["just removed", "recent"]
 
 
