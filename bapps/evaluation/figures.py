@@ -31,7 +31,8 @@ class Figures:
     def groups(self) -> list[TableLine]:
         """Each group of rows that `by` asks for."""
         parts = [line.parts[0] for line in self.lines if len(line.parts) == 1]
-        return [line for by in self.by for part in parts for line in recipe_groups(part, by)]
+        lines = [line for part in parts for line in recipe_groups(part, *self.by)]
+        return [line for by in self.by for line in lines if line.by == by]
 
     @property
     def scores(self) -> list[Score]:

@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,18 +39,28 @@ def subsets_and_means(measured: Sequence[Measured]) -> Iterator[TableLine]:
     yield from (TableLine(part.title, [part]) for part in measured if part.choice)
 
 
-def recipe_groups(part: Measured, by: str) -> list[TableLine]:
+def has_recipes(part: Measured) -> bool:
+    return any(map(_steps, part.rows.each_provenance()))
+
+
+def recipe_groups(part: Measured, *groupings: str) -> list[TableLine]:
     """Group a subset's rows by their recipes. There are no groups if no row has a recipe."""
-    members, has_recipes = defaultdict(list), False
-    for row, provenance in enumerate(part.rows.each_provenance()):
-        steps = [step for side in SIDES for step in steps_of(provenance, side)]
-        has_recipes |= bool(steps)
-        for group in GROUPINGS[by](steps) if steps else ["no recipe"]:
-            members[group].append(row)
-    groups = sorted(members) if has_recipes else []
+    if not groupings or not has_recipes(part):
+        return []
+    members: dict[str, dict[str, list[int]]] = {by: defaultdict(list) for by in groupings}
+    for row, steps in enumerate(map(_steps, part.rows.each_provenance())):
+        for by in groupings:
+            for group in GROUPINGS[by](steps) if steps else ["no recipe"]:
+                members[by][group].append(row)
     return [
-        TableLine(part.title, [part.take(np.array(members[name]))], by, name) for name in groups
+        TableLine(part.title, [part.take(np.array(rows))], by, name)
+        for by in groupings
+        for name, rows in sorted(members[by].items())
     ]
+
+
+def _steps(provenance: dict[str, Any]) -> list[StoredStep]:
+    return [step for side in SIDES for step in steps_of(provenance, side)]
 
 
 def _operators(steps: list[StoredStep]) -> set[str]:

@@ -10,7 +10,7 @@ from bapps._support.staging import check_new
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import measure
 from bapps.evaluation.fairness import made_labels, trained_on, was_trained_on
-from bapps.evaluation.grouping import GROUPINGS, recipe_groups
+from bapps.evaluation.grouping import GROUPINGS, has_recipes
 from bapps.evaluation.measured import Measured
 from bapps.evaluation.output import write_distances
 from bapps.evaluation.results import Evaluation
@@ -76,7 +76,7 @@ def evaluate(
     ready = {subset: [m.within(ranges[subset]) for m in candidates] for subset in unseen}
 
     measured = [Measured.of(rows, {}, candidates) for rows in unseen.values()]
-    if groupings and not any(recipe_groups(part, groupings[0]) for part in measured):
+    if groupings and not any(map(has_recipes, measured)):
         raise BappsError(
             f"these rows have no recipes, so there is no breakdown by {groupings[0]}: only rows "
             "that `bapps build` made have them"
