@@ -111,31 +111,45 @@ class Transform(torch.nn.Module):
         if plain.ndim == 2:
             array = self._distorted_array(array, seed)
         else:
-            array = self._distorted_array(np.moveaxis(array, -3, -1), seed, frames)
+            array = self._distorted_array(np.moveaxis(array, -3, -1), seed, frames, planar=True)
             array = np.moveaxis(array, -1, -3)
         result = torch.from_numpy(np.ascontiguousarray(array)).to(plain.device, plain.dtype)
         return result.as_subclass(type(image)) if _is_torchvision(image, "TVTensor") else result
 
-    def _distorted_array(self, array: np.ndarray, seed: int, frames: int = 1) -> np.ndarray:
-        """Distort ...×H×W×C or H×W. Each run of `frames` images shares a recipe."""
+    def _distorted_array(
+        self, array: np.ndarray, seed: int, frames: int = 1, planar: bool = False
+    ) -> np.ndarray:
+        """Distort ...×H×W×C or H×W. Each run of `frames` images shares a recipe.
+
+        With `planar`, the result's channels lie one after another in memory, as a tensor's do.
+        """
         if array.ndim == 2:
             return self._distorted_array(array[..., None], seed)[..., 0]
         if array.ndim < 3 or array.shape[-1] not in (1, 3, 4):
             raise SpecError(f"an image array is ...×H×W×C, with C of 1, 3 or 4, not {array.shape}")
         if array.dtype != np.uint8 and array.dtype.kind != "f":
             raise SpecError(f"an image holds uint8 or floats, not {array.dtype}")
-        results = list(array.reshape(-1, *array.shape[-3:]))
-        recipes = {at: self._recipe(seed, at // frames) for at in range(len(results))}
+        images = array.reshape(-1, *array.shape[-3:])
+        recipes = {at: self._recipe(seed, at // frames) for at in range(len(images))}
         chosen = {at: recipe for at, recipe in recipes.items() if recipe is not None}
         if not chosen:
-            return array.copy()
-        done = apply_many(list(chosen.values()), [self._pixels(results[at]) for at in chosen])
-        for at, pixels in zip(chosen, done, strict=True):
-            results[at] = self._like(results[at], pixels)
-        if len({result.shape for result in results}) > 1:
+            return array.copy("K" if planar else "C")
+        inputs = [self._pixels(images[at]) for at in chosen]
+        done = dict(zip(chosen, apply_many(list(chosen.values()), inputs), strict=True))
+        size, *others = {done.get(at, image).shape[:2] for at, image in enumerate(images)}
+        if others:
             raise SpecError("the images of a batch must end at one size: resize all, with p=1")
-        together = results[0] if len(results) == 1 else np.stack(results)
-        return together.reshape(*array.shape[:-3], *results[0].shape)
+        count, channels = len(images), array.shape[-1]
+        if planar:
+            results = np.empty((count, channels, *size), array.dtype).transpose(0, 2, 3, 1)
+        else:
+            results = np.empty((count, *size, channels), array.dtype)
+        for at, image in enumerate(images):
+            if at in done:
+                self._fill(results[at], done[at], image)
+            else:
+                results[at] = image
+        return results.reshape(*array.shape[:-3], *size, channels)
 
     def _pixels(self, image: np.ndarray) -> Pixels:
         """H×W×C of any type, as RGB levels."""
@@ -160,18 +174,25 @@ class Transform(torch.nn.Module):
             floats.clip(min=low) if least < low else floats, None, gain, -low * gain
         )
 
-    def _like(self, image: np.ndarray, pixels: Pixels) -> np.ndarray:
-        """RGB levels, with the type and the channels of `image`."""
-        # Grey takes one channel, since a mean of three would weaken noise.
-        result = pixels[..., 1:2] if image.shape[2] == 1 else pixels
-        if image.dtype != np.uint8:
-            table = np.linspace(*self.value_range, 256).astype(image.dtype)
-            result = cv2.LUT(result, table).reshape(result.shape)
-        if image.shape[2] < 4:
-            return result
-        if result.shape[:2] != image.shape[:2]:
-            raise SpecError("an image with alpha cannot be resized: convert it to RGB")
-        return np.dstack([result, image[..., 3]])
+    def _fill(self, result: np.ndarray, pixels: Pixels, image: np.ndarray) -> None:
+        """Write RGB levels to `result`, which has the type and the channels of `image`."""
+        if image.shape[2] == 4:
+            if result.shape != image.shape:
+                raise SpecError("an image with alpha cannot be resized: convert it to RGB")
+            result[..., 3] = image[..., 3]
+        if image.shape[2] == 3 and result.flags.c_contiguous:
+            parts = [(result, pixels)]
+        else:  # Grey takes one channel, since a mean of three would weaken noise.
+            planes = cv2.split(pixels)[slice(1, 2) if image.shape[2] == 1 else slice(3)]
+            parts = [(result[..., at], plane) for at, plane in enumerate(planes)]
+        table = np.linspace(*self.value_range, 256).astype(image.dtype)
+        for target, levels in parts:
+            if image.dtype == np.uint8:
+                target[...] = levels
+            elif target.flags.c_contiguous:
+                cv2.LUT(levels, table, dst=target)
+            else:
+                target[...] = cv2.LUT(levels, table)
 
 
 @functools.cache
