@@ -63,7 +63,14 @@ class Uniform(Parameter):
     def draw(self, stream: Stream, severity: Any) -> Any:
         if self.whole:
             return self.low + stream.integer(int(self.high - self.low) + 1)
-        return round(stream.uniform(self.low, self.high) * 1e4) / 1e4
+        return self._rounded(stream.uniform(self.low, self.high))
+
+    def _rounded(self, value: float) -> float:
+        """To four decimals, but not across a limit, since that recipe could not be read again."""
+        rounded, (low, high) = round(value * 1e4) / 1e4, self.limits
+        if rounded < low <= value:
+            return float(low)
+        return float(high) if value <= high < rounded else rounded
 
     def check(self, value: Any) -> Any:
         low, high = self.limits
@@ -79,7 +86,9 @@ class Uniform(Parameter):
         ends = [self.check(end) for end in setting]
         if len(ends) != 2 or ends[0] > ends[1]:
             raise SpecError(f"a range is [low, high], not {list(setting)!r}")
-        return super().given(ends[0]) if ends[0] == ends[1] else (ends, Uniform(*ends).draw)
+        if ends[0] == ends[1]:
+            return super().given(ends[0])
+        return ends, Uniform(*ends, limits=self.limits).draw
 
 
 class Graded(Uniform):
@@ -115,7 +124,7 @@ class Graded(Uniform):
         position = severity * (len(knots) - 1)
         index = int(position) if severity < 1 else len(knots) - 2
         value = knots[index] + (knots[index + 1] - knots[index]) * (position - index)
-        return round(value) if self.whole else round(value * 1e4) / 1e4
+        return round(value) if self.whole else self._rounded(value)
 
 
 class Choice(Parameter):

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from distortions import Graded, OneOf, Operator, SomeOf, SpecError, Stream, from_spec, get
+from distortions import Graded, OneOf, Operator, Recipe, SomeOf, SpecError, Stream, from_spec, get
 from distortions.registry import OPERATORS, shipped_names
 
 
@@ -133,3 +133,11 @@ def test_importing_and_distorting_patches_load_nothing_heavy():
         "print(*{'torch', 'numba', 'scipy', 'skimage', 'generators', 'bapps'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_rounding_takes_no_drawn_value_outside_its_limits():
+    wiener = get("wiener", balance=(1e-5, 9e-5))
+    recipes = [wiener.sample(seed) for seed in range(20)]
+    assert {recipe.steps[0].parameters["balance"] for recipe in recipes} == {1e-5, 1e-4}
+    assert all(Recipe.from_json(recipe.to_json()) == recipe for recipe in recipes)
+    assert Graded(2e-5, 1.0).draw(Stream(0), severity=0) == 2e-5
