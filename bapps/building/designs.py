@@ -30,9 +30,8 @@ def design_of(
 ) -> tuple[Design, list[Path]]:
     """The subset's design, and the user's weights files that it needs."""
     stored = begun.designs.get(subset) if begun else None
-    is_old = begun is not None and begun.defaults == 1
-    usual_patches: PatchChoice = "uniform" if is_old else "detailed"
-    if is_old:
+    usual_patches = _usual_patches(begun)
+    if begun and begun.defaults == 1:
         # If that fails, the subset asks for something newer than format version 1.
         with contextlib.suppress(BappsError):
             return _design(subset, manifest, origin, usual_patches, first_presets=True)
@@ -45,6 +44,19 @@ def design_of(
     return design, weights
 
 
+def outline_of(subset: str, manifest: Manifest, begun: Record | None) -> Design:
+    """Stands in for a subset that is not being built, so that its network need not be fetched.
+
+    Its patch size still decides which photos are large enough.
+    """
+    if begun and subset in begun.designs:
+        return begun.designs[subset]
+    table = manifest.subsets[subset]
+    size, patches = table.size or manifest.size, table.patches or manifest.patches
+    patches = patches or _usual_patches(begun)
+    return Design(pool=split_of(subset), size=size, margin=0, patches=patches, distortion={})
+
+
 def read_distortion(
     read: Callable[[object], distortions.Distortion], spec: object, where: object, *keys: str
 ) -> distortions.Distortion:
@@ -54,6 +66,10 @@ def read_distortion(
     except ValueError as error:
         inner, reason = getattr(error, "path", ()), getattr(error, "reason", error)
         raise BappsError(f"{where}: {key_path(*keys, 'distortion', *inner)}: {reason}") from error
+
+
+def _usual_patches(begun: Record | None) -> PatchChoice:
+    return "uniform" if begun and begun.defaults == 1 else "detailed"
 
 
 def _design(

@@ -9,7 +9,7 @@ import generators
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import as_path
 from bapps._support.user_code import run_file
-from bapps.building.designs import design_of, read_distortion
+from bapps.building.designs import design_of, outline_of, read_distortion
 from bapps.building.manifest import MOST_ROWS, Manifest, ManifestLike, Origin, open_manifest
 from bapps.store.index import WEIGHTS_FOLDER, Index
 from bapps.store.record import NEWEST_DEFAULTS, Record
@@ -51,7 +51,7 @@ def read_request(
     if isinstance(document, Index):
         request = _from_record(document, origin)
     else:
-        request = _from_manifest(document, origin, begun)
+        request = _from_manifest(document, origin, begun, only)
     if seed is not None:
         if request.original and seed != request.record.seed:
             raise BappsError(f"{origin.name} is a record of seed {request.record.seed}, not {seed}")
@@ -80,7 +80,9 @@ def use_weights_of(root: Path) -> None:
         generators.add_weights_folder(root.absolute() / WEIGHTS_FOLDER)
 
 
-def _from_manifest(manifest: Manifest, origin: Origin, begun: Record | None) -> Request:
+def _from_manifest(
+    manifest: Manifest, origin: Origin, begun: Record | None, only: Patterns
+) -> Request:
     def at(folder: str) -> Path:
         return origin.home / as_path(folder)
 
@@ -91,7 +93,11 @@ def _from_manifest(manifest: Manifest, origin: Origin, begun: Record | None) -> 
     if manifest.photos is not None:
         folders = manifest.photos if isinstance(manifest.photos, dict) else {None: manifest.photos}
         request.photos = {split: [at(folder)] for split, folder in folders.items()}
+    wanted = select(manifest.subsets, only or "*")
     for name, table in manifest.subsets.items():
+        if table.distortion is not None and name not in wanted:
+            record.designs[name] = outline_of(name, manifest, begun)
+            continue
         record.designs[name], request.weights[name] = design_of(name, manifest, origin, begun)
         if table.videos is not None:
             request.videos[name] = [at(table.videos)]

@@ -154,6 +154,18 @@ def test_another_manifest_needs_no_plugin_that_it_does_not_use(plugin, photos, t
     assert store.count("jnd/val/a") == 4
 
 
+def test_a_subset_that_is_not_asked_for_needs_neither_its_network_nor_its_plugin(
+    plugin, photos, tmp_path
+):
+    manifest = asking_for("jpeg")
+    manifest["subsets"]["2afc/train/b"] = {"rows": 8, "size": 24, "distortion": "dimmed"}
+    store = bapps.build(manifest, tmp_path / "out", photos=photos, only=VAL)
+    assert list(store.index.record.designs) == [VAL]
+    bapps.build(manifest, tmp_path / "out", photos=photos, plugins=plugin)
+    at_once = bapps.build(manifest, tmp_path / "at-once", photos=photos, plugins=plugin)
+    assert contents(tmp_path / "out") == contents(at_once.root)
+
+
 def test_swapped_weights_are_refused(photos, tmp_path):
     from generators import read_zoo
 
