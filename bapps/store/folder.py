@@ -34,6 +34,7 @@ class Store:
         self.index = index or read_index(self.root / INDEX_FILE)
         self.selection: dict[str, np.ndarray] = {}
         """The names of the selected rows, for each subset that is not taken whole."""
+        self._selection_digests: dict[str, str] = {}
         self.label_set: str | None = None
         """The labels that `rows` serves unless told otherwise. None stands for people's."""
 
@@ -80,11 +81,11 @@ class Store:
         """
         subsets = dict(self.index.subsets)
         for name in self.selection.keys() & subsets.keys():
-            rows, whole = self.unlabelled(name), subsets[name]
-            size = sum(shard.bytes for shard in whole.shards) * len(rows) // whole.rows
-            entry = Shard(
-                path="shards/selection", rows=len(rows), bytes=size, xxh128="", digest=rows.digest()
-            )
+            if name not in self._selection_digests:  # It takes reading all of their pixels.
+                self._selection_digests[name] = self.unlabelled(name).digest()
+            rows, whole, digest = self.count(name), subsets[name], self._selection_digests[name]
+            size = sum(shard.bytes for shard in whole.shards) * rows // whole.rows
+            entry = Shard(path="shards/selection", rows=rows, bytes=size, xxh128="", digest=digest)
             subsets[name] = whole.model_copy(update={"shards": [entry]})
         return self.index.model_copy(update={"subsets": subsets})
 
