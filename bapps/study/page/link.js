@@ -11,7 +11,7 @@ export const studyName = query.get("study") ?? "";
 const isPlaceholder = /^\{\{%.*%\}\}$/.test(named ?? ""); // Prolific has not filled it in.
 export const isPreview = query.has("preview") || isPlaceholder;
 
-/** Prolific pays by the session, so it is Prolific that offers more. */
+/** Prolific pays for one session at a time, so the page offers its participants no further one. */
 export const isRecruited = Boolean(query.get("PROLIFIC_PID") || submission);
 
 export function participant() {
@@ -23,7 +23,7 @@ export function participant() {
   return recall("participant");
 }
 
-/** What tells this session from the same person's others. */
+/** The name that tells this session apart from the same person's other sessions. */
 export const assignment = (kind) => (isRecruited ? submission : (recall(setKey(kind)) ?? ""));
 
 export const nextAssignment = (kind) => String(Number(assignment(kind)) + 1);

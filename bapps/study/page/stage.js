@@ -10,6 +10,7 @@ const ROOM = { above: 76, below: 104 };
 export const NO_ROOM =
   "The pictures do not fit. Turn your phone, enlarge the window, or use a larger screen.";
 
+/** A canvas with a patch, from its RGB bytes. The canvas has a fourth byte a pixel, for opacity. */
 export function decode(base64, size) {
   const bytes = atob(base64);
   const image = new ImageData(size, size);
@@ -20,7 +21,7 @@ export function decode(base64, size) {
   return canvas;
 }
 
-/** The least length that is whole in CSS pixels and in device pixels, so layout leaves it be. */
+/** The next length that is whole in both CSS and device pixels, so that layout keeps it. */
 function padded(length, ratio) {
   while (Math.abs(length * ratio - Math.round(length * ratio)) > 0.02) length++;
   return length;
@@ -53,6 +54,7 @@ export class Stage {
     const count = this.#canvases.length;
     const across = (innerWidth - (count + 1) * GAP.least) / count;
     const room = Math.min(across, innerHeight - ROOM.above - ROOM.below);
+    // The thousandth keeps a ratio such as 1.1 from falling just short of a whole number.
     const fitting = (length) => Math.floor((length * devicePixelRatio) / size + 1e-3);
     return Math.max(0, Math.min(Math.max(1, fitting(this.#displaySize)), fitting(room)));
   }

@@ -29,7 +29,7 @@ async function main() {
   if (link.isPreview) return preview();
   let state = await join(false);
   if (state) {
-    interrupt(); // After a reload, a brief pair waits for a key.
+    interrupt(); // After a reload, a JND pair is shown only once a key is pressed.
   } else {
     if (!study.trials) return tell(study.no_rows + (link.isRecruited ? RETURN_IT : ""));
     await welcome();
@@ -118,13 +118,13 @@ async function complete({ code, url }, token) {
   }
 }
 
-/** Ask the site and not the address itself, since a visit to that hands in the code. */
+/** Whether the site's home page answers. A request to `url` itself would hand in the code. */
 function isUp(url) {
   const probe = fetch(new URL("/", url), { method: "HEAD", mode: "no-cors" });
   return probe.then(Boolean, () => false);
 }
 
-/** Wait for a wish to go on, and return the new session. A refusal leaves the code on the screen. */
+/** Wait for "Judge another set", and return the new session. A refusal leaves the code showing. */
 async function anotherSet() {
   for (;;) {
     await next(element("more"), "click");
