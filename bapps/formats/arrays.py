@@ -67,7 +67,8 @@ class _Arrays(Reader):
         self._size = 0
 
     def read(self, subset: str) -> Incoming:
-        names, held = [], self._merge.names_in(subset)
+        names = []
+        held = self._merge.names_in(subset) if self._merge.is_sound(subset) else set()
         written: Written = {}
         groups: dict[bool, _Waiting] = {}
         for number, row in enumerate(self._rows):

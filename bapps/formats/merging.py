@@ -61,10 +61,13 @@ class Merge:
         self._list_skipped(subset, incoming.skipped)
         self.outcomes[subset] = outcome
 
+    def is_sound(self, subset: str) -> bool:
+        """Whether the dataset has this subset, with none of its shards missing or altered."""
+        present = self.draft.index.subsets.get(subset)
+        return present is not None and not integrity.faults(self.draft.root, present.shards)
+
     def names_in(self, subset: str) -> set[str]:
         """The names of the rows that the dataset has already."""
-        if subset not in self.draft.index.subsets:
-            return set()
         return {name.decode() for name in self.draft.store.unlabelled(subset).table["name"]}
 
     def remove(self, subset: str) -> None:
@@ -112,7 +115,7 @@ class Merge:
         again = present.model_copy(update={"shards": self._write(subset, incoming, known)})
         if again.digest != present.digest:
             raise self._different(subset, f"other pixels, in the {present.view} view")
-        if integrity.faults(self.draft.root, present.shards):
+        if not self.is_sound(subset):
             present.shards = again.shards
             self._shards += again.shards
             return "repaired"
