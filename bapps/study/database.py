@@ -147,7 +147,9 @@ def label_source(db: sqlite3.Connection) -> str:
 def _connected(path: Path, uri: str) -> Iterator[sqlite3.Connection]:
     try:
         # The server's thread takes over the connection that was prepared for it.
-        db = sqlite3.connect(uri, 30, isolation_level=None, check_same_thread=False, uri=True)
+        db = sqlite3.connect(
+            uri, timeout=30, isolation_level=None, check_same_thread=False, uri=True
+        )
         with closing(db):
             db.row_factory = sqlite3.Row
             yield db

@@ -109,7 +109,10 @@ def test_a_result_never_depends_on_its_batch_or_on_torchs_state(network, photo):
         lambda conv: nn.Sequential(conv, Does(lambda x: {"x_hat": x, "likelihoods": None})),
         lambda conv: nn.utils.weight_norm(conv),
         lambda conv: conv.double(),
-        lambda conv: torch.jit.trace(conv, torch.zeros(1, 3, 8, 8)),
+        pytest.param(
+            lambda conv: torch.jit.trace(conv, torch.zeros(1, 3, 8, 8)),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has none"),
+        ),
     ],
     ids=["tuple", "dict", "weight_norm", "float64", "TorchScript"],
 )
