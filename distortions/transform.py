@@ -190,7 +190,8 @@ class Transform(torch.nn.Module):
             if image.dtype == np.uint8:
                 target[...] = levels
             elif target.flags.c_contiguous:
-                cv2.LUT(levels, table, dst=target)
+                # As one line, since OpenCV refuses the strides of an image one pixel wide.
+                cv2.LUT(levels.reshape(1, -1), table, dst=target.reshape(1, -1))
             else:
                 target[...] = cv2.LUT(levels, table)
 

@@ -66,6 +66,20 @@ def test_arrays_and_pillow_images_keep_their_kind_and_channels(photo):
     assert transform(plane / np.float32(255)) == pytest.approx(grey_result / 255)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (5, 7)])
+def test_floats_of_any_shape_and_layout_get_the_levels_that_bytes_get(size, channels, dtype):
+    levels = torch.randint(256, (2, channels, *size), generator=torch.Generator().manual_seed(0))
+    transform = Transform(get("lightness_shift", levels=20))
+    expected, floats = transform(levels.byte()), (levels / 255).to(dtype)
+    assert not torch.equal(expected, levels)
+    interleaved = floats.permute(0, 2, 3, 1).contiguous()
+    as_array = torch.from_numpy(transform(interleaved.numpy())).permute(0, 3, 1, 2)
+    for found in (transform(floats), transform(interleaved.permute(0, 3, 1, 2)), as_array):
+        assert torch.equal((255 * found.double()).round(), expected)
+
+
 def test_noise_keeps_its_strength_on_a_grey_image():
     assert Transform(NOISE)(np.full((100, 100), 128, np.uint8)).std() == pytest.approx(10, rel=0.05)
 
