@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,12 @@ from bapps.formats.sharding import SHARD_PIXELS, named_by_content
 from bapps.store.index import Subset
 from bapps.store.labels import HUMAN
 from bapps.store.shards import write_shard
-from bapps.store.subsets import check_name, kind_of, row_name
+from bapps.store.subsets import Kind, check_name, kind_of, row_name
 from bapps.store.views import NATIVE
 
 _WRITTEN = "arrays given to bapps.write"
+_OLD_SUBSET = re.compile(f"^({'|'.join(Kind)})/[^/]+/[^/]+/")
+"""How the id of a row from `bapps.load` begins."""
 
 
 def write(
@@ -100,8 +103,7 @@ class _Arrays(Reader):
         keys = {*kind.columns, kind.label, "votes", "id", PROVENANCE}
         if surplus := row.keys() - keys:
             raise BappsError(unknown(f"key of a {kind} row", min(map(str, surplus)), keys))
-        # The id of a loaded row starts with its old subset.
-        name = str(row.get("id", row_name(number))).split("/", 3)[-1]
+        name = _OLD_SUBSET.sub("", str(row.get("id", row_name(number))), count=1)
         if not name:
             raise BappsError("the id is empty")
         self._catalog.add(subset, name, "id", None, origin)  # It refuses a name that comes twice.

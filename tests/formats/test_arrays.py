@@ -24,6 +24,13 @@ def test_arrays_images_and_loaded_rows_are_stored_as_they_are(tmp_path):
     np.testing.assert_equal(contents(copy, JND), stored)
 
 
+def test_an_id_keeps_its_folders_and_loses_only_an_old_subset(tmp_path):
+    ids = "cats/1", "dogs/1", "a/b/c/d", "2afc/train/old/e/7"
+    rows = (row | {"id": name} for row, name in zip(ROWS, ids, strict=True))
+    found = bapps.load(bapps.write(tmp_path, VAL, rows))[:]["id"]
+    assert set(found) == {f"{VAL}/{name}" for name in ("cats/1", "dogs/1", "a/b/c/d", "e/7")}
+
+
 def test_writing_again_adds_rows_and_never_replaces_any(tmp_path):
     bapps.write(tmp_path, VAL, ROWS[:2])
     assert bapps.write(tmp_path, VAL, ROWS).outcomes == {VAL: "extended"}
