@@ -61,6 +61,7 @@ def test_a_build_refuses_such_an_opencv_before_it_writes(monkeypatch, tmp_path):
 
 
 def test_a_failure_under_the_known_opencv_is_not_blamed_on_its_version(monkeypatch):
+    monkeypatch.setattr(cv2, "__version__", read_probes("distortions")[0]["opencv"])
     monkeypatch.setattr(cv2, "remap", None)
     with pytest.raises(OperatorError, match="the operator jitter failed"):
         check_known_bytes(get("jitter"))

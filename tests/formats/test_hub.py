@@ -12,7 +12,7 @@ from bapps.publishing.run import publish
 from bapps.store.folder import Store
 from tests.building.conftest import in_process  # noqa: F401
 from tests.generators.modules.test_in_datasets import become_another_person  # noqa: F401
-from tests.publishing.conftest import REPO, VAL, hub, store  # noqa: F401
+from tests.publishing.conftest import REPO, VAL, close_session, hub, store  # noqa: F401
 
 ADDRESS = f"hf://datasets/{REPO}"
 
@@ -23,6 +23,7 @@ def test_a_loaded_subset_is_fetched_once_and_serves_offline(hub, store, monkeypa
         cached_import(ADDRESS, VAL)
     assert len(hub.received("GET */data/*")) == 1
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    close_session()  # Version 0.36 of the client reads that flag only for a new session.
     cached = Store(cached_import(ADDRESS, VAL)).index
     assert cached.subsets[VAL].digest == store.index.subsets[VAL].digest
     with pytest.raises(BappsError, match="the Hub cannot be reached"):

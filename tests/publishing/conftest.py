@@ -4,12 +4,14 @@ import time
 
 import numpy as np
 import pytest
-from huggingface_hub import close_session, constants
+from huggingface_hub import constants, file_download, utils
 
 from tests.hub import Hub
 
 REPO = "user/patches"
 VAL = "2afc/val/cnn"
+# The client renamed this in version 1, and we support both.
+close_session = getattr(utils, "close_session", None) or utils.reset_sessions
 
 
 def triplets(count, seed=0, **labels):
@@ -51,6 +53,7 @@ def hub(tmp_path, monkeypatch):
             "HF_HUB_DISABLE_TELEMETRY": True,
         }.items():
             monkeypatch.setattr(constants, name, value)
+            monkeypatch.setattr(file_download, name, value, raising=False)  # 0.36 keeps a copy.
         monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
         close_session()
         yield hub
