@@ -6,10 +6,9 @@ process, start-up included, run once. The bare lines only decode the same files,
 
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks.harness import BAPPS, KODAK, Cost, run, table
+from benchmarks.harness import BAPPS, KODAK, Cost, growth, run
 
 ITERATE = """import datasets, sys
 for row in datasets.load_dataset(sys.argv[1], split="val", streaming=True): pass"""
@@ -46,20 +45,10 @@ def on_files(work: Path, count: int) -> dict[str, Cost]:
     }
 
 
-def compare(title: str, measure, amounts: tuple[int, int], *settings: int) -> None:
-    results = []
-    for amount in amounts:
-        with tempfile.TemporaryDirectory() as folder:
-            results.append(measure(Path(folder), amount, *settings))
-    header = [f"{amount:,}: {unit}" for amount in amounts for unit in ("seconds", "peak MB")]
-    lines = ([name, *(x for costs in results for x in costs[name][:2])] for name in results[0])
-    table(title, ["", *header], lines)
-
-
 def main() -> None:
-    compare("Triplets of 64 px", on_rows, (2_000, 20_000), 64)
-    compare("Triplets of 224 px", on_rows, (100, 1_000), 224)
-    compare("Photos of 768×512", on_files, (24, 240))
+    growth("Triplets of 64 px", on_rows, (2_000, 20_000), 64)
+    growth("Triplets of 224 px", on_rows, (100, 1_000), 224)
+    growth("Photos of 768×512", on_files, (24, 240))
 
 
 if __name__ == "__main__":

@@ -97,3 +97,16 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     print(f"\n### {title}\n")
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(cell, row)) + " |", flush=True)
+
+
+def growth(
+    title: str, measure: Callable[..., Mapping[str, Cost]], amounts: Sequence[int], *settings: int
+) -> None:
+    """Tabulate what `measure(folder, amount, *settings)` finds for each amount."""
+    results = []
+    for amount in amounts:
+        with tempfile.TemporaryDirectory() as folder:
+            results.append(measure(Path(folder), amount, *settings))
+    header = [f"{amount:,}: {unit}" for amount in amounts for unit in ("seconds", "peak MB")]
+    lines = ([name, *(x for costs in results for x in costs[name][:2])] for name in results[0])
+    table(title, ["", *header], lines)
