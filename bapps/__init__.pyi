@@ -5,8 +5,8 @@ from . import publishing as publishing
 from . import reporting as reporting
 from . import study as study
 from ._support.errors import BappsError as BappsError
-from .building.distorting import distort as distort
 from .building.run import build as build
+from .distorting import distort as distort
 from .evaluation import evaluate as evaluate
 from .evaluation import score_2afc as score_2afc
 from .evaluation import score_jnd as score_jnd

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from bapps.building.pictures import WORKING_SIDE
+from bapps.building.sources.decoding import WORKING_SIDE
 from bapps.photos.reading import decode
 from benchmarks.harness import BAPPS, KODAK, SHARED, Cost, needed, race, run, table
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from bapps._support.errors import BappsError
 from bapps.building.boxes import Boxes, Place, UniformBoxes
-from bapps.building.pictures import Picture
 from bapps.building.rows import Renderer, Row, Side, provenance_of
+from bapps.building.sources.decoding import Picture
 from bapps.building.tiles import Tile, tile_side
 from bapps.store.record import Design, Source
 from bapps.store.subsets import kind_of

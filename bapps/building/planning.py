@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bapps._support.errors import BappsError
 from bapps.building.request import Request
-from bapps.building.scanning import Scan
+from bapps.building.sources.hashing import Scan
 from bapps.store.record import Design, Pool, Record, Round, Segment
 from bapps.store.subsets import split_of
 

@@ -23,10 +23,10 @@ import distortions
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps.building.executors import Workers
-from bapps.building.gathering import check_present
 from bapps.building.journal import write_inputs
-from bapps.building.parcel import pack_user_code, source_hash, user_operators
-from bapps.building.scanning import Scan
+from bapps.building.plugins import pack_user_code, source_hash, user_operators
+from bapps.building.sources.finding import check_present
+from bapps.building.sources.hashing import Scan
 from bapps.building.tasks import Task, tasks_of
 from bapps.building.versions import version_changes
 from bapps.building.worker import Inputs, RowBatch, make_rows

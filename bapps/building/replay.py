@@ -13,12 +13,12 @@ import numpy as np
 from bapps._support.console import progress
 from bapps._support.parts import in_parts
 from bapps.building.executors import Workers
-from bapps.building.gathering import check_present
-from bapps.building.parcel import pack_user_code, unpack_user_code
-from bapps.building.pictures import open_picture
+from bapps.building.plugins import pack_user_code, unpack_user_code
 from bapps.building.request import load_plugins, use_weights_of
 from bapps.building.rows import Renderer, Side, batch_size, row_from
-from bapps.building.scanning import Scan
+from bapps.building.sources.decoding import open_picture
+from bapps.building.sources.finding import check_present
+from bapps.building.sources.hashing import Scan
 from bapps.building.versions import version_changes
 from bapps.store.folder import Store
 from bapps.store.index import Shard

@@ -9,7 +9,7 @@ import numpy as np
 import distortions
 from bapps._support.errors import BappsError
 from bapps.building.boxes import Place
-from bapps.building.pictures import Picture
+from bapps.building.sources.decoding import Picture
 from bapps.photos.photo import Box, Photo
 from bapps.store.record import Design
 from bapps.store.subsets import SIDES

@@ -11,14 +11,14 @@ from bapps._support.files import AnyPath, AnyPaths, as_path, as_paths, sha256_of
 from bapps._support.staging import scratch_folder
 from bapps.building import planning
 from bapps.building.executors import cluster_workers, local_workers
-from bapps.building.filling import Filling
-from bapps.building.gathering import gather
 from bapps.building.journal import forgetting_bad_input, unfinished_plan
 from bapps.building.manifest import ManifestLike
+from bapps.building.missing_rows import Filling
 from bapps.building.request import Request, load_plugins, read_request, use_weights_of
-from bapps.building.scanning import Scan
-from bapps.building.splitting import enrol
-from bapps.building.surveying import KEPT_FOLDER, Survey
+from bapps.building.sources.dividing import enrol
+from bapps.building.sources.examining import KEPT_FOLDER, Survey
+from bapps.building.sources.finding import gather
+from bapps.building.sources.hashing import Scan
 from bapps.building.versions import library_versions, version_changes
 from bapps.store.drafts import Draft, claim
 from bapps.store.folder import Store

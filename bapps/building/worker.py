@@ -14,11 +14,11 @@ from bapps._support.own_folders import WORK_FOLDER
 from bapps._support.parts import in_parts
 from bapps.building.boxes import Boxes
 from bapps.building.drawing import RowMaker
-from bapps.building.parcel import unpack_user_code
-from bapps.building.pictures import Picture, open_picture
+from bapps.building.plugins import unpack_user_code
 from bapps.building.request import use_weights_of
 from bapps.building.rows import batch_size
-from bapps.building.surveying import KEPT_FOLDER, kept_picture
+from bapps.building.sources.decoding import Picture, open_picture
+from bapps.building.sources.examining import KEPT_FOLDER, kept_picture
 from bapps.building.tasks import Task
 from bapps.store.index import Shard
 from bapps.store.record import Design, Record, Source

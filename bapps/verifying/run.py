@@ -82,9 +82,9 @@ def _check_with_photos(
     workers: int | None,
 ) -> None:
     from bapps.building.executors import local_workers
-    from bapps.building.gathering import find_again
     from bapps.building.replay import replay_store
-    from bapps.building.surveying import Survey
+    from bapps.building.sources.examining import Survey
+    from bapps.building.sources.finding import find_again
 
     record = store.index.record
     if record is None:

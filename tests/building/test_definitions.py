@@ -9,7 +9,7 @@ import pytest
 
 import bapps
 import distortions
-from bapps.building import filling, parcel, proving, worker
+from bapps.building import missing_rows, plugins, proving, worker
 from bapps.building.manifest import shipped_manifests
 from bapps.building.request import read_request
 from bapps.store.record import Record
@@ -51,7 +51,7 @@ def forgetting_plugins():
 def forget_workers_caches():
     """Real workers end with their build, but the thread of `in_process` shares this process."""
     worker._load.cache_clear()
-    parcel.unpack_user_code.cache_clear()
+    plugins.unpack_user_code.cache_clear()
 
 
 def asking_for(distortion, subset=VAL, **settings):
@@ -118,12 +118,12 @@ def test_a_build_does_not_resume_with_an_edited_plugin(plugin, photos, tmp_path,
     def build(out="out"):
         return bapps.build(asking_for("dimmed"), tmp_path / out, photos=photos, plugins=plugin)
 
-    def keep_and_stop(*arguments, keep=filling.Journal.keep):
+    def keep_and_stop(*arguments, keep=missing_rows.Journal.keep):
         keep(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(filling.Journal, "keep", keep_and_stop)
+        patch.setattr(missing_rows.Journal, "keep", keep_and_stop)
         build()
     plugin.write_text(EDITS["what it does"])
     with pytest.raises(bapps.BappsError, match="through dimmed"):

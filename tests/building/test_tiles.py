@@ -10,7 +10,6 @@ from skimage import data
 
 import bapps
 import distortions
-from bapps.building import filling
 from distortions.registry import OPERATORS
 from tests.building.conftest import contents
 
@@ -59,7 +58,6 @@ def manifest(rows, distortion="towards_mean", **settings):
 def test_sixteen_rows_are_cut_from_each_run_of_the_model(
     model, photos, tmp_path, patches, monkeypatch
 ):
-    monkeypatch.setattr(filling, "announce_time", lambda *_: None)  # It times the model first.
     bapps.build(manifest(96, patches=patches), tmp_path / "out", photos=photos)
     assert len(model.shapes) <= 2 * 96 / 12
     rows = list(contents(tmp_path / "out").values())

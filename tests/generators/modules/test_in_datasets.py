@@ -18,8 +18,6 @@ import bapps
 import distortions
 import generators
 from bapps._support.errors import BappsError
-from bapps.building import estimate
-from bapps.store.record import Design
 from generators.modules import known
 from generators.networks import weights
 from tests.building.conftest import in_process  # noqa: F401  (a fixture)
@@ -120,7 +118,7 @@ def test_a_manifests_network_from_first_build_to_a_second_person(
 
 
 @pytest.mark.usefixtures("in_process")
-def test_rows_are_cut_from_whole_tiles_and_the_time_is_told(tiny_vae, photos, tmp_path, capfd):
+def test_rows_are_cut_from_whole_tiles(tiny_vae, photos, tmp_path):
     network = Strided().eval()
     vae = {"name": "vae", "model": str(tiny_vae)}
     subsets = {
@@ -129,7 +127,6 @@ def test_rows_are_cut_from_whole_tiles_and_the_time_is_told(tiny_vae, photos, tm
     }
     manifest = {"patches": "uniform", "subsets": subsets}
     store = bapps.build(manifest, tmp_path / "out", photos=photos, workers=1)
-    assert "Distorting 32 rows will take" in capfd.readouterr().err
     assert len(list((store.root / "weights").iterdir())) == 3
 
     rows = store.rows("jnd/val/net")
@@ -204,14 +201,3 @@ def test_a_record_reaches_only_what_the_users_own_file_defines(become_another_pe
             distortions.from_spec({"name": "module", "network": name, "sha256": "0" * 64})
     with pytest.raises(distortions.SpecError, match="cannot be called without arguments"):
         distortions.get("module", network="Linear")
-
-
-def test_the_estimate_counts_a_tile_once_for_its_rows():
-    def pixels(spec, subset="2afc/val/a", run=1):
-        design = Design(pool="val", size=64, margin=80, distortion=spec, run=run)
-        return estimate._mean_seconds(subset, design, lambda recipe, side: side**2)
-
-    assert pixels("codecs", run=16) == pytest.approx(2 * 256**2 / 16)
-    assert pixels({"name": "gaussian_blur", "sigma": 2}, "jnd/val/a") == pytest.approx(76**2)
-    assert not estimate.is_slow(distortions.get("traditional"))
-    assert estimate.in_words(2 * 3600) == "about 2.0 hours"

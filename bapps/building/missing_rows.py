@@ -4,13 +4,12 @@ from concurrent.futures import Executor, Future
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
-from bapps.building.estimate import announce_time
 from bapps.building.executors import Workers
-from bapps.building.gathering import check_present
 from bapps.building.journal import Journal
-from bapps.building.parcel import pack_user_code, source_hash
+from bapps.building.plugins import pack_user_code, source_hash
 from bapps.building.proving import prove
-from bapps.building.scanning import Scan
+from bapps.building.sources.finding import check_present
+from bapps.building.sources.hashing import Scan
 from bapps.building.tasks import Task, tasks_of
 from bapps.building.versions import version_changes
 from bapps.building.worker import Inputs, run_task
@@ -63,7 +62,6 @@ class Filling:
             else:
                 tasks.append(task)
         prove(self._draft, self._record, self._shards, list(rows), workers, scan)
-        announce_time(self._draft.root, self._lacking, tasks, workers, user_code)
 
         def submit(executor: Executor, task: Task) -> Future:
             return executor.submit(run_task, self._draft.root, journal.inputs_file, user_code, task)

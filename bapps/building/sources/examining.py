@@ -13,8 +13,8 @@ from bapps._support.errors import BappsError
 from bapps._support.parts import in_parts
 from bapps.building.boxes import DetailedBoxes
 from bapps.building.executors import Workers
-from bapps.building.pictures import Picture, open_picture
-from bapps.building.scanning import Scan
+from bapps.building.sources.decoding import Picture, open_picture
+from bapps.building.sources.hashing import Scan
 from bapps.photos.photo import Photo
 from bapps.photos.signatures import Signature
 from bapps.store.record import Record, Source

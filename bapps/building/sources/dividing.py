@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bapps._support.console import note
-from bapps.building.gathering import Offer, check_present
 from bapps.building.manifest import usual_share
-from bapps.building.scanning import Scan
-from bapps.building.surveying import Errand, Survey
+from bapps.building.sources.examining import Errand, Survey
+from bapps.building.sources.finding import Offer, check_present
+from bapps.building.sources.hashing import Scan
 from bapps.store.record import Pool, Record, Source
 from bapps.store.scenes import find_scenes
 from bapps.store.subsets import split_of

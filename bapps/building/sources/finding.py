@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bapps._support.console import note
 from bapps._support.errors import BappsError
 from bapps.building.request import Request
-from bapps.building.scanning import Scan
+from bapps.building.sources.hashing import Scan
 from bapps.photos.finding import sample_photos
 from bapps.store.record import Record, Source
 

@@ -1,0 +1,1 @@
+"""The photos and clips that rows are cut from: finding, hashing, decoding and dividing them."""
