@@ -52,12 +52,11 @@ class Example:
 
 def examples(rows: Rows, positions: Positions) -> list[Example]:
     pixels = rows.pixels(positions)
-    columns = [column for column in ("p0", "ref", "p1") if column in pixels]
     facts = zip(rows.ids(positions), rows.provenance(positions), rows.table[positions], strict=True)
     return [
         Example(
             row_id,
-            {column: pixels[column][number] for column in columns},
+            {column: pixels[column][number] for column in rows.kind.shown},
             provenance,
             None if np.isnan(record["label"]) else float(record["label"]),
             int(record["votes"]),

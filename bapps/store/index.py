@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, computed_field, field_serializer, field_validator
 
@@ -17,6 +17,20 @@ FORMAT_VERSION = 2
 WEIGHTS_FOLDER = "weights"
 GENERATED = "generated"
 DIGEST_MODULUS = 2**128
+
+
+class Shape(NamedTuple):
+    """The height and width of a patch, in pixels."""
+
+    height: int
+    width: int
+
+    @property
+    def area(self) -> int:
+        return self.height * self.width
+
+    def __str__(self) -> str:
+        return f"{self.width} px" if self.height == self.width else f"{self.width}×{self.height} px"
 
 
 class Shard(BaseModel):
@@ -46,6 +60,10 @@ class Subset(BaseModel):
     source: str
     """`GENERATED`, or where the rows were imported from, in words and without a path."""
     shards: list[Shard] = []
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.size, self.size)
 
     @property
     def rows(self) -> int:

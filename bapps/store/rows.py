@@ -35,6 +35,7 @@ class Rows:
         self.root, self.index, self.subsets = root, index, subsets
         self.kind = _common(subsets, [kind_of(s) for s in subsets], "kinds")
         self.size = _common(subsets, [index.subsets[s].size for s in subsets], "patch sizes")
+        self.shape = index.subsets[subsets[0]].shape
         self.columns = self.kind.columns
         self.label_set = HUMAN
         self._watch = integrity.Watch(root, [s for n in subsets for s in index.subsets[n].shards])

@@ -80,9 +80,7 @@ def _keys_of(rows: Rows) -> Iterator[list[int]]:
     """For each row, the keys that link it to others."""
     origins = [(told.get("photo_sha256"), told.get("scene")) for told in rows.each_provenance()]
     unknown = rows.take(np.array([photo is None for photo, _ in origins], bool))
-    # Either patch of a JND pair may be the clean one.
-    columns = ["ref"] if rows.kind.has_reference else rows.columns
-    patches = zip(*(unknown.hashes([column]) for column in columns), strict=True)
+    patches = zip(*(unknown.hashes([column]) for column in rows.kind.originals), strict=True)
     for photo, scene in origins:
         if photo is None:
             yield [_AFTER_NAMES + _key(patch) for patch in next(patches)]

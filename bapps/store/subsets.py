@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from typing import Self, TypeVar
 from urllib.parse import quote
 
 from bapps._support.errors import BappsError, unknown
@@ -11,33 +12,63 @@ Patterns = str | Sequence[str]
 """Names of subsets, parents such as `2afc/val`, or globs."""
 SIDES = ("p0", "p1")
 """The two patches of a row that people choose between (2AFC) or compare (JND)."""
+_Number = TypeVar("_Number", int, float)
 
 
 class Kind(StrEnum):
-    """The two kinds of row, with all that differs between them."""
+    """The two kinds of row, and the facts that differ between them.
 
-    TWO_AFC = "2afc"
-    """Two-alternative forced choice: which of two sides is closer to the reference?"""
-    JND = "jnd"
-    """Just-noticeable difference: are the two sides the same?"""
+    In 2AFC (two-alternative forced choice) people say which of two sides is closer to a reference.
+    In JND (just-noticeable difference) they say whether two sides are the same.
+    """
+
+    TWO_AFC = "2afc", "triplets", ("ref",), "judge", SIDES, ("d0", "d1")
+    JND = "jnd", "pairs", (), "same", ("different", "same"), ("d",)
+
+    def __new__(cls, value: str, *_facts: object) -> Self:
+        kind = str.__new__(cls, value)
+        kind._value_ = value
+        return kind
+
+    def __init__(
+        self,
+        _value: str,
+        noun: str,
+        references: tuple[str, ...],
+        label: str,
+        answers: tuple[str, str],
+        distance_names: tuple[str, ...],
+    ) -> None:
+        self.noun = noun
+        """What messages call such rows."""
+        self.references = references
+        """The columns that are shown beside the sides, undistorted."""
+        self.columns = (*references, *SIDES)
+        """The patches of a row, in stored order."""
+        self.shown = (SIDES[0], *references, SIDES[1])
+        """The same, in the order that people see."""
+        self.originals = references or SIDES
+        """The columns that may hold the undistorted patch."""
+        self.answers = answers
+        self.label = label
+        """The name of a row's label: the share of people who gave the second of `answers`."""
+        first, *others = self.columns
+        self.distances = {n: (first, o) for n, o in zip(distance_names, others, strict=True)}
+        """The name of each distance that a metric gives for a row, and the columns it compares."""
+        self.distorted_sides = len(others)
+        """How many of the two sides a build distorts."""
 
     @property
     def has_reference(self) -> bool:
         return self is Kind.TWO_AFC
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The patches of a row. Distances are measured from the first to each of the others."""
-        return ("ref", *SIDES) if self.has_reference else SIDES
+    def among(self, subsets: Iterable[str]) -> list[str]:
+        """The subsets of this kind."""
+        return [subset for subset in subsets if kind_of(subset) is self]
 
-    @property
-    def label(self) -> str:
-        """The name of a row's label: the share of people who gave the second of `answers`."""
-        return "judge" if self.has_reference else "same"
-
-    @property
-    def answers(self) -> tuple[str, str]:
-        return SIDES if self.has_reference else ("different", "same")
+    def swapped(self, label: _Number) -> _Number:
+        """What a label or an answer (0 or 1) becomes when the two sides change places."""
+        return 1 - label if self.answers == SIDES else label
 
 
 def check_name(subset: str) -> str:
