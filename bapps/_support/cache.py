@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import platform
 import shutil
 import time
@@ -11,19 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
-import platformdirs
 
+from _bapps_common.cache_dir import cache_dir
 from bapps._support.files import atomic, short_hash, write_text
 
 UNUSED_DAYS = 30
 ORPHANED_DAYS = 1
 _OWNER_FILE, _SWEPT_FILE = "owner", "swept"
 _SWEEP_SECONDS = 3600
-
-
-def cache_dir() -> Path:
-    """`BAPPS_CACHE`, or else the user's cache folder. It may not exist yet."""
-    return Path(os.environ.get("BAPPS_CACHE") or platformdirs.user_cache_dir("bapps"))
 
 
 def entry_path(area: str, key: str) -> Path:

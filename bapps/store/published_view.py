@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 
 _BITS = 22
 """Pillow's weights are integers, with this many bits after the point."""

@@ -6,8 +6,9 @@ from itertools import accumulate, pairwise
 import cv2
 import numpy as np
 
+from _bapps_common.compiled import compiled
 from distortions.errors import SpecError
-from distortions.exact.compiling import compiled, is_large
+from distortions.exact.compiling import is_large
 from distortions.exact.grid import polar, snap
 from distortions.images import Pixels
 

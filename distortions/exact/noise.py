@@ -10,7 +10,8 @@ from statistics import NormalDist
 import cv2
 import numpy as np
 
-from distortions.exact.compiling import compiled, is_large, is_loaded
+from _bapps_common.compiled import compiled
+from distortions.exact.compiling import is_large, is_loaded
 from distortions.exact.grid import in_bands
 from distortions.exact.pointwise import blend
 from distortions.images import Pixels

@@ -11,7 +11,7 @@ import platform
 import cv2
 import numpy as np
 
-from distortions.exact.compiling import compiled
+from _bapps_common.compiled import compiled
 from distortions.images import Pixels
 
 _ON_X86 = platform.machine().lower() in ("x86_64", "amd64")

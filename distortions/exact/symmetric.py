@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from distortions.exact.compiling import compiled
+from _bapps_common.compiled import compiled
 from distortions.images import Pixels
 
 # What the rounded weights sum to. Their magnitudes may sum to 8 times this before a float32 sum

@@ -9,7 +9,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from distortions.exact.compiling import compiled, is_large
+from _bapps_common.compiled import compiled
+from distortions.exact.compiling import is_large
 from distortions.exact.grid import in_bands, snap
 from distortions.images import LARGEST_SIDE, Pixels
 

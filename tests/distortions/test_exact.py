@@ -176,14 +176,6 @@ def test_the_loops_for_large_images_give_the_bytes_of_the_libraries(image, work,
     assert np.array_equal(work(harsh), expected)
 
 
-def test_a_loop_runs_where_its_code_cannot_be_kept():
-    sourceless = {}  # numba finds no cache folder for it, as when every folder is read-only.
-    exec("def fill(values): values[:] = 7", sourceless)
-    values = np.zeros(2)
-    compiling.compiled(sourceless["fill"])(values)
-    assert values.tolist() == [7, 7]
-
-
 @pytest.mark.parametrize("sigma", [0, 0.03, 13.3, 255])
 @pytest.mark.parametrize("shape", [(1, 1, 3), (37, 53, 3), (300, 301, 3)])
 def test_the_compiled_white_noise_has_the_bytes_of_the_plain_one(sigma, shape, monkeypatch):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps.metrics.blueprint import EPSILON
 from bapps.metrics.cores import share, spans
 from bapps.metrics.fast.lanes import LANES, Floats, Pointer, at, load, moved, spread, store, total

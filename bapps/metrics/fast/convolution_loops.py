@@ -8,7 +8,7 @@ one, it adds its result to `out`, as a gradient needs.
 
 import numpy as np
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps.metrics.fast.lanes import (
     CACHE_LINE,
     LANES,

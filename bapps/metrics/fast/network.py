@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps._support.ranges import ValueRange
 from bapps.metrics.blueprint import Blueprint
 from bapps.metrics.cores import share, share_range, spans, thread_count

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps.metrics.blueprint import HANN, LEAST_POWER
 from bapps.metrics.cores import share_range
 from bapps.metrics.fast.convolution import Shape

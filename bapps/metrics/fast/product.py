@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps.metrics.fast import lanes
 from bapps.metrics.fast.lanes import CACHE_LINE, LANES, ROWS, Pointer, emit_row, moved
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps.metrics.cores import share_range
 from bapps.metrics.fast.lanes import LANES, Floats, at, load, spread, store
 

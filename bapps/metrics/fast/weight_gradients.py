@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps.metrics.cores import share, spans, thread_count
 from bapps.metrics.fast import convolution_loops as loops
 from bapps.metrics.fast.convolution import Branch

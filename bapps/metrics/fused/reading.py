@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, uintp
 
-from bapps._support.compiled import compiled
+from _bapps_common.compiled import compiled
 from bapps.metrics.fused import RawImages
 
 
