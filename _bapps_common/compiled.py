@@ -14,7 +14,7 @@ import hashlib
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -59,13 +59,28 @@ class _Loop:
         import numba
 
         loop = self.py_func
-        dispatcher: Any = numba.njit(loop, **self.targetoptions)
-        if dispatcher is not loop:  # NUMBA_DISABLE_JIT leaves the function as it is.
-            versions = [sys.modules[name].__version__ for name in ("numba", "llvmlite", "numpy")]
-            place = loop.__module__, loop.__qualname__, loop.__code__.co_firstlineno
-            identity = repr((place, self._sources, versions, sys.version))
-            dispatcher._cache = _MachineCode(loop.__name__, identity)
+        with _compiling_allowed():
+            dispatcher: Any = numba.njit(loop, **self.targetoptions)
+        dispatcher.compile = _compiling_allowed()(dispatcher.compile)
+        versions = [sys.modules[name].__version__ for name in ("numba", "llvmlite", "numpy")]
+        place = loop.__module__, loop.__qualname__, loop.__code__.co_firstlineno
+        identity = repr((place, self._sources, versions, sys.version))
+        dispatcher._cache = _MachineCode(loop.__name__, identity)
         return dispatcher
+
+
+@contextlib.contextmanager
+def _compiling_allowed() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for debugging the user's loops. Ours cannot run as plain Python."""
+    from numba.core.compiler_lock import global_compiler_lock
+
+    config: Any = sys.modules["numba"].config
+    with global_compiler_lock:
+        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = was_disabled
 
 
 class _MachineCode:

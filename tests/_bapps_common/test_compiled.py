@@ -108,3 +108,11 @@ def test_the_users_own_numba_code_keeps_its_cache_folder(start):
     before = numba.config.CACHE_DIR
     start()(VALUES)
     assert before == numba.config.CACHE_DIR
+
+
+def test_switching_numba_off_holds_for_the_users_loops_only(start, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    loop = start()
+    assert loop(VALUES) == 90
+    assert loop._dispatcher.signatures
+    assert numba.njit(was_loaded) is was_loaded
