@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bapps
-from bapps.cli.options import Only, Workers, out_option
+from bapps.cli.options import ChoiceIsWorse, Only, Workers, out_option
 
 if TYPE_CHECKING:
     from bapps.formats.importing import Imported
@@ -52,6 +52,7 @@ def import_(
         int | None,
         typer.Option(min=0, help="Leave out CSV rows with fewer.", show_default="6 for NIGHTS"),
     ] = None,
+    choice_is_worse: ChoiceIsWorse = False,
     workers: Workers = None,
 ) -> None:
     """Import BAPPS, NIGHTS, your own triplets or pairs, or an export."""
@@ -64,6 +65,7 @@ def import_(
         name=name,
         labels=labels,
         min_votes=min_votes,
+        choice_is_worse=choice_is_worse,
         workers=workers,
     )
     _report(imported)

@@ -69,6 +69,10 @@ ValueRange = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="LOW HIGH", help="The pixel range that your own function expects."),
 ]
+ChoiceIsWorse = Annotated[
+    bool,
+    typer.Option("--choice-is-worse", help="A CSV file's answers name the worse of the two sides."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 

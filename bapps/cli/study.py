@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import bapps
-from bapps.cli.options import AsJson, Device, HigherIsCloser, Only, ValueRange
+from bapps.cli.options import AsJson, ChoiceIsWorse, Device, HigherIsCloser, Only, ValueRange
 
 app = typer.Typer()
 study = typer.Typer(help="Collect people's judgments in a browser.", no_args_is_help=True)
@@ -96,6 +96,7 @@ def collect(
         list[Path] | None,
         typer.Option("--import", metavar="FILE", help="Add a CSV of votes gathered elsewhere."),
     ] = None,
+    choice_is_worse: ChoiceIsWorse = False,
     forget: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="Take back an import.")
     ] = None,
@@ -118,6 +119,7 @@ def collect(
         exclude=exclude or (),
         readmit=readmit or (),
         imports=imports or (),
+        choice_is_worse=choice_is_worse,
         forget=forget or (),
         export=export,
         participants=participants,

@@ -14,6 +14,7 @@ from bapps.formats.merging import Merge, merging, note_skipped
 from bapps.formats.reader import Reader
 from bapps.formats.recognising import local_path, readers_of
 from bapps.formats.resampling import Resampling
+from bapps.formats.tables import CsvTable
 from bapps.store import integrity
 from bapps.store.drafts import Draft
 from bapps.store.folder import Store
@@ -21,7 +22,7 @@ from bapps.store.labels import HUMAN
 from bapps.store.record import Record
 from bapps.store.subsets import Patterns, check_name, kind_of, select
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 """Raised when an import with the default options gives other rows, so that copies are made anew."""
 
 
@@ -44,6 +45,7 @@ def import_dataset(
     name: str | None = None,
     labels: str = HUMAN,
     min_votes: int | None = None,
+    choice_is_worse: bool = False,
     workers: int | None = None,
 ) -> Imported:
     """Add rows in another format to a new or existing dataset.
@@ -59,6 +61,7 @@ def import_dataset(
         name: Another name for the one subset that is imported.
         labels: The label set for the source's `judge` or `same`. `model:NAME` marks a model's.
         min_votes: Leaves out the rows of a CSV file that have fewer. By default 6 for NIGHTS.
+        choice_is_worse: The answers in a CSV file name the side that is less like the reference.
         workers: How many threads decode. By default one for each core.
 
     Returns:
@@ -71,8 +74,10 @@ def import_dataset(
     """
     locations = [source] if isinstance(source, str | os.PathLike) else source
     options = {"resampling": Resampling(size, resample), "min_votes": min_votes, "workers": workers}
-    with merging(as_path(out), **options) as merge:
+    with merging(as_path(out), choice_is_worse=choice_is_worse, **options) as merge:
         readers = [reader for place in locations for reader in readers_of(place, merge.intake)]
+        if choice_is_worse and not all(isinstance(reader, CsvTable) for reader in readers):
+            raise BappsError("--choice-is-worse applies only to the answers in a CSV file")
         offered = _by_name((reader, reader.subsets()) for reader in readers)
         chosen = select(offered, only)
         if name is not None:

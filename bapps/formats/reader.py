@@ -28,6 +28,7 @@ class Intake:
     scratch: Path
     resampling: Resampling = field(default_factory=Resampling)
     min_votes: int | None = None
+    choice_is_worse: bool = False
     workers: int | None = None
 
 

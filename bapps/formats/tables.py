@@ -2,8 +2,9 @@
 
 import functools
 import json
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from bapps._support.console import note
 from bapps._support.errors import BappsError
 from bapps._support.tables import Line, Table
+from bapps.formats import responses
 from bapps.formats.catalog import PROVENANCE
 from bapps.formats.reader import Incoming, Intake, Reader, stamp_of
 from bapps.formats.resampling import Resampling
@@ -28,24 +30,34 @@ NIGHTS_MIN_VOTES = 6
 _NIGHTS_COLUMNS = {"left_vote", "right_vote", "votes", "is_imagenet"}
 _LABEL = "label"
 _MOST_FILES_REMEMBERED = 2**16
-_ALIASES = {
-    f"{alias}{ending}": column
-    for column, aliases in {"ref": ("reference",), "p0": ("left",), "p1": ("right",)}.items()
-    for alias in (column, *aliases)
-    for ending in ("", "_path")
-}
 
 
 class CsvTable(Reader):
     def __init__(self, path: Path, intake: Intake) -> None:
         self.path, self.intake = path, intake
-        self._table = Table(path, ["p0", "p1"], _ALIASES)
+        self._table = Table(path, ["p0", "p1"], responses.ALIASES)
         self._find = functools.lru_cache(_MOST_FILES_REMEMBERED)(self._look_for)
         columns = set(self._table.columns)
         self._kind = Kind.TWO_AFC if "ref" in columns else Kind.JND
         self._is_nights = columns >= _NIGHTS_COLUMNS
         self._has_tallies = columns >= {"left_vote", "right_vote"}
+        self._rows: Iterable[Line] = self._table
+        if responses.CHOICE in columns:
+            if tallies := columns & {self._kind.label, _LABEL, "left_vote", "right_vote"}:
+                raise BappsError(
+                    f"{path} has a column 'choice', as if a line were one response, and "
+                    f"{min(tallies)!r}, as if it were a row with its label: remove one of them"
+                )
+            self._rows = list(
+                responses.tallied(self._table, self._kind, self._subset_of, self._paths)
+            )
+            columns |= {self._kind.label, "votes"}
         self._label = self._kind.label if self._kind.label in columns else _LABEL
+        has_labels = self._has_tallies or self._label in columns
+        if intake.choice_is_worse and not (self._kind is Kind.TWO_AFC and has_labels):
+            raise BappsError(
+                f"{path} has no answers to triplets, so --choice-is-worse cannot apply"
+            )
         if self._kind is Kind.JND and (self._has_tallies or "judge" in columns):
             raise BappsError(f"{path} has 2AFC labels, but no column 'ref' for the references")
         default = NIGHTS_MIN_VOTES if self._is_nights else 0
@@ -103,9 +115,9 @@ class CsvTable(Reader):
     def _lines(self) -> Iterator[tuple[str, str, Line]]:
         """The rows with enough votes, each with its subset and its name."""
         numbers: Counter[str] = Counter()
-        for line in self._table:
+        for line in self._rows:
             subset = self._subset_of(line)
-            name = line.text("id") if "id" in self._table.columns else row_name(numbers[subset])
+            name = line.text("id") if "id" in line.cells else row_name(numbers[subset])
             numbers[subset] += 1
             if not name:
                 raise line.fault("the id is empty")
@@ -131,17 +143,26 @@ class CsvTable(Reader):
     def _take(self, group: str, name: str, line: Line) -> None:
         catalog, files = self.intake.catalog, {}
         for column in self._kind.columns:
-            if (found := self._find(line.text(column))) is None:
-                file = self._file(line, column)
-                raise line.fault(f"there is no file {file} (paths start at the table's folder)")
-            path, files[column] = found
+            path, files[column] = self._found(line, column)
             catalog.add(group, name, column, path, f"{path} (line {line.line})")
         provenance: dict[str, object] = {"files": files}
         if self._is_nights:
             provenance["is_imagenet"] = bool(line.share("is_imagenet"))
         catalog.add(group, name, PROVENANCE, json.dumps(provenance))
         if (value := self._label_of(line)) is not None:
+            value = 1 - value if self.intake.choice_is_worse else value
             catalog.add(group, name, _LABEL, value, votes=self._votes_of(line))
+
+    def _paths(self, line: Line) -> list[str]:
+        return [os.path.normpath(self._found(line, column)[0]) for column in self._kind.columns]
+
+    def _found(self, line: Line, column: str) -> tuple[str, str]:
+        if not (cell := line.text(column)):
+            raise line.fault(f"{column} is empty")
+        if (found := self._find(cell)) is None:
+            file = self.path.parent / cell.replace("\\", "/")
+            raise line.fault(f"there is no file {file} (paths start at the table's folder)")
+        return found
 
     def _look_for(self, cell: str) -> tuple[str, str] | None:
         """A cell's file, if there is one: its path, and the name that provenance gives it."""
@@ -151,11 +172,6 @@ class CsvTable(Reader):
         # Provenance gets published, so it says nothing of the folders above the table.
         is_inside = file.is_relative_to(self.path.parent) and ".." not in file.parts
         return str(file), file.relative_to(self.path.parent).as_posix() if is_inside else file.name
-
-    def _file(self, line: Line, column: str) -> Path:
-        if not line.text(column):
-            raise line.fault(f"{column} is empty")
-        return self.path.parent / line.text(column).replace("\\", "/")
 
     def _tallies(self, line: Line) -> tuple[int, int]:
         return line.count("left_vote") or 0, line.count("right_vote") or 0

@@ -12,7 +12,7 @@ from bapps._support.files import AnyPath, AnyPaths, as_paths
 from bapps.loading.opening import DatasetLike
 from bapps.store.labels import HUMAN, Labels
 from bapps.store.subsets import Patterns
-from bapps.study import spreadsheets
+from bapps.study import votes_csv
 from bapps.study.binding import RowsById, check_pixels, folder_of_study
 from bapps.study.database import open_database, path_of, snapshot, transaction
 from bapps.study.labelling import agreement, label_sets_for, some_of, tally, write_all
@@ -105,6 +105,7 @@ def collect(
     exclude: str | Sequence[str] = (),
     readmit: str | Sequence[str] = (),
     imports: AnyPaths = (),
+    choice_is_worse: bool = False,
     forget: AnyPaths = (),
     export: AnyPath | None = None,
     participants: AnyPath | None = None,
@@ -120,6 +121,7 @@ def collect(
         exclude: People to drop, now and in every later run, by platform id or pseudonym.
         readmit: People whose exclusion is to end.
         imports: CSV files of votes to add.
+        choice_is_worse: Their answers name the side that is less like the reference.
         forget: CSV files whose votes are to be taken out again.
         export: A CSV file for the votes that count, under pseudonyms.
         participants: A private CSV file for the people's ids, pass rates and completion codes.
@@ -139,19 +141,22 @@ def collect(
     store, subsets = dataset.store, dataset.store.subsets(only or "*")
     if min_votes < 1 or not 0 <= (min_pass or 0) <= 1:
         raise BappsError("min_votes must be at least 1, and min_pass a share from 0 to 1")
+    if choice_is_worse and not imports:
+        raise BappsError("--choice-is-worse applies only to the files of --import")
     if not imports and not path_of(store.root).exists():
         raise BappsError(
             f"{store.root} has no votes: run `bapps study serve`, or give --import FILE"
         )
-    votes_file = spreadsheets.replaceable(export, spreadsheets.VOTE_COLUMNS)
-    people_file = spreadsheets.replaceable(participants, _PARTICIPANT_COLUMNS)
+    votes_file = votes_csv.replaceable(export, votes_csv.VOTE_COLUMNS)
+    people_file = votes_csv.replaceable(participants, _PARTICIPANT_COLUMNS)
     if votes_file and votes_file == people_file:
         raise BappsError("--export and --participants need a file each")
 
     with open_database(store.root) as db, transaction(db):
         check_pixels(db, dataset)
-        notes = [spreadsheets.forget_import(db, path.name) for path in as_paths(forget)]
-        notes += [spreadsheets.import_votes(db, dataset, path) for path in as_paths(imports)]
+        notes = [votes_csv.forget_import(db, path.name) for path in as_paths(forget)]
+        for path in as_paths(imports):
+            notes.append(votes_csv.import_votes(db, dataset, subsets, path, choice_is_worse))
         _set_excluded(db, exclude, True)
         _set_excluded(db, readmit, False)
     for line in notes:
@@ -170,13 +175,24 @@ def collect(
             kept = some_of(counted, counted.votes >= min_votes)
             sets = label_sets_for(db, dataset.store, subset, labels, kept)
             files |= {(name, subset): held for name, held in sets.items()}
-            figures.append(_figures(subset, store.count(subset), counted, kept, plan))
+            target = target_of(subset, plan.votes)
+            figures.append(
+                LabelledSubset(
+                    subset=subset,
+                    rows=store.count(subset),
+                    target=target,
+                    labelled=len(kept.names),
+                    complete=int((counted.votes >= target).sum()),
+                    votes=int(counted.votes.sum()),
+                    agreement=agreement(db, subset),
+                )
+            )
         write_all(dataset.store, files)
         if votes_file:
-            votes = spreadsheets.vote_rows(db, subsets)
-            spreadsheets.save(votes_file, spreadsheets.VOTE_COLUMNS, votes)
+            votes = votes_csv.vote_rows(db, subsets)
+            votes_csv.save(votes_file, votes_csv.VOTE_COLUMNS, votes)
     if people_file:
-        spreadsheets.save(people_file, _PARTICIPANT_COLUMNS, map(astuple, people))
+        votes_csv.save(people_file, _PARTICIPANT_COLUMNS, map(astuple, people))
     comparisons = sorted({name for name, _ in files} - {labels})
     return Collection(labels, plan.min_pass, figures, people, comparisons, status)
 
@@ -210,19 +226,6 @@ def _participants(db: sqlite3.Connection) -> list[Participant]:
         )
         for person in people.fetchall()
     ]
-
-
-def _figures(subset: str, rows: int, counted: Labels, kept: Labels, plan: Plan) -> LabelledSubset:
-    target = target_of(subset, plan.votes)
-    return LabelledSubset(
-        subset=subset,
-        rows=rows,
-        target=target,
-        labelled=len(kept.names),
-        complete=int((counted.votes >= target).sum()),
-        votes=int(counted.votes.sum()),
-        agreement=agreement(counted),
-    )
 
 
 def _percent(share: float | None) -> str:

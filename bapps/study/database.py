@@ -44,7 +44,7 @@ CREATE TABLE trials (
     row TEXT,                       -- the row judged, or the one that a sentinel is made from
     swapped INTEGER,                -- 1 if p1 was on the left, or came first
     seed INTEGER,                   -- of a sentinel's noise
-    choice INTEGER,                 -- 1 for p1 or "same", 0 for p0 or "different"
+    choice INTEGER,                 -- 1 for p1 or "same", 0 for the opposite, 0.5 if not sure
     time REAL,
     response_ms REAL,
     pixel_ratio REAL,

@@ -14,25 +14,27 @@ from bapps.study.database import label_source
 from bapps.study.plan import other_source
 from bapps.study.screening import COUNTED_VOTES
 
+# "0" is the character after "/", so this range is one subset's part of the index.
+_VOTES_BY_ROW = f"{COUNTED_VOTES} AND t.row > ?1 || '/' AND t.row < ?1 || '0' GROUP BY t.row"
+
 
 def tally(db: sqlite3.Connection, subset: str) -> Labels:
-    # "0" is the character after "/", so this range is the subset's part of the index.
-    counts = db.execute(
-        f"""SELECT t.row, avg(t.choice), count(*) FROM {COUNTED_VOTES}
-        AND t.row > ?1 || '/' AND t.row < ?1 || '0' GROUP BY t.row""",
-        [subset],
-    ).fetchall()
+    query = f"SELECT t.row, avg(t.choice), count(*) FROM {_VOTES_BY_ROW}"
+    counts = db.execute(query, [subset]).fetchall()
     names = _names(subset, [row for row, _, _ in counts])
     values = np.array([share for _, share, _ in counts], float)
     return Labels(names, values, np.array([votes for *_, votes in counts], int), label_source(db))
 
 
-def agreement(labels: Labels) -> float | None:
-    """The chance that two different people who judged a row gave the same answer."""
-    several = labels.votes > 1
-    share, votes = labels.values[several], labels.votes[several]
-    disagreement = 2 * share * (1 - share) * votes / (votes - 1)
-    return float(1 - disagreement.mean()) if several.any() else None
+def agreement(db: sqlite3.Connection, subset: str) -> float | None:
+    """The chance that two different votes on a row agree. "Not sure" counts as a coin toss."""
+    return db.execute(
+        f"""SELECT avg(1 - 2 * (yes * (n - yes) - halves) / (n * (n - 1))) FROM (
+            SELECT count(*) AS n, total(choice) AS yes, total(choice * (1 - choice)) AS halves
+            FROM {_VOTES_BY_ROW} HAVING n > 1
+        )""",
+        [subset],
+    ).fetchone()[0]
 
 
 def label_sets_for(

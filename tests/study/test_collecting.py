@@ -170,7 +170,6 @@ def test_votes_from_elsewhere(dataset, votes_file, text):
         (f"b,1,{ROW},same,different,1", "takes p0 and p1"),
         (f"b,1,{TRIPLETS}/3,p0,p1,1", "no row .* ids look like"),
         (f",1,{ROW},p0,p1,1", "observer is missing"),
-        (f"a,2,{ROW},p0,p1,0", "'a' has met"),
     ],
 )
 def test_one_bad_line_imports_nothing(dataset, votes_file, line, message):
