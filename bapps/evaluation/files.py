@@ -24,6 +24,7 @@ from bapps.evaluation.distances import USER_BATCH_PIXELS
 from bapps.evaluation.output import Captioned, as_html
 from bapps.photos.aligning import align, why_sizes_differ
 from bapps.photos.finding import find_photos
+from bapps.photos.own_pictures import PNG_MARK
 from bapps.photos.pairing import pair_names
 from bapps.photos.reading import open_photo
 
@@ -220,6 +221,7 @@ def _write_maps(metric: Candidate, images: Tensor, paths: list[Path], top: float
             scale = top or float(local.max()) or 1
             levels = np.rint(255 * np.clip(local / scale, 0, 1)).astype(np.uint8)
             about = PngInfo()
+            about.add_text(*PNG_MARK)
             about.add_text("Description", f"{metric.name}: black is 0, yellow is {scale:.6g}")
             colours = cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[..., ::-1]
             Image.fromarray(colours).save(file, "PNG", pnginfo=about)

@@ -19,6 +19,7 @@ from bapps.formats.encoding import Chunk, chunks_of, encode_png
 from bapps.formats.official import OWN_FILES, PARTS, OfficialLayout, by_subset, subset_named_after
 from bapps.formats.reader import Incoming, Intake, stamp_of
 from bapps.formats.resampling import restoring, stored_size
+from bapps.photos.own_pictures import marked_png
 from bapps.store.folder import Store
 from bapps.store.index import read_index
 from bapps.store.labels import HUMAN, Labels
@@ -64,9 +65,10 @@ def write_subset(
             name = rows.table["name"][row].decode()
             stem, home = _stem_of(name), folder / UNLABELLED if aside[row] else folder
             for column, patches in pixels.items():
+                png = encode_png(enlarge(patches[offset], stored_size(rows.size)))
                 # Mode "x": names that differ only in case are one file on some systems.
                 with (home / column / f"{stem}.png").open("xb") as file:
-                    file.write(encode_png(enlarge(patches[offset], stored_size(rows.size))))
+                    file.write(marked_png(png))
             if judged[row]:
                 np.save(folder / rows.kind.label / f"{stem}.npy", rows.table["label"][[row]])
             labels = {

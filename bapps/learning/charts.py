@@ -14,6 +14,7 @@ from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation
 from bapps.evaluation.measured import CEILING, TableLine
 from bapps.metrics.trained_on import Header
+from bapps.photos.own_pictures import PNG_MARK
 from bapps.store.labels import HUMAN, describe_labels
 
 
@@ -83,5 +84,7 @@ def _panels(evaluation: Evaluation) -> list[TableLine]:
 
 
 def _save(figure: Figure, path: Path) -> None:
+    form = path.suffix[1:].lower()
+    marks = dict([PNG_MARK]) if form == "png" else None
     with atomic(path) as partial:
-        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=150)
+        figure.savefig(partial, format=form, dpi=150, metadata=marks)

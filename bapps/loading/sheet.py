@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from bapps.loading.examples import Example
+from bapps.photos.own_pictures import mark_sheet
 
 MOST_SUBSETS = 16
 _CELL = 128
@@ -56,7 +57,9 @@ def as_html(text: str, picture: Image.Image | None) -> str:
 
 
 def _blank(width: int, bands: int) -> Image.Image:
-    return Image.new("RGB", (width + _MARGIN, bands * _BAND + _MARGIN), "white")
+    sheet = Image.new("RGB", (width + _MARGIN, bands * _BAND + _MARGIN), "white")
+    mark_sheet(sheet)
+    return sheet
 
 
 def _as_png(sheet: Image.Image) -> bytes:
