@@ -111,7 +111,7 @@ def mean_of_rows(values: Floats, scenes: np.ndarray) -> Estimate:
     """Estimate the mean of a value that each row has, given each row's scene."""
     names, members, sizes = np.unique(scenes, return_inverse=True, return_counts=True)
     rest = (values.sum() - np.bincount(members, values)) / np.maximum(1, len(values) - sizes)
-    return _jackknife(float(values.mean()), rest, names, sizes, len(names) >= FEWEST_SCENES)
+    return jackknife(float(values.mean()), rest, names, sizes, len(names) >= FEWEST_SCENES)
 
 
 def sampled_difference(gaps: Floats, share: float) -> Estimate:
@@ -141,10 +141,10 @@ def _average_precision(distances: Floats, same: Floats, scenes: np.ndarray) -> E
     # Precision is averaged over the pairs called the same, so only their scenes are evidence.
     has_enough = len(np.unique(scenes[same > 0])) >= FEWEST_SCENES
     rest = np.array([ranking.average_precision(groups != name) for name in names])
-    return _jackknife(ranking.average_precision(), rest, names, sizes, has_enough)
+    return jackknife(ranking.average_precision(), rest, names, sizes, has_enough)
 
 
-def _jackknife(
+def jackknife(
     value: float, rest: Floats, scenes: np.ndarray, sizes: np.ndarray, has_enough: bool
 ) -> Estimate:
     """`rest` holds the figure without each scene. Unequal scenes count as fewer equal ones."""

@@ -63,6 +63,10 @@ class FeatureDistance(Metric):
         self.backbone.eval()
         return self
 
+    def shaped(self, batches: Images) -> Images:
+        self.trained_on.note_use()
+        return super().shaped(batches)
+
     def compare(self, ref: Tensor, *others: Tensor) -> Tensor:
         if type(self).distances is not FeatureDistance.distances:  # a subclass has its own
             return super().compare(ref, *others)
@@ -84,6 +88,7 @@ class FeatureDistance(Metric):
         return self.in_chunks(self._moments, self.checked((ref, *others)))
 
     def distances(self, images: Images) -> Tensor:
+        self.trained_on.note_use()
         return _means(self._local(images)).sum(dim=-1)
 
     def maps(self, images: Images) -> Tensor:
