@@ -1,6 +1,8 @@
 """Reading a user's weights without running any code that the file holds."""
 
 import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,35 @@ def read_tensors(path: Path) -> dict[str, Any]:
     from _bapps_common.weights_files import read_weights  # It imports torch, which is slow.
 
     return read_weights(path, SpecError)
+
+
+def weights_for(module: Any, path: Path) -> dict[str, Any]:
+    """The part of a checkpoint that has the module's keys, such as `state_dict` or `module.`."""
+    tensors = dict(_flattened(read_tensors(path)))
+    shapes = {key: tensor.shape for key, tensor in module.state_dict().items()}
+    matches = Counter(
+        key[:start]
+        for key, tensor in tensors.items()
+        for start in (0, *(at + 1 for at, letter in enumerate(key) if letter == "."))
+        if shapes.get(key[start:]) == tensor.shape
+    )
+    prefixes = [prefix for prefix in matches if matches[prefix] == max(matches.values())]
+    # BasicSR saves the last step's weights beside their running mean, which is what it publishes.
+    if {prefix.partition(".")[0] for prefix in prefixes} == {"params", "params_ema"}:
+        prefixes = [prefix for prefix in prefixes if prefix.startswith("params_ema")]
+    if len(prefixes) > 1:
+        places = " and ".join(repr(prefix.rstrip(".")) for prefix in prefixes)
+        raise SpecError(f"{path} has weights that fit under {places}: save one of them by itself")
+    prefix = prefixes[0] if prefixes else ""
+    return {key[len(prefix) :]: value for key, value in tensors.items() if key.startswith(prefix)}
+
+
+def _flattened(stored: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in stored.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif hasattr(value, "shape"):
+            yield f"{prefix}{key}", value
 
 
 def fill(module: Any, tensors: dict[str, Any], where: object) -> Any:

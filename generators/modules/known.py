@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from distortions import SpecError
-from generators.modules.files import fill, read_tensors, temporary_folder
+from generators.modules.files import fill, read_tensors, temporary_folder, weights_for
 from generators.modules.running import Runner, chosen_device
 from generators.networks.weights import find_weights
 
@@ -57,10 +57,12 @@ class UserNetwork:
 
     @functools.cached_property
     def _loaded(self) -> Any:
+        """The copy that runs. Some networks, such as SPAN, rewrite their weights as they do."""
+        module = copy.deepcopy(self._module)
         if self._has_weights:
-            return self._module
+            return module
         path = find_weights(self.sha256)
-        return fill(copy.deepcopy(self._module), read_tensors(path), path)
+        return fill(module, read_tensors(path), path)
 
     def weight_file(self) -> Path:
         if not self._has_weights:
@@ -154,7 +156,8 @@ def made_network(name: str, weights: Path | None = None) -> UserNetwork:
         ) from error
     network = UserNetwork.copy_of(_makers[name](), name)
     if weights is not None:
-        network = UserNetwork.copy_of(fill(network._module, read_tensors(weights), weights), name)
+        filled = fill(network._module, weights_for(network._module, weights), weights)
+        network = UserNetwork.copy_of(filled, name)
     network.maker = _makers[name]
     return network
 

@@ -1,30 +1,35 @@
 """The one place where pixels go through a torch module: range, padding, batches and device."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from _bapps_common.devices import usable_device
-from distortions import SpecError, exact
+from distortions import SpecError
 from distortions.images import Pixels
-from generators.canvas import Span
+from generators.canvas import cut, mirrored, widened
 
 TOLERANCE = 0.25
 """The mean difference, in levels, allowed between two machines' results of one network."""
 WHOLE_IMAGE_TILE = 256
 """The side of the square that a build shows to a network that sees the whole image."""
 
-# A longer side is run in overlapping pieces, since memory grows at least as fast as the area.
-_LARGEST_SIDE = 1024
-_OVERLAP = 64
 _BATCH_PIXELS = 256 * 256
+# An image that does not fit in memory is run in pieces of this side, with this much around each.
+_PIECE, _PIECE_CONTEXT = 896, 64
+# A network is taken to hold so many tensors of its largest size at once.
+_LIVE_TENSORS = 5
 _TRIAL_SIDE = 64
 _USUAL_STRIDES = (1, 2, 4, 8, 16, 32, 64)
+_USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
 
 
 def chosen_device(device: Any = None) -> Any:
@@ -46,92 +51,168 @@ class Runner:
 
     def __call__(self, images: Sequence[Pixels], seeds: Sequence[int]) -> list[Pixels]:
         """Each image's result. Its seed is for a module that draws random numbers."""
-        results = [
-            np.empty((image.shape[0] * self.scale, image.shape[1] * self.scale, 3), np.uint8)
-            for image in images
-        ]
-        pieces, places = [], []
-        for image, seed, result in zip(images, seeds, results, strict=True):
-            for spans in product(*map(_pieces, image.shape[:2])):
-                (rows, kept_rows), (columns, kept_columns) = spans
-                pieces.append((image[slice(*rows), slice(*columns)], seed))
-                inside = self._slice(kept_rows, rows[0]), self._slice(kept_columns, columns[0])
-                places.append((result[self._slice(kept_rows), self._slice(kept_columns)], inside))
-        for number, output in self._outputs(pieces):
-            target, inside = places[number]
-            target[...] = output[inside]
-        return results
+        # The two sides of a triplet often begin with the same image, which then runs once.
+        by_shape: dict[tuple, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for number, image in enumerate(images):
+            by_shape[image.shape][image.tobytes() if self.batches else number].append(number)
+        results: dict[int, Pixels] = {}
+        for (height, width, _), equal_images in by_shape.items():
+            groups = list(equal_images.values())
+            step = max(_BATCH_PIXELS // (height * width), 1) if self.batches else 1
+            for batch in (groups[at : at + step] for at in range(0, len(groups), step)):
+                first, seed = images[batch[0][0]], seeds[batch[0][0]]
+                if len(batch) == 1:
+                    outputs = [self._whole_or_in_pieces(first, seed)]
+                else:
+                    outputs = list(self._pixels([images[numbers[0]] for numbers in batch], seed))
+                for numbers, output in zip(batch, outputs, strict=True):
+                    results |= {number: output.copy() for number in numbers}
+        return [results[number] for number in range(len(images))]
 
     def fitted(self, multiple: int | None) -> "Runner":
         """A copy with `scale`, `batches` and, if not given, `multiple` found by trial runs."""
-        for stride in _USUAL_STRIDES if multiple is None else (multiple,):
-            # A side that suits no larger stride, so that a wrong guess shows.
-            side = _TRIAL_SIDE + stride if multiple is None else _rounded_up(_TRIAL_SIDE, stride)
+        if multiple is not None:
+            return replace(self, multiple=multiple)._fitted_on(_rounded_up(_TRIAL_SIDE, multiple))
+        for stride in _USUAL_STRIDES:
             try:
-                return replace(self, multiple=stride)._fitted_on(trial_images(side))
+                runner = replace(self, multiple=stride)._fitted_on(_TRIAL_SIDE + stride)
+                # The stride is the two sides' greatest common divisor. So if the network takes
+                # both, its own stride divides this one.
+                runner._pixels([trial_images(_TRIAL_SIDE + 2 * stride)[1]], 0)
+                return runner
             except SpecError as error:
                 refusal = error
         raise refusal
 
-    def _fitted_on(self, images: np.ndarray) -> "Runner":
+    def check_range(self) -> None:
+        """Refuse a network that works in another range than `value_range`.
+
+        That is when its output is like the photo only in that other range, or is nowhere near this
+        one. Mere overshoot is clamped, and an untrained network is like the photo in no range.
+        """
+        low, high = self.value_range
+        photo = trial_images(_rounded_up(2 * _TRIAL_SIDE, self.multiple))[1:]
+        values = self._values_at_its_size(photo)
+
+        def error(values: np.ndarray, black: float, white: float) -> float:
+            shares = (values - black) / (white - black)
+            return np.abs(shares - photo / 255).mean()
+
+        readings = [
+            (values, black, white)
+            for black, white in _USUAL_RANGES
+            if np.abs((values - black) / (white - black) - 0.5).max() < 0.75
+        ]
+        from_the_middle = np.median(np.abs((values - low) / (high - low) - 0.5))
+        if from_the_middle > 0.75:  # Most of it would be clamped. It may expect levels as input.
+            with suppress(SpecError):
+                in_levels = replace(self, value_range=(0, 255))._values_at_its_size(photo)
+                readings.append((in_levels, 0, 255))
+        like_the_photo = min(error(values, low, high) / 3, 0.25)
+        if from_the_middle > 20 or any(error(*each) < like_the_photo for each in readings):
+            raise SpecError(
+                f"given a photo from {low:g} to {high:g}, the network returned values from "
+                f"{values.min():.3g} to {values.max():.3g}. Give its own `value_range`; if its "
+                "input and its output have different ranges, wrap it in a module that converts one"
+            )
+
+    def _values_at_its_size(self, images: np.ndarray) -> np.ndarray:
+        """The module's output in its own range, as N×H×W×C of the images' height and width."""
+        low, high = self.value_range
+        levels = self._levels(images, 0)[..., :: self.scale, :: self.scale]
+        return low + levels.permute(0, 2, 3, 1).cpu().numpy() * (high - low) / 255
+
+    def _fitted_on(self, side: int) -> "Runner":
         import torch
 
-        side = images.shape[1]
-        try:
-            alone, reseeded = self._floats(images[1:], 0), self._floats(images[1:], 1)
-        except SpecError:
-            raise
-        except Exception as error:
-            raise SpecError(
-                f"the network fails on a 1×3×{side}×{side} tensor: {error}. It must take one "
-                "batch of RGB images; if it needs certain sizes, give `multiple`"
-            ) from error
+        images = trial_images(side)
+        alone, reseeded = self._levels(images[1:], 0), self._levels(images[1:], 1)
         scale = alone.shape[-1] // side
         if scale == 0 or alone.shape[-2:] != (side * scale, side * scale):
-            raise self._wrong_size(images[1:], alone)
+            raise _wrong_size(images[1:], alone)
         batches = torch.equal(alone, reseeded) and self._ignores_its_batch(images, alone)
         return replace(self, scale=scale, batches=batches)
 
     def _ignores_its_batch(self, images: np.ndarray, last_alone: Any) -> bool:
         try:
-            return bool((self._floats(images, 0)[1:] - last_alone).abs().max() < 0.01)
-        except (RuntimeError, AssertionError, ValueError):  # It is written for one image.
+            return bool((self._levels(images, 0)[1:] - last_alone).abs().max() < 0.01)
+        except (SpecError, RuntimeError):  # It is written for one image.
             return False
 
-    def _outputs(self, pieces: Sequence[tuple[Pixels, int]]) -> Iterator[tuple[int, Pixels]]:
-        """Each piece's position and its result, which still has its padding."""
-        if not self.batches:
-            for number, (piece, seed) in enumerate(pieces):
-                yield number, self._pixels([piece], seed)[0]
-            return
-        # The two sides of a triplet often begin with the same piece, which then runs once.
-        by_shape: dict[tuple, dict[bytes, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for number, (piece, _) in enumerate(pieces):
-            by_shape[piece.shape][piece.tobytes()].append(number)
-        for (height, width, _), by_pixels in by_shape.items():
-            groups, step = list(by_pixels.values()), max(_BATCH_PIXELS // (height * width), 1)
-            for batch in (groups[at : at + step] for at in range(0, len(groups), step)):
-                outputs = self._pixels([pieces[numbers[0]][0] for numbers in batch], 0)
-                for numbers, output in zip(batch, outputs, strict=True):
-                    yield from ((number, output) for number in numbers)
+    def _whole_or_in_pieces(self, image: Pixels, seed: int) -> Pixels:
+        """Pieces are the last resort: they show seams if the network uses the image's mean, say."""
+        height, width = image.shape[:2]
+        if height * width <= (_PIECE + 2 * _PIECE_CONTEXT) ** 2:
+            return self._pixels([image], seed)[0]
+        with suppress(MemoryError):
+            if self.device.type != "cpu" or self._fits_in_memory(image):
+                return self._pixels([image], seed)[0]
+        warnings.warn(
+            f"the network lacks the memory for {width}×{height} pixels, so it runs in pieces",
+            stacklevel=2,
+        )
+        scale = self.scale
+        result = np.empty((height * scale, width * scale, 3), np.uint8)
+        for top, left in product(range(0, height, _PIECE), range(0, width, _PIECE)):
+            kept = (top, top + _PIECE), (left, left + _PIECE)
+            shown = np.maximum([widened(span, _PIECE_CONTEXT) for span in kept], 0)
+            output = self._pixels([image[slice(*shown[0]), slice(*shown[1])]], seed)[0]
+            rows, columns = np.multiply(kept, scale)
+            result[slice(*rows), slice(*columns)] = cut(output, shown * scale, rows, columns)
+        return result
+
+    def _fits_in_memory(self, image: Pixels) -> bool:
+        """Scale up what a corner needs. Just trying is no test: Linux would kill the process."""
+        import psutil
+        import torch
+
+        sizes = []
+
+        class NotingSizes(torch.overrides.TorchFunctionMode):
+            def __torch_function__(
+                self, function: Any, _: Any, args: Any = (), kwargs: Any = None
+            ) -> Any:
+                result = function(*args, **(kwargs or {}))
+                if isinstance(result, torch.Tensor):
+                    sizes.append(result.nbytes)
+                return result
+
+        corner = image[:WHOLE_IMAGE_TILE, :WHOLE_IMAGE_TILE]
+        with NotingSizes():
+            self._pixels([corner], 0)
+        needed = _LIVE_TENSORS * max(sizes) * image.size / corner.size
+        return needed < psutil.virtual_memory().available
 
     def _pixels(self, images: Sequence[Pixels], seed: int) -> np.ndarray:
-        below, beside = (-side % self.multiple for side in images[0].shape[:2])
-        padded = np.pad(np.stack(images), ((0, 0), (0, below), (0, beside), (0, 0)), "reflect")
-        levels = self._floats(padded, seed)
+        """The results for images of one size, which are padded for the network and cut again."""
+        height, width = images[0].shape[:2]
+        padding = (0, 0), (0, -height % self.multiple), (0, -width % self.multiple), (0, 0)
+        padded = np.pad(np.stack(images), padding, "reflect")
+        levels = self._levels(padded, seed)
         if levels.shape[-2:] != (padded.shape[1] * self.scale, padded.shape[2] * self.scale):
-            raise self._wrong_size(padded, levels)
+            raise _wrong_size(padded, levels)
+        levels = levels[..., : height * self.scale, : width * self.scale]
         rounded = levels.clamp(0, 255).round().byte().expand(-1, 3, -1, -1)
         return rounded.permute(0, 2, 3, 1).cpu().numpy()
 
-    def _floats(self, images: np.ndarray, seed: int) -> Any:
+    def _levels(self, images: np.ndarray, seed: int) -> Any:
         """The module's output for N×H×W×3 pixels, as N×C×H×W levels that are not yet rounded."""
         import torch
 
         low, high = self.value_range
         batch = torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2).contiguous()
-        with _repeatable(self.device, seed):
-            output = self.forward(batch.float() / 255 * (high - low) + low)
+        try:
+            with _repeatable(self.device, seed):
+                output = self.forward(batch.float() / 255 * (high - low) + low)
+        except Exception as error:
+            failure = f"the network fails on a {'×'.join(map(str, batch.shape))} tensor: {error}"
+            # On a CPU, torch raises a plain RuntimeError.
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
+                raise MemoryError(failure) from error
+            raise SpecError(
+                f"{failure}. It must take one batch of RGB images; if it needs certain sizes, as "
+                "attention windows do, give `multiple`"
+            ) from error
         # Autoencoders and learned codecs put the image first among several results.
         if isinstance(output, Mapping | tuple | list) and len(output):
             output = next(iter(output.values() if isinstance(output, Mapping) else output))
@@ -143,33 +224,30 @@ class Runner:
             raise SpecError(f"the network returned NaN for values from {low:g} to {high:g}")
         return (output.float() - low) * (255 / (high - low))
 
-    def _slice(self, span: Span, origin: int = 0) -> slice:
-        return slice((span[0] - origin) * self.scale, (span[1] - origin) * self.scale)
 
-    def _wrong_size(self, images: np.ndarray, output: Any) -> SpecError:
-        return SpecError(
-            f"the network turned {images.shape[1]}×{images.shape[2]} pixels into "
-            f"{output.shape[2]}×{output.shape[3]}. It must keep the size, or enlarge by a whole "
-            f"factor; if its stride is not {self.multiple}, give the right one as `multiple`"
-        )
+def _wrong_size(images: np.ndarray, output: Any) -> SpecError:
+    return SpecError(
+        f"the network turned {images.shape[1]}×{images.shape[2]} pixels into "
+        f"{output.shape[2]}×{output.shape[3]}. It must keep the size, or enlarge by a whole "
+        "factor; if it does so only at certain sizes, give its stride as `multiple`"
+    )
 
 
 def trial_images(side: int) -> np.ndarray:
-    """Two squares of noise, the first of them darker."""
-    images = exact.random_values(0, (2, side, side, 3))
-    images[0] //= 4
-    return images
+    """A darkened square of a photo, and the square itself. Some networks give NaN on noise."""
+    square = mirrored(_trial_photo(), origin=(40, 72))((0, side), (0, side))
+    return np.stack([square // 4, square])
+
+
+@cache
+def _trial_photo() -> Pixels:
+    from skimage import data
+
+    return np.asarray(Image.fromarray(data.astronaut()).reduce(2))
 
 
 def _rounded_up(length: int, multiple: int) -> int:
     return length + -length % multiple
-
-
-def _pieces(length: int) -> list[tuple[Span, Span]]:
-    """Along one side of an image: what each piece shows the module, and what is kept of it."""
-    step = length if length <= _LARGEST_SIDE else _LARGEST_SIDE - 2 * _OVERLAP
-    kept = [(start, min(start + step, length)) for start in range(0, length, step)]
-    return [((max(a - _OVERLAP, 0), min(b + _OVERLAP, length)), (a, b)) for a, b in kept]
 
 
 @contextmanager
@@ -177,19 +255,28 @@ def _repeatable(device: Any, seed: int) -> Iterator[None]:
     """Full float32 and seeded random numbers, whatever the caller's training loop has set."""
     import torch
 
+    backends: Any = torch.backends
     generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
-    try:
+    precisions = [backends.mkldnn.conv, backends.mkldnn.matmul]
+    with ExitStack() as undo, torch.no_grad(), torch.autocast(device.type, enabled=False):
+        if device.type == "cuda":
+            generators.append(torch.cuda.default_generators[device.index])
+            precisions = [backends.cudnn.conv, backends.cuda.matmul]
+            for name, value in (("benchmark", False), ("deterministic", True)):
+                undo.callback(setattr, backends.cudnn, name, getattr(backends.cudnn, name))
+                setattr(backends.cudnn, name, value)
         for generator in generators:
+            undo.callback(generator.set_state, generator.get_state())
             generator.manual_seed(seed)
-        with (
-            torch.no_grad(),
-            torch.autocast(device.type, enabled=False),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        ):
-            yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+        for setting in precisions:
+            if setting.fp32_precision not in ("ieee", "none"):
+                undo.callback(_restore_precision, setting, setting.fp32_precision)
+                setting.fp32_precision = "ieee"
+        yield
+
+
+def _restore_precision(setting: Any, before: str) -> None:
+    """With "none" it follows torch's general setting again, if that is where `before` came from."""
+    setting.fp32_precision = "none"
+    if setting.fp32_precision != before:
+        setting.fp32_precision = before

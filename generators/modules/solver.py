@@ -87,6 +87,8 @@ class Module(ScalingSolver):
             else:
                 self._network = known.find_network(name, SHA256.check(sha256))
             runner = self._network.runner((low, high), _checked_multiple(multiple))
+            if sha256 is None:  # A stored dataset has to replay, whatever its range was.
+                runner.check_range()
         if runner.batches and "corruption" not in settings:
             settings.setdefault("seed", 0)  # Nothing is random, so equal results get equal recipes.
         found = {"sha256": self._network.sha256, "multiple": runner.multiple}
@@ -214,7 +216,9 @@ def from_module(
     """
     value_range, multiple = checked_range(value_range), _checked_multiple(multiple)
     network = known.UserNetwork.copy_of(module, name or type(module).__name__, device)
-    multiple = network.runner(value_range, multiple).multiple
+    runner = network.runner(value_range, multiple)
+    runner.check_range()
+    multiple = runner.multiple
     if name is None:
         network.name = _free_name(network, value_range, multiple)
     known.add_network(network)

@@ -8,12 +8,14 @@ from typing import Any
 from distortions import SpecError, Uniform
 from distortions.errors import inside, require
 from distortions.images import Pixels
+from generators.canvas import mirrored, whole
 from generators.corruptions import Corruption
 from generators.modules.files import existing_file, read_tensors
 from generators.modules.running import Runner, chosen_device
 from generators.modules.solver import ScalingSolver
 from generators.networks.weights import find_weights, pin
 from generators.parameters import SHA256
+from generators.solvers.base import split_parameters
 
 
 @cache
@@ -69,6 +71,12 @@ class Spandrel(ScalingSolver):
 
     def weight_files(self) -> Sequence[Path]:
         return [self.path]
+
+    @classmethod
+    def apply(cls, image: Pixels, **parameters: Any) -> Pixels:
+        """In one piece: many models use the image's mean, and then tiles would show seams."""
+        corruption, own = split_parameters(parameters)
+        return cls.solve([(mirrored(image), corruption)], *whole(image), **own)[0]
 
     @staticmethod
     def reach(corruption: Corruption, sha256: str, padding: int) -> int:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,13 @@ from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner, chos
 from generators.networks.weights import find_weights, pin
 from generators.parameters import SHA256, Text
 
-_FILES = ("config.json", "diffusion_pytorch_model.safetensors")
+_CONFIG = "config.json"
+# `save_pretrained` puts a variant, such as "fp16", before the suffix.
+_WEIGHTS = "diffusion_pytorch_model{}.{}"
+_SUFFIXES = ("safetensors", "bin")
+_HUB_WEIGHTS = [
+    _WEIGHTS.format(variant, suffix) for variant in ("", ".fp16", ".bf16") for suffix in _SUFFIXES
+]
 # A configuration only ever chooses among these, so neither a record nor a repository runs code.
 _CLASSES = (
     "AsymmetricAutoencoderKL",
@@ -197,13 +204,13 @@ def _pinned(model: str, revision: str, subfolder: str) -> dict[str, Any]:
     if folder.is_dir():
         if revision:
             raise SpecError(f"{model} is a folder, which has no revision")
-        config, weights = (_in_folder(folder / subfolder, name) for name in _FILES)
+        config, weights = _in_folder(folder / subfolder)
         config, model, subfolder = _without_origin(config), "", ""
     elif re.fullmatch(_HUB_ID, model):
-        config = _from_hub(model, revision, subfolder, _FILES[0])
+        config = _from_hub(model, revision, subfolder, [_CONFIG])
         # The Hub's cache keeps each file below the hash of its commit.
         revision = config.parents[len(Path(subfolder).parts)].name
-        weights = _from_hub(model, revision, subfolder, _FILES[1])
+        weights = _from_hub(model, revision, subfolder, _HUB_WEIGHTS)
     else:
         raise SpecError(f"there is no folder {model}")
     config_sha256, sha256 = pin(config), pin(weights)
@@ -220,7 +227,8 @@ def _located(
     if not model:
         return find_weights(config_sha256), find_weights(sha256)
     if hashes not in _files:
-        config, weights = (_from_hub(model, revision, subfolder, name) for name in _FILES)
+        config = _from_hub(model, revision, subfolder, [_CONFIG])
+        weights = _from_hub(model, revision, subfolder, _HUB_WEIGHTS)
         if (pin(config), pin(weights)) != hashes:
             raise SpecError(
                 f"the files of {model} at {revision} are not those that were recorded: "
@@ -240,22 +248,38 @@ def _without_origin(path: Path) -> Path:
     return copy
 
 
-def _in_folder(folder: Path, name: str) -> Path:
-    if not (folder / name).is_file():
+def _in_folder(folder: Path) -> tuple[Path, Path]:
+    """The configuration, and the plain weights or else their only variant."""
+    if not (folder / _CONFIG).is_file():
         hint = 'add subfolder = "vae"' if (folder / "vae").is_dir() else "use save_pretrained"
-        raise SpecError(f"{folder} has no {name}: {hint}")
-    return folder / name
+        raise SpecError(f"{folder} has no {_CONFIG}: {hint}")
+    for variant, suffix in product(("", ".*"), _SUFFIXES):
+        found = sorted(folder.glob(_WEIGHTS.format(variant, suffix)))
+        if len(found) == 1:
+            return folder / _CONFIG, found[0]
+        if found:
+            names = " and ".join(path.name for path in found)
+            raise SpecError(f"{folder} has {names}: use a folder with one file of weights")
+    raise SpecError(f"{folder} has no {_HUB_WEIGHTS[0]}: save the weights as one file, not shards")
 
 
-def _from_hub(model: str, revision: str, subfolder: str, name: str) -> Path:
+def _from_hub(model: str, revision: str, subfolder: str, names: Sequence[str]) -> Path:
+    """The first of these files that the repository has."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    try:
-        return Path(hf_hub_download(model, name, subfolder=subfolder, revision=revision or None))
-    except (OSError, EntryNotFoundError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise SpecError(
-            f"there is no folder {model}, and the Hub did not give its {name}. The autoencoder of "
-            f'a whole pipeline needs subfolder = "vae". ({reason})'
-        ) from error
+    download = partial(hf_hub_download, model, subfolder=subfolder, revision=revision or None)
+    errors: list[Exception] = []
+    for name in names:
+        try:
+            return Path(download(name))
+        except EntryNotFoundError as error:
+            errors.append(error)
+        except (OSError, RuntimeError) as error:  # Xet, the Hub's default transport, raises these.
+            errors.insert(0, error)
+            break
+    reason = str(errors[0]).strip().partition("\n")[0]
+    raise SpecError(
+        f"there is no folder {model}, and the Hub did not give its {names[0]}. The autoencoder of "
+        f'a whole pipeline needs subfolder = "vae". ({reason})'
+    ) from errors[0]

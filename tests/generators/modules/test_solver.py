@@ -1,5 +1,6 @@
 import json
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -123,12 +124,124 @@ def test_modules_as_people_write_them(wrap, photo):
     assert rounds_to(expected, from_module(wrap(conv))(photo))
 
 
-def test_a_long_image_is_done_in_pieces_without_seams(photo):
+def test_a_large_image_runs_whole_so_that_its_mean_leaves_no_seam(photo):
+    network = Does(lambda x: x - x.mean((2, 3), keepdim=True) + 0.5)
+    image = np.tile(photo, (8, 8, 1))[:900, :1280]
+    image[:, 900:] //= 4
+    assert rounds_to(by_hand(network, image), from_module(network)(image))
+
+
+@pytest.mark.parametrize("shortage", ["foreseen", "raised"])
+def test_an_image_that_does_not_fit_in_memory_runs_in_pieces(shortage, photo, monkeypatch):
+    def needs_memory(x):
+        widths.append(x.shape[3])
+        if shortage == "raised" and x.shape[3] > 1024:
+            torch.empty(2**60)
+        return x
+
+    if shortage == "foreseen":
+        monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**7))
     widths, conv = [], nn.Conv2d(3, 3, 5, padding=2)
-    strip = np.tile(photo[:8], (1, 2500 // photo.shape[1] + 1, 1))[:, :2500]
-    network = nn.Sequential(Does(lambda x: widths.append(x.shape[3]) or x), conv)
-    assert rounds_to(by_hand(conv, strip), from_module(network)(strip))
-    assert max(widths) == 1024
+    image = np.tile(photo, (8, 12, 1))[:900, :1900]
+    with pytest.warns(UserWarning, match="1900×900 pixels, so it runs in pieces"):
+        found = from_module(nn.Sequential(Does(needs_memory), conv))(image)
+    assert rounds_to(by_hand(conv, image), found)
+    assert max(widths) == (1024 if shortage == "foreseen" else 1900)
+
+
+def blurred(x):
+    return nn.functional.avg_pool2d(x, 5, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("forward", "value_range"),
+    [
+        (lambda x: blurred(x) * 255, (0, 1)),
+        (lambda x: (1 - x.flip(3)) * 255, (0, 1)),
+        (lambda x: blurred(x) * 2 - 1, (0, 1)),
+        (lambda x: (4 * x - 2).tanh().mean(1, keepdim=True), (0, 1)),
+        (lambda x: nn.functional.interpolate(x * 2 - 1, scale_factor=2), (0, 1)),
+        (lambda x: (2 * x).sigmoid(), (-1, 1)),
+        (lambda x: x / 255, (0, 255)),
+        (lambda x: x + 2 * (7 * x).sin(), (0, 1)),  # It changes levels by up to 2.
+    ],
+)
+def test_an_output_of_another_range_is_refused(forward, value_range):
+    with pytest.raises(SpecError, match=r"returned values from .* `value_range`"):
+        from_module(Does(forward), value_range)
+
+
+def test_overshoot_and_untrained_networks_are_no_other_range(photo):
+    torch.manual_seed(0)
+    bright = [Does(lambda x: 3 * x), Does(lambda x: x + 0.5), Does(lambda x: 2 * x - 0.5)]
+    for network in [*bright, *(nn.Conv2d(3, 3, 1) for _ in range(20))]:
+        assert rounds_to(by_hand(network, photo), from_module(network, multiple=1)(photo))
+
+
+def test_a_network_that_gives_nan_on_noise_works(photo):
+    network = Does(lambda x: x + 0 * (0.08 - x.diff().abs().mean()).log())
+    assert np.array_equal(from_module(network)(photo), photo)
+
+
+@pytest.mark.parametrize("window", [3, 5, 12, 24, 48, 128])
+def test_a_stride_that_is_no_usual_one_is_asked_for(window, photo):
+    def windows(x):
+        return x.unflatten(3, (-1, window)).flip(4).flatten(3)
+
+    with pytest.raises(SpecError, match="give `multiple`"):
+        from_module(Does(windows))
+    found = from_module(Does(windows), multiple=window)(photo[:37])
+    assert np.array_equal(found[:, :window], photo[:37, window - 1 :: -1])
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_torchs_lower_precisions_are_ignored_and_left_as_they_were(precision, photo):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(3, 64, 3, padding=1), nn.Conv2d(64, 3, 3, padding=1))
+    expected = by_hand(network, photo)
+    with torch.backends.flags(fp32_precision=precision):
+        assert rounds_to(expected, from_module(network)(photo))
+        assert torch.backends.mkldnn.conv.fp32_precision == precision
+    assert torch.backends.mkldnn.conv.fp32_precision == "none"
+
+
+def test_a_network_that_rewrites_its_weights_keeps_their_hash(photo):
+    from spandrel.architectures.SPAN import SPAN
+
+    network = SPAN(num_in_ch=3, num_out_ch=3, feature_channels=4, upscale=2).eval()
+    distortion = from_module(network)
+    distortion(photo)
+    assert sha256_of(distortion.weight_files()[0]) == distortion.spec()["sha256"]
+
+
+def prefixed(prefix, state):
+    return {prefix + key: tensor for key, tensor in state.items()}
+
+
+@pytest.mark.parametrize(
+    "checkpoint",
+    [
+        lambda right, other: {"params_ema": right},
+        lambda right, other: {"params": other, "params_ema": right},
+        lambda right, other: prefixed("module.", right),
+        lambda right, other: {"epoch": 3, "state_dict": prefixed("net._orig_mod.", right)},
+        lambda right, other: {"G": right, "D": upscaler(3).state_dict(), "Adam": {0: {"a": 1}}},
+        lambda right, other: {"model": right, "best": other},
+    ],
+)
+def test_weights_are_found_wherever_a_checkpoint_keeps_them(checkpoint, tmp_path):
+    def make():
+        return nn.Sequential(nn.Conv2d(3, 12, 3, padding=1), nn.PixelShuffle(2))
+
+    generators.add_network_makers({"__name__": __name__, "make": make})
+    stored = checkpoint(upscaler(2).state_dict(), make().state_dict())
+    torch.save(stored, path := tmp_path / "net.pth")
+    if "best" in stored:
+        with pytest.raises(SpecError, match="fit under 'model' and 'best'"):
+            distortions.get("module", network="make", weights=path)
+    else:
+        (file,) = distortions.get("module", network="make", weights=path).weight_files()
+        torch.testing.assert_close(load_file(file), dict(upscaler(2).state_dict()))
 
 
 def test_with_context_a_patch_equals_the_centre_of_any_larger_cut(photo):

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file
 from spandrel import ModelLoader
 from spandrel.architectures.Compact import Compact
+from spandrel.architectures.NAFNet import NAFNet
 
 import distortions
 import generators
@@ -48,6 +49,20 @@ def test_a_checkpoint_from_before_zip_archives_needs_no_help_from_torch(
     monkeypatch.delattr(torch, "load")  # From 2.16 on, it refuses such a file.
     found = distortions.get("spandrel", path=tmp_path / "old.pth")(photo[:64, :64])
     assert np.array_equal(found, expected)
+
+
+def test_a_model_that_uses_the_images_mean_shows_no_seams(tmp_path, photo):
+    torch.manual_seed(0)
+    model = NAFNet(width=4, middle_blk_num=1, enc_blk_nums=[1], dec_blk_nums=[1]).eval()
+    for name, tensor in model.state_dict().items():
+        if name.endswith("beta"):
+            tensor.fill_(5)
+    save_file(model.state_dict(), path := tmp_path / "naf.safetensors")
+    image = np.hstack([photo[:32], photo[:32], photo[:32] // 4])
+    assert (
+        np.abs(distortions.get("spandrel", path=path, padding=0)(image) - run(model, image)).max()
+        < 0.51
+    )
 
 
 def test_a_grey_model_takes_each_channel(tmp_path, photo):

@@ -97,6 +97,20 @@ def test_other_kinds_of_autoencoder(name, config, tmp_path, photo):
     assert rounds_to(expected, distortions.get("vae", 0, model=tmp_path)(photo[:16, :24]))
 
 
+@pytest.mark.parametrize("options", [{"variant": "fp16"}, {"safe_serialization": False}])
+def test_other_ways_to_save_a_folder(options, tiny_vae, tmp_path, photo):
+    model, image = diffusers.AutoencoderKL.from_pretrained(tiny_vae).half(), photo[:16, :16]
+    model.save_pretrained(tmp_path, **options)
+    expected = by_hand(lambda batch: model.float()(batch).sample, image, -1, 1)
+    assert rounds_to(expected, distortions.get("vae", 0, model=tmp_path)(image))
+
+
+def test_a_hub_model_that_has_only_a_variant(hub):
+    file = (hub.snapshot / WEIGHTS).rename(hub.snapshot / WEIGHTS.replace(".", ".fp16."))
+    spec = distortions.get("vae", model="me/tiny", subfolder="vae").spec()
+    assert spec["sha256"] == sha256_of(file)
+
+
 def test_what_is_no_sound_autoencoder_is_refused(tiny_vae, tmp_path):
     def refusal(**options):
         with pytest.raises(SpecError) as caught:
@@ -111,6 +125,9 @@ def test_what_is_no_sound_autoencoder_is_refused(tiny_vae, tmp_path):
     assert "do not fit the network" in refusal(model=folder)
     (folder / "config.json").write_text('{"_class_name": "DiffusionPipeline"}')
     assert "DiffusionPipeline is not among the autoencoders" in refusal(model=folder)
+    half = (folder / WEIGHTS).rename(folder / WEIGHTS.replace(".", ".fp16."))
+    shutil.copy(half, folder / WEIGHTS.replace(".", ".ema."))
+    assert f"ema.safetensors and {half.name}" in refusal(model=folder)
 
 
 def test_the_path_that_a_model_came_from_is_not_kept(tiny_vae, tmp_path, photo):
