@@ -12,9 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from _bapps_common.compiled import compiled
+from _bapps_common.lanes import LANES, Floats, Pointer, at, load, moved, spread, store, total
 from bapps.metrics.blueprint import EPSILON
 from bapps.metrics.cores import share, spans
-from bapps.metrics.fast.lanes import LANES, Floats, Pointer, at, load, moved, spread, store, total
 
 Taps = Sequence[Sequence[Floats]]
 Outs = Sequence[Sequence[Floats | None]]

@@ -8,9 +8,9 @@ import numpy as np
 import xxhash
 from torch import nn
 
+from _bapps_common.lanes import LANES, ROWS, Floats, whole_vectors
 from bapps.metrics.cores import JOBS_PER_THREAD, share, share_range, spans, thread_count
 from bapps.metrics.fast import convolution_loops as loops
-from bapps.metrics.fast.lanes import LANES, ROWS, Floats, whole_vectors
 from bapps.metrics.fast.memory import empty, zeros
 from bapps.metrics.fast.tilings import TILINGS, tile_side
 

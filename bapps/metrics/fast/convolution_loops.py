@@ -9,7 +9,7 @@ one, it adds its result to `out`, as a gradient needs.
 import numpy as np
 
 from _bapps_common.compiled import compiled
-from bapps.metrics.fast.lanes import (
+from _bapps_common.lanes import (
     CACHE_LINE,
     LANES,
     ROWS,

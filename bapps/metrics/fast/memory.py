@@ -8,8 +8,8 @@ import weakref
 
 import numpy as np
 
+from _bapps_common.lanes import CACHE_LINE, Floats
 from bapps.metrics.cores import share_range
-from bapps.metrics.fast.lanes import CACHE_LINE, Floats
 
 # Enough for VGG on a pair of 512 px images.
 MOST_SPARE_BYTES = 2**29

@@ -6,11 +6,11 @@ import numpy as np
 from torch import Tensor
 
 from _bapps_common.compiled import compiled
+from _bapps_common.lanes import Floats
 from bapps._support.ranges import ValueRange
 from bapps.metrics.blueprint import Blueprint
 from bapps.metrics.cores import share, share_range, spans, thread_count
 from bapps.metrics.fast.convolution import Branch, Convolutions, Shape
-from bapps.metrics.fast.lanes import Floats
 from bapps.metrics.fast.memory import empty, zeros
 from bapps.metrics.fast.pooling import Pooling
 from bapps.metrics.fast.weight_gradients import weight_gradients

@@ -5,11 +5,11 @@ from typing import Any
 from torch import nn
 
 from _bapps_common.compiled import compiled
+from _bapps_common.lanes import LANES, Floats, at, if_less, load, root, spread, store
 from bapps.metrics.blueprint import HANN, LEAST_POWER
 from bapps.metrics.cores import share_range
 from bapps.metrics.fast.convolution import Shape
 from bapps.metrics.fast.convolution_loops import Window
-from bapps.metrics.fast.lanes import LANES, Floats, at, if_less, load, root, spread, store
 
 
 class Pooling:

@@ -10,9 +10,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from _bapps_common import lanes
 from _bapps_common.compiled import compiled
-from bapps.metrics.fast import lanes
-from bapps.metrics.fast.lanes import CACHE_LINE, LANES, ROWS, Pointer, emit_row, moved
+from _bapps_common.lanes import CACHE_LINE, LANES, ROWS, Pointer, emit_row, moved
 
 Matrix = tuple[Pointer, int]
 matrix_type = types.Tuple((lanes.pointer_type, types.intp))

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from _bapps_common.lanes import Floats
 from bapps._support.ranges import ValueRange
 from bapps.metrics.base import Images
 from bapps.metrics.blueprint import Blueprint
-from bapps.metrics.fast.lanes import Floats
 from bapps.metrics.fast.memory import empty, zeros
 from bapps.metrics.fast.network import Maps, Network
 from bapps.metrics.fast.summaries import TapSummary

@@ -3,8 +3,8 @@
 import numpy as np
 
 from _bapps_common.compiled import compiled
+from _bapps_common.lanes import LANES, Floats, at, load, spread, store
 from bapps.metrics.cores import share_range
-from bapps.metrics.fast.lanes import LANES, Floats, at, load, spread, store
 
 # Pixels summed in float32, which loses digits on many more. The parts are added in float64.
 PART = 256

@@ -10,9 +10,9 @@ from typing import Protocol
 
 import numpy as np
 
+from _bapps_common.lanes import Floats
 from bapps.metrics.fast import comparison
 from bapps.metrics.fast.comparison import Outs, Taps
-from bapps.metrics.fast.lanes import Floats
 
 
 class TapSummary(Protocol):

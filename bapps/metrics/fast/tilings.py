@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from bapps.metrics.fast import lanes
+from _bapps_common import lanes
 from bapps.metrics.fast.product import matrix_type
 
 _NOTHING = 1e-9  # what inverting a matrix leaves of a 0

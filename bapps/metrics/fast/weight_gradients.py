@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
 from _bapps_common.compiled import compiled
+from _bapps_common.lanes import CACHE_LINE, LANES, ROWS, Floats, at, moved, whole_vectors
 from bapps.metrics.cores import share, spans, thread_count
 from bapps.metrics.fast import convolution_loops as loops
 from bapps.metrics.fast.convolution import Branch
 from bapps.metrics.fast.convolution_loops import Span, aligned, finish, locate, transform_input
-from bapps.metrics.fast.lanes import CACHE_LINE, LANES, ROWS, Floats, at, moved, whole_vectors
 from bapps.metrics.fast.memory import empty
 from bapps.metrics.fast.product import few_rows
 from bapps.metrics.fast.tilings import TILINGS, from_output

@@ -7,10 +7,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 
+from _bapps_common.lanes import whole_vectors
 from bapps.metrics.blueprint import L2Pool
 from bapps.metrics.fast import memory
 from bapps.metrics.fast.convolution import Convolutions
-from bapps.metrics.fast.lanes import whole_vectors
 from bapps.metrics.fast.pooling import Pooling
 from bapps.metrics.fast.weight_gradients import weight_gradients
 

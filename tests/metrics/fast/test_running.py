@@ -11,9 +11,9 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from _bapps_common.lanes import LANES
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import untrained
-from bapps.metrics.fast.lanes import LANES
 from bapps.metrics.fast.statistics import powers
 
 

@@ -1,8 +1,13 @@
-"""Vectors of float32 for numba's loops.
+"""Vectors for numba's loops.
 
 numba vectorises plain loops, but cannot keep a block of sums in registers, and without that a
 matrix product reaches a fraction of the CPU's peak. These few operations are written for LLVM,
-which turns them into whatever vector instructions the CPU has.
+which turns them into whatever vector instructions the CPU has. Importing this file imports numba,
+which takes a third of a second, so do it late.
+
+All that is used of numba is its documented `numba.extending`, apart from two names. `cgutils` has
+the helpers for writing LLVM that numba's own examples of that interface use. `cpu_target` tells
+which CPU numba compiles for, which `NUMBA_CPU_FEATURES` can make another than the host.
 """
 
 import functools
@@ -20,11 +25,13 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Pointer = Any
-"""The address of a float32, as `at` gives it. `pointer[n]` is the nth float from there."""
+"""An address in an array, as `at` gives it. `pointer[n]` is the nth item from there."""
 
-_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+TRIPLE, _, _features = cpu_target.target_context.codegen().magic_tuple()
+FEATURES = frozenset(name[1:] for name in _features.split(",") if name.startswith("+"))
+"""LLVM's names of the instructions that may be used, such as `avx2`."""
 # ROWS vectors of LANES sums, and the operands beside them, fit the CPU's vector registers.
-ROWS, LANES = (8, 32) if "+avx512f" in _FEATURES else (6, 16)
+ROWS, LANES = (8, 32) if "avx512f" in FEATURES else (6, 16)
 CACHE_LINE = 16  # floats
 
 
@@ -118,12 +125,6 @@ store = operation(types.void, pointer_type, vector_type)(emit_store)
 spread = operation(vector_type, types.float32)(emit_spread)
 
 
-@operation(pointer_type, pointer_type, types.intp)
-def moved(builder: Any, pointer: Any, floats: Any) -> Any:
-    """The pointer so many floats further on."""
-    return builder.gep(pointer, [floats])
-
-
 @operation(vector_type, *[vector_type] * 4)
 def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """In each lane, `then if a < b else otherwise`."""
@@ -151,7 +152,17 @@ def _at(_: Any, array: Any, index: Any) -> Any:
         held = context.make_array(array)(context, builder, values[0])
         return cgutils.get_item_pointer(context, builder, array, held, indices)
 
-    return pointer_type(array, index), lower
+    return types.CPointer(array.dtype)(array, index), lower
+
+
+def _moved(_: Any, pointer: Any, items: Any) -> Any:
+    """The pointer so many items further on."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return pointer(pointer, types.intp), lower
 
 
 at: Any = intrinsic(_at)
+moved: Any = intrinsic(_moved)
