@@ -10,7 +10,8 @@ Pixels are `uint8` sRGB: H×W×3 in NumPy, 3×H×W in torch. A `Distortion` hold
 
 from typing import TYPE_CHECKING, Any
 
-from distortions import operators, presets
+from distortions import mixtures as mixtures  # Importing it registers the presets.
+from distortions import operators
 from distortions.base import Chain, Distortion, OneOf, SomeOf
 from distortions.errors import OperatorError, SpecError
 from distortions.known_bytes import check_known_bytes
@@ -18,7 +19,7 @@ from distortions.libraries import codec_versions
 from distortions.operator import Operator
 from distortions.parameters import Choice, Graded, Parameter, Seed, Uniform
 from distortions.recipe import Recipe, Step, apply_many
-from distortions.registry import custom_operators, names, register, register_preset
+from distortions.registry import custom_operators, names, presets, register, register_preset
 from distortions.spec import from_spec, get
 from distortions.stream import Stream
 

@@ -22,7 +22,7 @@ class NotAnAlbumentation:
     @property
     def available_keys(self) -> NoReturn:
         raise _WrongPipeline(
-            "in albumentations, write A.Lambda(image=distortions.Transform(distortion))"
+            "in albumentations, use distortions.albumentations.Distort(distortion)"
         )
 
 

@@ -103,6 +103,20 @@ def names() -> list[str]:
     return sorted(name for name, cls in OPERATORS.items() if "@" not in name and _is_listed(cls))
 
 
+def presets() -> list[str]:
+    """List the presets: the names that `get` takes besides those of operators.
+
+    Returns:
+        Their names, sorted.
+
+    Example:
+        >>> {"traditional", "realesrgan", "superres"} <= set(distortions.presets())
+        True
+    """
+    load_plugins()
+    return sorted(PRESETS)
+
+
 def _is_listed(cls: type[Definition]) -> bool:
     if package_of(cls) == "distortions":  # Those without a severity are the parts of a preset.
         return any(isinstance(kind, Graded) for kind in cls.parameters.values())

@@ -1,6 +1,7 @@
-"""A distortion as a transform for training loops. This is the only module that imports torch."""
+"""A distortion as a transform for training loops. Importing this loads torch."""
 
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ import threadpoolctl
 import torch
 from PIL import Image
 
-from distortions.base import Distortion, NotAnAlbumentation, seed_from_torch
+from distortions.base import Distortion, Key, NotAnAlbumentation, seed_from_torch
 from distortions.errors import SpecError, inside
 from distortions.images import Pixels
 from distortions.parameters import Uniform, checked_range
@@ -22,14 +23,17 @@ from distortions.stream import Stream
 
 # How far floats may lie outside their range, as a share of it. Bicubic resizing overshoots.
 _OVERSHOOT = 0.3
+Seeds = tuple[int | str, ...]
+_COLOR_MODES = ("RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB", "HSV")
 
 
 class Transform(torch.nn.Module):
     """Distorts the images of a sample, as a torchvision v2 transform does, and passes the rest.
 
-    Each image of a batch gets its own recipe, drawn from torch's random generator. As in
-    torchvision, a plain tensor or array counts as an image only if it is the sample's first, and
-    the sample has no Pillow image, `tv_tensors.Image` or `tv_tensors.Video`.
+    Each image of a batch gets its own recipe, drawn from torch's random generator or from a call's
+    `seed`. As in torchvision, a plain tensor or array counts as an image only if it is the
+    sample's first, and the sample has no Pillow image, `tv_tensors.Image` or `tv_tensors.Video`.
+    A sample whose image could be a mask is refused.
 
     Args:
         distortion: A distortion, or its name or table as in a manifest.
@@ -68,27 +72,26 @@ class Transform(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.distortion!r}, p={self.p}"
 
-    def forward(self, *inputs: Any, **from_albumentations: Any) -> Any:
-        if "seed" in from_albumentations:
-            raise SpecError("a Transform takes no seed: call torch.manual_seed")
+    def forward(self, *inputs: Any, seed: Key | None = None, **from_albumentations: Any) -> Any:
         if torch.utils.data.get_worker_info() is not None:
             _keep_to_one_thread(os.getpid())
+        if seed is None:
+            seed = seed_from_torch()
+        key = seed if isinstance(seed, tuple) else (seed,)
         sample = inputs[0] if len(inputs) == 1 else inputs
-        items: list[Any] = []
-        _mapped(items.append, sample)
-        positions = _image_positions(items)
-        # The images of one sample share their recipes, as the two of a stereo pair should.
-        seed = seed_from_torch()
-        for at in positions:
-            items[at] = self._distorted(items[at], seed)
+        items = _flattened(sample)
+        for row, positions in enumerate(_samples(sample, items)):
+            # The images of one sample share their recipes, as the two of a stereo pair should.
+            for at in _checked_images(items, positions):
+                items[at] = self._distorted(items[at], (*key, row) if row else key)
         results = iter(items)
         return _mapped(lambda _: next(results), sample)
 
-    def _recipe(self, seed: int, position: int) -> Recipe | None:
-        stream = Stream(seed, position)
+    def _recipe(self, seed: Seeds, position: int) -> Recipe | None:
+        stream = Stream(*seed, position)
         return self.distortion.draw(stream) if stream.uniform() < self.p else None
 
-    def _distorted(self, image: Any, seed: int) -> Any:
+    def _distorted(self, image: Any, seed: Seeds) -> Any:
         if isinstance(image, torch.Tensor):
             return self._distorted_tensor(image, seed)
         if isinstance(image, np.ndarray):
@@ -98,7 +101,7 @@ class Transform(torch.nn.Module):
         recipe = self._recipe(seed, 0)
         return image if recipe is None else recipe(image)
 
-    def _distorted_tensor(self, image: torch.Tensor, seed: int) -> torch.Tensor:
+    def _distorted_tensor(self, image: torch.Tensor, seed: Seeds) -> torch.Tensor:
         if image.requires_grad and torch.is_grad_enabled():
             raise SpecError("no gradient passes through a distortion: give it image.detach()")
         plain = image.detach().as_subclass(torch.Tensor)
@@ -117,7 +120,7 @@ class Transform(torch.nn.Module):
         return result.as_subclass(type(image)) if _is_torchvision(image, "TVTensor") else result
 
     def _distorted_array(
-        self, array: np.ndarray, seed: int, frames: int = 1, planar: bool = False
+        self, array: np.ndarray, seed: Seeds, frames: int = 1, planar: bool = False
     ) -> np.ndarray:
         """Distort ...×H×W×C or H×W. Each run of `frames` images shares a recipe.
 
@@ -210,20 +213,85 @@ def _is_torchvision(item: Any, *kinds: str) -> bool:
     )
 
 
-def _image_positions(items: Sequence[Any]) -> list[int]:
-    marked = [
-        at
-        for at, item in enumerate(items)
-        if isinstance(item, Image.Image) or _is_torchvision(item, "Image", "Video")
-    ]
-    plain = [
-        at
-        for at, item in enumerate(items)
-        if isinstance(item, torch.Tensor | np.ndarray) and not _is_torchvision(item, "TVTensor")
-    ]
-    if not marked and not plain:
+def _is_marked(item: Any) -> bool:
+    """Whether its type says that it is an image."""
+    return isinstance(item, Image.Image) or _is_torchvision(item, "Image", "Video")
+
+
+def _is_plain(item: Any) -> bool:
+    return isinstance(item, torch.Tensor | np.ndarray) and not _is_torchvision(item, "TVTensor")
+
+
+def _has_color(item: Any) -> bool:
+    if isinstance(item, Image.Image):
+        return item.mode in _COLOR_MODES
+    is_image = (_is_plain(item) or _is_marked(item)) and item.ndim > 2
+    return is_image and item.shape[-1 if isinstance(item, np.ndarray) else -3] == 3
+
+
+def _images(items: Sequence[Any], positions: Sequence[int]) -> list[int]:
+    """The positions of one sample's images, by torchvision's rule."""
+    marked = [at for at in positions if _is_marked(items[at])]
+    return marked or [at for at in positions if _is_plain(items[at])][:1]
+
+
+def _checked_images(items: Sequence[Any], positions: Sequence[int]) -> list[int]:
+    """Only torchvision's types tell an image from a mask. Without them, refuse if in doubt."""
+    images = _images(items, positions)
+    for at in images:
+        if len(positions) == 1 or _is_torchvision(items[at], "TVTensor"):
+            continue
+        if _has_color(items[at]):
+            rivals = [other for other in positions if other < at and other not in images]
+            is_doubtful = any(_has_color(items[other]) for other in rivals)
+        else:
+            is_doubtful = len(images) > 1 or any(_has_color(items[other]) for other in positions)
+        if is_doubtful:
+            raise SpecError(
+                f"the sample's {type(items[at]).__name__} could be an image to distort, or a mask "
+                "to leave alone: wrap each in torchvision's tv_tensors.Image or tv_tensors.Mask, "
+                "or pass the image by itself"
+            )
+    return images
+
+
+def _samples(given: Any, items: Sequence[Any]) -> list[Sequence[int]]:
+    """For each sample in what was given, the positions of its items. Lists can hold a batch.
+
+    A batch is columns of one length with the images in lists, as `datasets` gives it; or else one
+    list of samples. Two images in a bare list are a pair, and plain tensors are a collated sample.
+    """
+    everything = range(len(items))
+    images = _images(items, everything)
+    if not images:
         raise SpecError("the sample holds no image: give a tensor, an array or a Pillow image")
-    return marked or plain[:1]
+    if isinstance(given, list):
+        are_samples = all(isinstance(part, Mapping | tuple) for part in given)
+        is_batch = are_samples or (len(given) > 2 and all(map(_is_marked, given)))
+        columns = [given] if is_batch else []
+    elif isinstance(given, Mapping | tuple):
+        columns = list(given.values() if isinstance(given, Mapping) else given)
+    else:
+        columns = []
+    sizes = {
+        (len(column),) if isinstance(column, list) else tuple(getattr(column, "shape", ())[:1])
+        for column in columns
+    }
+    if len(sizes) != 1 or not any(isinstance(each, list) for each in columns):
+        return [everything]
+    rows: list[list[int]] = [[] for _ in range(*sizes.pop())]
+    counter = itertools.count()
+    for column in _mapped(lambda _: next(counter), columns):
+        if isinstance(column, list):
+            for row, cell in zip(rows, column, strict=True):
+                row += _flattened(cell)
+    return list(rows) if set(images) <= set().union(*rows) else [everything]
+
+
+def _flattened(sample: Any) -> list[Any]:
+    items: list[Any] = []
+    _mapped(items.append, sample)
+    return items
 
 
 def _mapped(function: Callable[[Any], Any], sample: Any) -> Any:

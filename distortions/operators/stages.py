@@ -78,7 +78,7 @@ class SincFilter(Operator):
 class Resize(Operator):
     """Resizes to `scale` times the size at which the recipe began.
 
-    As in torch, `linear` and `cubic` do not smooth before they shrink, so they leave aliasing.
+    In this first version, which `realesrgan` draws, `cubic` stands for `aliased_cubic`.
     """
 
     scale = Uniform(0.25, 1.0, limits=(0.01, 2))
@@ -87,15 +87,24 @@ class Resize(Operator):
 
     @staticmethod
     def apply(image: Pixels, full_size: tuple[int, int], scale: float, kernel: str) -> Pixels:
-        # The small addition keeps 96 × (1 / 3) from being rounded down to 31.
-        size = tuple(max(int(side * scale + 1e-6), 1) for side in full_size)
-        if size == image.shape[:2]:
-            return image.copy()
-        return exact.resize(image, size, "aliased_cubic" if kernel == "cubic" else kernel)
+        kernel = "aliased_cubic" if kernel == "cubic" else kernel
+        return ResizeWithUsualKernels.apply(image, full_size, scale, kernel)
 
     @staticmethod
     def margin(**_: object) -> int:
         return 2
+
+
+class ResizeWithUsualKernels(Resize, version=2):
+    """Resizes to `scale` times the size at which the recipe began, as `exact.resize` does."""
+
+    kernel = Choice("area", "linear", "cubic", also=("aliased_cubic",))
+
+    @staticmethod
+    def apply(image: Pixels, full_size: tuple[int, int], scale: float, kernel: str) -> Pixels:
+        # The small addition keeps 96 × (1 / 3) from being rounded down to 31.
+        size = tuple(max(int(side * scale + 1e-6), 1) for side in full_size)
+        return image.copy() if size == image.shape[:2] else exact.resize(image, size, kernel)
 
 
 _PHOTONS = 256

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy import ndimage, special, stats
 from torch.nn import functional
 
@@ -64,7 +65,7 @@ def test_the_symmetric_loop_is_exact(size):
     ("kernel", "mode", "scale"),
     [
         *(("linear", "bilinear", scale) for scale in (0.3, 1.4)),
-        *(("cubic", "bicubic", scale) for scale in (0.3, 1.4)),
+        *(("aliased_cubic", "bicubic", scale) for scale in (0.3, 1.4)),
         ("area", "area", 0.25),
     ],
 )
@@ -76,6 +77,15 @@ def test_resizing_is_torchs(kernel, mode, scale, photo):
     )
     errors = np.abs(found - expected[0].permute(1, 2, 0).clamp(0, 255).numpy())[3:-3, 3:-3]
     assert errors.mean() < 0.35
+
+
+def test_cubic_is_pillows_but_stored_recipes_keep_their_aliasing(photo):
+    muted, new = photo[:128, :160] // 2 + 64, get("resize", scale=0.25, kernel="cubic")
+    expected = np.asarray(Image.fromarray(muted).resize((40, 32), Image.Resampling.BICUBIC))
+    assert np.abs(new(muted) - expected.astype(int)).max() <= 1
+    stored = {"version": 1, "steps": [{"op": "resize", "scale": 0.25, "kernel": "cubic"}]}
+    aliased = get("resize", scale=0.25, kernel="aliased_cubic")
+    assert np.array_equal(Recipe.from_json(stored)(photo), aliased(photo))
 
 
 @pytest.mark.parametrize(("level", "gain"), [(12, 0.8), (128, 3), (245, 0.2)])

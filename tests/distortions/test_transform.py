@@ -166,16 +166,87 @@ def test_a_loaders_worker_keeps_to_one_thread():
     assert list(loader) == [{1}]
 
 
-def test_the_line_for_albumentations_works_and_is_given_to_those_who_miss_it(photo):
+def test_albumentations_seed_and_additional_targets_are_followed(photo):
     import albumentations as A
 
-    pipeline = A.Compose([A.Lambda(image=Transform(FIXED))])
-    found = pipeline(image=photo, mask=photo[..., 0])
-    assert np.array_equal(found["image"], FIXED(photo))
-    assert np.array_equal(found["mask"], photo[..., 0])
+    from distortions.albumentations import Distort
+
+    def run(seed):
+        pipeline = A.Compose([Distort(NOISE)], additional_targets={"right": "image"}, seed=seed)
+        pipeline = pickle.loads(pickle.dumps(pipeline))
+        return [pipeline(image=photo, right=photo, mask=photo[..., 0]) for _ in range(2)]
+
+    first, second = run(1)
+    assert np.array_equal(first["image"], first["right"])
+    assert np.array_equal(first["mask"], photo[..., 0])
+    assert np.array_equal(second["image"], run(1)[1]["image"])
+    assert len({each["image"].tobytes() for each in (first, second, run(2)[0])}) == 3
+    for step in (A.Lambda(image=Transform(FIXED)), A.from_dict(A.to_dict(Distort(FIXED)))):
+        assert np.array_equal(A.Compose([step])(image=photo)["image"], FIXED(photo))
     for wrong in (FIXED, Transform(FIXED)):
-        with pytest.raises(SpecError, match=r"A\.Lambda\(image=distortions\.Transform"):
+        with pytest.raises(SpecError, match=r"distortions\.albumentations\.Distort"):
             A.Compose([wrong])
+
+
+COLOR, MASK = Image.new("RGB", (16, 16), (128,) * 3), Image.new("L", (16, 16), 7)
+
+
+@pytest.mark.parametrize("image", [COLOR, np.asarray(COLOR), grey(), tv_tensors.Image(grey())])
+def test_each_row_of_a_batch_in_lists_has_its_own_recipe(image):
+    def count(images):
+        return len({np.asarray(each).tobytes() for each in [image, *images]}) - 1
+
+    transform, boxes = Transform(NOISE), [torch.ones(2, 4)] * 5
+    found = transform({"image": [image] * 5, "boxes": boxes, "label": torch.arange(5)})
+    assert count(found["image"]) == 5
+    assert found["boxes"] == boxes
+    assert count(transform([image] * 5, list(range(5)))[0]) == 5
+    assert count(row["image"] for row in transform([{"image": image, "label": 1}] * 5)) == 5
+
+
+def test_a_datasets_batch_may_mix_modes_and_its_rows_may_be_pairs():
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"image": [COLOR, MASK, COLOR]})
+    found = rows.with_transform(Transform(NOISE))[:]["image"]
+    assert [image.mode for image in found] == ["RGB", "L", "RGB"]
+    assert found[0] != found[2]
+    pairs = Transform(NOISE)({"left": [COLOR] * 2, "right": [COLOR] * 2})
+    assert pairs["left"] == pairs["right"]
+    assert pairs["left"][0] != pairs["left"][1]
+    first, *others = Transform(NOISE)({"frames": [COLOR] * 3, "label": 1})["frames"]
+    assert others == [first] * 2
+    assert len({image.tobytes() for image in Transform(NOISE)([COLOR] * 3)}) == 3
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        (grey(), MASK),
+        (grey(), COLOR),
+        (COLOR, MASK.convert("P")),
+        (MASK, MASK),
+        (tv_tensors.Image(grey()), MASK.convert("1")),
+        {"mask": np.asarray(MASK), "image": np.asarray(COLOR)},
+        {"image": [COLOR] * 3, "annotation": [MASK] * 3},
+    ],
+)
+def test_what_could_be_a_mask_is_never_distorted(sample):
+    with pytest.raises(SpecError, match="an image to distort, or a mask"):
+        Transform(NOISE)(sample)
+
+
+@pytest.mark.parametrize("image", [COLOR, MASK, grey(), np.asarray(COLOR)])
+def test_a_plain_mask_after_its_image_passes(image):
+    mask = np.asarray(MASK)
+    distorted, passed = Transform(NOISE)(image, mask)
+    assert passed is mask
+    assert not np.array_equal(distorted, image)
+
+
+def test_a_seed_repeats_a_call():
+    found = [Transform(NOISE)(grey(), seed=seed) for seed in (3, 3, (0, 3), (0, 3), "a")]
+    assert distinct(found) == 3
 
 
 @pytest.mark.parametrize(

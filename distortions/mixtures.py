@@ -1,4 +1,4 @@
-"""Named mixtures of operators."""
+"""The shipped presets: named mixtures of operators."""
 
 from typing import Any
 
