@@ -1,5 +1,7 @@
 """Progress and notes. They go to standard error, so that results can be piped."""
 
+import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,6 +13,8 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+
+_REDRAW_SECONDS = 0.25
 
 # Markup is off because messages quote file names, which may hold brackets.
 results = Console(markup=False, highlight=False, emoji=False)
@@ -30,9 +34,37 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         MofNCompleteColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with Progress(*columns, console=notes, refresh_per_second=4, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda steps: bar.advance(task, steps)
+    bar = Progress(
+        *columns,
+        console=notes,
+        refresh_per_second=1 / _REDRAW_SECONDS,
+        redirect_stdout=False,
+        disable=notes.is_jupyter,
+    )
+    task = bar.add_task(label, total=total)
+    advance = functools.partial(bar.advance, task)
+    if notes.is_jupyter:
+        yield from _in_notebook(bar, advance)
+    else:
+        with bar:
+            yield advance
+
+
+def _in_notebook(bar: Progress, advance: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
+    """rich would need ipywidgets to redraw the bar. A notebook can replace an output without it."""
+    from IPython.display import display
+
+    output, drawn = display(bar, display_id=True), time.monotonic()
+
+    def advance_and_draw(steps: int) -> None:
+        nonlocal drawn
+        advance(steps)
+        if time.monotonic() > drawn + _REDRAW_SECONDS:
+            output.update(bar)
+            drawn = time.monotonic()
+
+    yield advance_and_draw
+    output.update(bar)
 
 
 def aligned(lines: Sequence[Sequence[str]]) -> str:
