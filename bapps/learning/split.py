@@ -17,7 +17,7 @@ from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, label_sets, origin_of
 from bapps.store.rows import Rows
 from bapps.store.scenes import scenes_of
-from bapps.store.subsets import Patterns, kind_of, select, split_of
+from bapps.store.subsets import Kind, Patterns, select, split_of
 from bapps.store.views import NATIVE, PUBLISHED
 
 HELD_OUT_SHARE = 0.2
@@ -85,7 +85,7 @@ def unlabelled_split(source: Datasets) -> Split:
 
 
 def _triplet_subsets(subsets: list[str]) -> list[str]:
-    if triplets := [subset for subset in subsets if kind_of(subset).has_reference]:
+    if triplets := Kind.TWO_AFC.among(subsets):
         return triplets
     raise BappsError(f"a metric learns from 2AFC triplets, and {', '.join(subsets)} has none")
 
@@ -121,8 +121,36 @@ def _split(parts: list[Rows], only: set[str], held_out: set[str]) -> Split:
     if undivided:
         pool, (marked, by) = Triplets(undivided), _hold_out(undivided)
         training, held = training + pool.take(~marked).parts, held + pool.take(marked).parts
-    split = Split(Triplets(training, as_published), Triplets(held, as_published), by)
+    held_out_rows = Triplets(held, as_published)
+    split = Split(_apart_from(held_out_rows, Triplets(training, as_published)), held_out_rows, by)
     return split.without(TrainedOn(split.training.keys))
+
+
+def _apart_from(held_out: Triplets, training: Triplets) -> Triplets:
+    """The training rows, less those of a scene that another dataset holds out.
+
+    Datasets from the same photos may each have divided them in another way. Within one dataset its
+    own splits decide, since some studies use the same images in both on purpose.
+    """
+    parts = [*training.parts, *held_out.parts]
+    if len({part.root for part in parts}) == 1:
+        return training
+    scenes = scenes_of(*parts)
+    datasets = np.repeat([str(part.root) for part in parts], [*map(len, parts)])
+    is_held = np.arange(len(scenes)) >= len(training)
+    is_shared = np.zeros(len(scenes), bool)
+    for dataset in set(datasets):
+        is_ours = datasets == dataset
+        is_shared |= is_ours & np.isin(scenes, scenes[is_held & ~is_ours])
+    kept = training.take(~is_shared[~is_held])
+    if not len(kept):
+        raise BappsError(
+            "every training row shows a scene that another of the datasets holds out: train on "
+            "one of them, or hold out rows of other photos"
+        )
+    if dropped := len(training) - len(kept):
+        note(f"{dropped:,} training rows are left out: another dataset holds out their scenes")
+    return kept
 
 
 def _by_subset(parts: list[Rows], only: set[str], held_out: set[str]) -> tuple[list[Rows], ...]:
@@ -158,10 +186,10 @@ def _hold_out(parts: list[Rows]) -> tuple[np.ndarray, str]:
 
 def _check_alike(parts: list[Rows]) -> bool:
     """Refuse patches of different sizes. Return whether native rows must join published ones."""
-    if other := next((part for part in parts if part.size != parts[0].size), None):
+    if other := next((part for part in parts if part.shape != parts[0].shape), None):
         raise BappsError(
-            f"{subset_of(parts[0])} has patches of {parts[0].size} px and {subset_of(other)} of "
-            f"{other.size} px: choose subsets of one size with --only, or import with --size"
+            f"{subset_of(parts[0])} has patches of {parts[0].shape} and {subset_of(other)} of "
+            f"{other.shape}: choose subsets of one size with --only, or import with --size"
         )
     as_published = {NATIVE, PUBLISHED} <= set(_views(parts, as_published=False))
     if as_published:

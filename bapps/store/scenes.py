@@ -28,14 +28,23 @@ def scenes_of(*parts: Rows) -> np.ndarray:
     """
     scenes = Groups()
     keys: list[int] = []
+    records = {rows.root: rows.index.record for rows in parts if rows.index.record}
+    for sha256, scene in _named_photos(list(records.values())):
+        scenes.join(_AFTER_NAMES + _key(sha256), _key(scene))
     for rows in parts:
-        if rows.index.record:
-            for sha256, scene in scenes_by_photo(rows.index.record).items():
-                scenes.join(_AFTER_NAMES + _key(sha256), _key(scene))
         for linked in _keys_of(rows):
             scenes.join(*linked)
             keys.append(linked[0])
     return np.array([scenes.least(key) % _AFTER_NAMES for key in keys], np.int64)
+
+
+def _named_photos(records: list[Record]) -> Iterator[tuple[str, str]]:
+    """Each photo's hash, with each name that its scene has in these records."""
+    for record in records:
+        yield from scenes_by_photo(record).items()
+    if len(records) > 1:  # One may hold a copy or a crop of another's photo.
+        sources = [each for record in records for _, each in record.sources() if not each.unusable]
+        yield from zip((each.sha256 for each in sources), find_scenes(sources), strict=True)
 
 
 def scenes_by_photo(record: Record) -> dict[str, str]:

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from skimage import data
 
 import bapps
 from bapps import BappsError
@@ -80,6 +81,30 @@ def test_each_of_several_datasets_gives_training_rows(small, tmp_path, make_stor
     first, second = (part.pixels([1])["p1"][0] for part in split.training.parts)
     read = split.training.read([25, 1])[2].permute(0, 2, 3, 1)
     np.testing.assert_array_equal(read, [second, first])
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"], ids=["the same files", "copies of them"])
+def test_no_scene_is_on_both_sides_across_datasets(tmp_path, suffix):
+    names = ["astronaut", "chelsea", "coffee", "rocket"]
+
+    def build(name, suffix, val):
+        photos = {split: tmp_path / name / split for split in ("train", "val")}
+        for photo in names:
+            folder = photos["val" if photo in val else "train"]
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(getattr(data, photo)()[::2, ::2]).save(folder / f"{photo}.{suffix}")
+        subset = {"rows": 12, "size": 32, "distortion": "jpeg"}
+        manifest = {"subsets": {f"2afc/{split}/a": subset for split in photos}}
+        return bapps.build(manifest, tmp_path / name / "rows", photos=photos, workers=1)
+
+    first = build("first", "png", names[:1])
+    seen, unseen = (
+        {Path(photo).stem for part in rows.parts for photo in bapps.Dataset(part).to_pandas().photo}
+        for rows in unlabelled_split([first, build("second", suffix, names[1:2])])[:2]
+    )
+    assert (seen, unseen) == (set(names[2:]), set(names[:2]))
+    with pytest.raises(BappsError, match="every training row shows a scene"):
+        unlabelled_split([first, build("reversed", suffix, names[1:])])
 
 
 def test_selections_of_one_dataset_are_split_together(small):
