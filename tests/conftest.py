@@ -78,7 +78,7 @@ def make_store():
     def make(root, subsets, shard_rows=16):
         with claim(Path(root)) as draft:
             for subset, columns in subsets.items():
-                count, size = columns["p0"].shape[:2]
+                count, size = len(columns["p0"]), columns["p0"].shape[1:3]
                 names = [f"{row:06d}" for row in range(count)]
                 entry = draft.index.subsets[subset] = Subset(
                     size=size, view="native", source="test"

@@ -15,8 +15,8 @@ Out = Annotated[Path, out_option("A new folder, or a dataset to add to.", "DIR")
 Size = Annotated[
     int | None,
     typer.Option(
-        help="The side of a patch. 256 keeps the official size.",
-        show_default="64, or the size of NIGHTS and of exports",
+        help="Resize every image to a square of this side.",
+        show_default="the images' own size; 64 for official files",
     ),
 ]
 Resample = Annotated[

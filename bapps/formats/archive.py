@@ -30,7 +30,7 @@ class Archive(OfficialLayout):
         return list(self._groups)
 
     def read(self, subset: str) -> Incoming:
-        return self.pair(self._groups[subset], subset)
+        return self.incoming(self._groups[subset], subset)
 
     def stamp(self, subset: str) -> str:
         return self.listing_stamp()

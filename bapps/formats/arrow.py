@@ -1,7 +1,8 @@
 """Rows as Arrow batches that `datasets` reads."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +48,13 @@ def batches_of(
         return pa.record_batch(columns, schema)
 
     return in_threads(encode, chunks_of(rows), workers)
+
+
+def table_of(rows: Rows, labels: Mapping[str, pa.Array], images: Iterable[Any]) -> pa.Table:
+    """The rows as one table. `images` has an Arrow array of `IMAGE` for each patch column."""
+    columns = {"id": rows.ids(), "provenance": rows.provenance_json(np.arange(len(rows)))}
+    columns.update(zip(rows.columns, images, strict=True), **labels)
+    return pa.table(columns, schema_of(rows, labels))
 
 
 def _dtype(kind: pa.DataType) -> str:

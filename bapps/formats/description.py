@@ -11,10 +11,10 @@ from bapps._support.documents import read_json, stored_as
 from bapps._support.files import short_hash
 from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE, is_export
 from bapps.formats.catalog import Catalog, label_part
+from bapps.store.export_record import shareable_record, weights_of
 from bapps.store.folder import Store
 from bapps.store.index import WEIGHTS_FOLDER, Index
 from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, label_sets, origin_of
-from bapps.store.sharing import shareable_record
 from bapps.store.subsets import check_name, kind_of
 
 EXPORT_VERSION = 1
@@ -37,6 +37,8 @@ class ExportedSubset(BaseModel):
     labels: dict[str, ExportedLabels]
     files: dict[str, str] = {}
     """The SHA-256 of each Parquet file, by its path."""
+    batch_size: int | None = None
+    """How many rows to read at a time, where a whole row group would take too much memory."""
 
     @field_validator("files")
     @classmethod
@@ -64,17 +66,28 @@ class Export(BaseModel):
 
     def configs(self) -> list[dict[str, Any]]:
         """The `configs` of a dataset card. The first is the default."""
-        splits: dict[str, list[dict[str, str]]] = {}
+        configs: dict[str, dict[str, Any]] = {}
         for subset in self.subsets.values():
+            new = {"config_name": subset.config, "data_files": []}
+            config = configs.setdefault(subset.config, new)
             files = {"split": subset.split, "path": f"{data_folder(subset)}/*.parquet"}
-            splits.setdefault(subset.config, []).append(files)
-        configs = [{"config_name": name, "data_files": files} for name, files in splits.items()]
-        return [configs[0] | {"default": True}, *configs[1:]]
+            config["data_files"].append(files)
+            if subset.batch_size:
+                config["batch_size"] = subset.batch_size
+        first, *others = configs.values()
+        return [first | {"default": True}, *others]
 
     def paths(self) -> list[str]:
         """Every file of a Parquet export, with those that describe the others last."""
         data = [path for subset in self.subsets.values() for path in subset.files]
         return [*data, *self.weights, *self.card_files, MANIFEST_FILE, EXPORT_FILE]
+
+
+def withheld_weights(store: Store, export: Export) -> bool:
+    """Whether regenerating the exported rows takes weights that the export leaves out."""
+    designs = store.index.record.designs if store.index.record else {}
+    needed = (weights_of(store, designs[name]) for name in export.subsets if name in designs)
+    return any(path not in export.weights for paths in needed for path in paths.values())
 
 
 def data_folder(subset: ExportedSubset) -> str:
@@ -102,10 +115,8 @@ def describe(store: Store, manifest: Index, layout: str) -> Export:
                 for label_set in label_sets(store.root, subset)
             },
         )
-    # A weights file is named after its hash, by which a record that needs it names it too.
-    record = manifest.record.model_dump_json() if manifest.record else ""
-    kept = store.root.glob(f"{WEIGHTS_FOLDER}/[!.]*")
-    weights = [f"{WEIGHTS_FOLDER}/{file.name}" for file in kept if file.name[:64] in record]
+    designs = manifest.record.designs.values() if manifest.record else ()
+    weights = {path for design in designs for path in weights_of(store, design).values()}
     return Export(
         layout=layout, fingerprint=manifest.fingerprint, subsets=subsets, weights=sorted(weights)
     )

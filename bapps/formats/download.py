@@ -9,7 +9,7 @@ from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import INDEX_FILE
 from bapps.formats.archive import SUFFIXES, DamagedArchive
 from bapps.formats.importing import Imported, import_dataset
-from bapps.formats.official import OFFICIAL_SOURCE, VOTES
+from bapps.formats.official import ASSUMED_SOURCE, OFFICIAL_SOURCE, VOTES
 from bapps.formats.resampling import Resampling
 from bapps.store import integrity
 from bapps.store.drafts import check_writable
@@ -96,11 +96,11 @@ def _has_already(out: Path, subsets: list[str], resampling: Resampling) -> bool:
         is_wanted = (subset.size, subset.view) == (resampling.side, resampling.official_view)
         if not is_wanted or subset.source == GENERATED:
             raise BappsError(
-                f"{out} already has a different {name} ({subset.source}, {subset.size} px, "
+                f"{out} already has a different {name} ({subset.source}, {subset.shape}, "
                 f"{subset.view}): download into another folder"
             )
     return len(present) == len(subsets) and all(
-        subset.source == OFFICIAL_SOURCE
+        subset.source in (OFFICIAL_SOURCE, ASSUMED_SOURCE)
         and HUMAN in label_sets(out, name)
         and not integrity.faults(out, subset.shards)
         for name, subset in present.items()

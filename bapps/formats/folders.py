@@ -18,13 +18,13 @@ from bapps.formats.description import Export, labels_in, read_export
 from bapps.formats.encoding import Chunk, chunks_of, encode_png
 from bapps.formats.official import OWN_FILES, PARTS, OfficialLayout, by_subset, subset_named_after
 from bapps.formats.reader import Incoming, Intake, stamp_of
-from bapps.formats.resampling import restoring, stored_size
+from bapps.formats.resampling import as_exported, as_in_folders
 from bapps.photos.own_pictures import marked_png
 from bapps.store.folder import Store
 from bapps.store.index import read_index
 from bapps.store.labels import HUMAN, Labels
-from bapps.store.subsets import folder_of
-from bapps.store.views import PUBLISHED, enlarge
+from bapps.store.subsets import folder_of, kind_of
+from bapps.store.views import PUBLISHED
 
 ROWS_FILE = "rows.jsonl"
 """What the layout has no place for: a line a row, with its hash, provenance, labels and votes."""
@@ -58,32 +58,56 @@ def write_subset(
     if judged.any():
         (folder / rows.kind.label).mkdir()
 
-    def write(chunk: Chunk) -> list[str]:
+    def file_of(row: int, part: str, suffix: str = ".png") -> Path:
+        home = folder / UNLABELLED if aside[row] else folder
+        return home / part / (_stem_of(rows.table["name"][row].decode()) + suffix)
+
+    # An image is written for the first patch that shows it. The others become links to that file.
+    _, firsts, numbers = np.unique(rows.addresses.ravel(), return_index=True, return_inverse=True)
+    numbers = numbers.reshape(rows.addresses.shape)
+    is_first = np.isin(np.arange(numbers.size), firsts).reshape(numbers.shape)
+
+    def write(chunk: Chunk) -> tuple[np.ndarray, list[str]]:
         span, texts = chunk
-        pixels, hashes, lines = rows.pixels(span), rows.take(span).hashes(), []
-        for offset, row in enumerate(span):
-            name = rows.table["name"][row].decode()
-            stem, home = _stem_of(name), folder / UNLABELLED if aside[row] else folder
-            for column, patches in pixels.items():
-                png = encode_png(enlarge(patches[offset], stored_size(rows.size)))
-                # Mode "x": names that differ only in case are one file on some systems.
-                with (home / column / f"{stem}.png").open("xb") as file:
-                    file.write(marked_png(png))
+        patches = rows.read(rows.addresses[span][is_first[span]])
+        for (at, column), patch in zip(np.argwhere(is_first[span]), patches, strict=True):
+            # Mode "x": names that differ only in case are one file on some systems.
+            with file_of(span[at], rows.columns[column]).open("xb") as file:
+                file.write(marked_png(encode_png(as_in_folders(patch))))
+        lines = []
+        for row, pixels, text in zip(span, rows.take(span).hashes(), texts, strict=True):
             if judged[row]:
-                np.save(folder / rows.kind.label / f"{stem}.npy", rows.table["label"][[row]])
+                np.save(file_of(row, rows.kind.label, ".npy"), rows.table["label"][[row]])
             labels = {
                 label_set: {"value": float(table["label"][row]), "votes": int(table["votes"][row])}
                 for label_set, table in tables.items()
                 if not np.isnan(table["label"][row])
             }
-            line = {"name": name, "pixels": hashes[offset], "labels": labels}
-            lines.append(json.dumps(line | {"provenance": json.loads(texts[offset])}))
-        return lines
+            line = {"name": rows.table["name"][row].decode(), "pixels": pixels, "labels": labels}
+            lines.append(json.dumps(line | {"provenance": json.loads(text)}) + "\n")
+        return span, lines
 
     with (folder / ROWS_FILE).open("w", encoding="utf-8") as listing:
-        for lines in in_threads(write, chunks_of(rows), workers):
-            listing.writelines(line + "\n" for line in lines)
+        for span, lines in in_threads(write, chunks_of(rows), workers):
+            for at, column in np.argwhere(~is_first[span]):
+                number = numbers[span[at], column]
+                row, first_column = divmod(firsts[number], len(rows.columns))
+                original = file_of(row, rows.columns[first_column])
+                if not _link(original, file_of(span[at], rows.columns[column])):
+                    firsts[number] = span[at] * len(rows.columns) + column
+            listing.writelines(lines)
             yield len(lines)
+
+
+def _link(original: Path, new: Path) -> bool:
+    """Make a hard link. Copy instead, and return False, where the file can have no more links."""
+    try:
+        new.hardlink_to(original)
+    except OSError:
+        with new.open("xb") as file:
+            file.write(original.read_bytes())
+        return False
+    return True
 
 
 def _stem_of(name: str) -> str:
@@ -129,14 +153,17 @@ class Folder(OfficialLayout):
 
     def read(self, subset: str) -> Incoming:
         group = self._groups[subset]
+        linked: dict[tuple[int, int], str] = {}
         for part, entry in self._files(group):
-            if entry.is_file():
-                self.add(group, part, entry.name, entry.path, entry.path)
-            else:
+            if not entry.is_file():
                 self.skip(group, f"{part}/{entry.name}", "not a file")
-        if group in self._exported:
-            return self._restore(subset, self.pair(group, subset, expects_labels=False))
-        return self.pair(group, subset)
+                continue
+            path = entry.path
+            # An export links the files of one image. Under one path, it is stored once again.
+            if group in self._exported and (stat := Path(path).stat()).st_nlink > 1:
+                path = linked.setdefault((stat.st_dev, stat.st_ino), path)
+            self.add(group, part, entry.name, path, entry.path)
+        return (self._restore if group in self._exported else self.incoming)(group, subset)
 
     def weights(self) -> Iterator[Path]:
         return iter(self._weights)
@@ -155,11 +182,11 @@ class Folder(OfficialLayout):
                     with os.scandir(home / part) as entries:
                         yield from ((part, e) for e in entries if not e.name.startswith("."))
 
-    def _restore(self, subset: str, paired: Incoming) -> Incoming:
-        """Add what the official layout cannot hold."""
+    def _restore(self, group: str, subset: str) -> Incoming:
+        """An exported subset, with what the official layout cannot hold."""
         assert self.manifest is not None
-        catalog, group = self.intake.catalog, paired.group
-        listing, names = Path(group, ROWS_FILE), set(paired.names)
+        paired, skipped = self.pair(group, subset, expects_labels=False)
+        catalog, listing, names = self.intake.catalog, Path(group, ROWS_FILE), set(paired)
         hashes: dict[bytes, str] = {}
         with listing.open("rb") as lines:
             for number, line in enumerate(lines, 1):
@@ -176,12 +203,13 @@ class Folder(OfficialLayout):
                 except (ValueError, KeyError, TypeError) as error:
                     raise BappsError(f"{listing} is damaged at line {number}") from error
         labels = labels_in(catalog, group, self._export.subsets[subset])
-        labels[HUMAN] = _as_in_files(paired.labels[HUMAN], labels.get(HUMAN))
+        in_files = catalog.labels(group, kind_of(subset).label, OWN_FILES)
+        labels[HUMAN] = _as_in_files(in_files, labels.get(HUMAN))
         exported = self.manifest.subsets[subset]
-        entry, decode = restoring(exported, self.intake.resampling)
+        entry, decode = as_exported(self.intake.resampling, exported)
         if (entry.size, entry.view) == (exported.size, exported.view):
             labels = {name: _with_hashes(each, hashes) for name, each in labels.items()}
-        return dataclasses.replace(paired, entry=entry, pixels=decode, labels=labels)
+        return Incoming(group, paired, entry, decode, labels, skipped)
 
 
 def _as_in_files(files: Labels, listed: Labels | None) -> Labels:

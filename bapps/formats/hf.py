@@ -2,14 +2,18 @@
 
 import contextlib
 import hashlib
+from pathlib import Path
 
 import datasets
 import pyarrow as pa
+import xxhash
 
 from bapps._support.cache import cache_entry
 from bapps._support.files import atomic, short_hash
-from bapps.formats.arrow import batches_of, label_arrays, schema_of
+from bapps.formats.arrow import IMAGE, batches_of, label_arrays, schema_of, table_of
 from bapps.formats.description import EXPORT_VERSION
+from bapps.formats.encoding import distinct_pngs
+from bapps.photos.own_pictures import marked_png
 from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
 
@@ -27,9 +31,24 @@ def to_hf(rows: Rows) -> datasets.Dataset:
                     stale.unlink()
             labels = _label_columns(rows)
             with atomic(path) as partial, pa.ipc.new_stream(partial, schema_of(rows, labels)) as to:
-                for batch in batches_of(rows, labels):
-                    to.write_batch(batch)
+                if rows.reuse_images():
+                    to.write_table(table_of(rows, labels, _as_files(rows, folder)))
+                else:
+                    for batch in batches_of(rows, labels):
+                        to.write_batch(batch)
         return datasets.Dataset.from_file(str(path))
+
+
+def _as_files(rows: Rows, folder: Path) -> list[pa.Array]:
+    """Image columns that name PNG files, which are written here, so that each is kept once."""
+    pngs, numbers = distinct_pngs(rows)
+    paths = []
+    for png in pngs:
+        paths.append(folder.absolute() / f"{xxhash.xxh3_128_hexdigest(png)}.png")
+        with atomic(paths[-1], sync=False) as partial:
+            partial.write_bytes(marked_png(png))
+    images = pa.array([{"path": str(path)} for path in paths], IMAGE)
+    return [images.take(column) for column in numbers.T]
 
 
 def _label_columns(rows: Rows) -> dict[str, pa.Array]:

@@ -10,11 +10,14 @@ from bapps._support.cache import cache_entry
 from bapps._support.console import note
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, AnyPaths, as_path, write_text
+from bapps._support.own_folders import EXPORT_FILE, is_store
+from bapps.formats import archive
+from bapps.formats.description import read_export
+from bapps.formats.folders import Folder, subset_folders
 from bapps.formats.merging import Merge, merging, note_skipped
-from bapps.formats.reader import Reader
-from bapps.formats.recognising import local_path, readers_of
+from bapps.formats.reader import Intake, Reader
 from bapps.formats.resampling import Resampling
-from bapps.formats.tables import CsvTable
+from bapps.formats.tables import NIGHTS_FILE, CsvTable
 from bapps.store import integrity
 from bapps.store.drafts import Draft
 from bapps.store.folder import Store
@@ -22,7 +25,8 @@ from bapps.store.labels import HUMAN
 from bapps.store.record import Record
 from bapps.store.subsets import Patterns, check_name, kind_of, select
 
-_CACHE_VERSION = 3
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_CACHE_VERSION = 4
 """Raised when an import with the default options gives other rows, so that copies are made anew."""
 
 
@@ -54,7 +58,8 @@ def import_dataset(
         source: An official BAPPS folder or archive, NIGHTS, a CSV file, an export, or
             `hf://datasets/user/name`; or a list of those.
         out: A new or empty folder, or a dataset to add to.
-        size: The side of a patch. By default 64, or the images' own for NIGHTS and exports.
+        size: Resizes every image to a square of this side. By default images keep their height and
+            width, and official files give patches of 64 px.
         resample: `bilinear`, `nearest` or `bicubic`. For official files, the default `bilinear`
             gives the pixels that published scores use, and `nearest` the patches as they were made.
         only: The subsets to take, as names or globs.
@@ -82,12 +87,12 @@ def import_dataset(
         chosen = select(offered, only)
         if name is not None:
             _check_renaming(chosen, name)
-        import_subsets(merge, {subset: offered[subset] for subset in chosen}, name, labels)
+        _import_subsets(merge, {subset: offered[subset] for subset in chosen}, name, labels)
         note_skipped(merge.draft.index, list(merge.outcomes))
         return Imported(merge.draft.root, merge.outcomes)
 
 
-def import_subsets(
+def _import_subsets(
     merge: Merge, readers: Mapping[str, Reader], name: str | None = None, labels: str = HUMAN
 ) -> None:
     """Read each subset from its reader, and commit them all, with the record that came along."""
@@ -142,11 +147,51 @@ def cached_import(source: AnyPath, only: Patterns = "*") -> Path:
             for name in gone + stale:
                 merge.remove(name)
             index.record = None  # It may describe rows that were just removed.
-            import_subsets(merge, {name: offered[name] for name in stale})
+            _import_subsets(merge, {name: offered[name] for name in stale})
             seen.subsets |= stamps
             write_text(memory, seen.model_dump_json())
         note_skipped(index, list(stamps))
         return root
+
+
+def local_path(source: AnyPath) -> Path | None:
+    """None for the Hub. Links are not resolved, since their names may be the subset's."""
+    if os.fspath(source).startswith("hf://"):
+        return None
+    path = Path(os.path.normpath(as_path(source).absolute()))
+    if not path.exists():
+        raise BappsError(f"there is no file or folder {source}")
+    return path
+
+
+def readers_of(source: AnyPath, intake: Intake) -> list[Reader]:
+    """The source's reader; or one for each archive of a folder that holds nothing else."""
+    path = local_path(source)
+    if path is None:
+        from bapps.formats.hub import HubExport
+
+        return [HubExport(str(source), intake)]
+    if not path.is_dir():
+        if path.suffix.lower() in _TABLE_SUFFIXES:
+            return [CsvTable(path, intake)]
+        if _is_archive(path):
+            return [archive.Archive(path, intake)]
+        raise BappsError(f"cannot import {source}: give a folder, a .tar.gz file or a .csv file")
+    if is_store(path):
+        raise BappsError(f"{source} is a bapps dataset already: use it as it is")
+    if (export := read_export(path / EXPORT_FILE)) and export.layout == "parquet":
+        from bapps.formats.parquet import ParquetExport  # pyarrow is slow to load
+
+        return [ParquetExport(path, export, intake)]
+    if (path / NIGHTS_FILE).is_file():
+        return [CsvTable(path / NIGHTS_FILE, intake)]
+    if not any(subset_folders(path)) and (files := sorted(filter(_is_archive, path.iterdir()))):
+        return [archive.Archive(file, intake) for file in files]
+    return [Folder(path, intake)]
+
+
+def _is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(archive.SUFFIXES) and not path.name.startswith(".")
 
 
 def _by_name(listings: Iterable[tuple[Reader, list[str]]]) -> dict[str, Reader]:

@@ -1,6 +1,5 @@
 """Bringing subsets into a dataset: all of them or none, and never in place of something else."""
 
-import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bapps._support.console import note, progress
+from bapps._support.console import note
 from bapps._support.errors import BappsError
 from bapps._support.staging import scratch_folder
 from bapps.formats.catalog import Catalog
@@ -25,7 +24,6 @@ from bapps.store.labels import (
     label_sets,
     read_labels,
 )
-from bapps.store.subsets import kind_of
 
 _MOST_SKIPPED_SHOWN = 10
 
@@ -50,7 +48,7 @@ class Merge:
             outcome = self._compare(subset, incoming, index.subsets[subset])
         else:
             self._refuse_orphaned_labels(subset)
-            incoming.entry.shards = self._write(subset, incoming, incoming.names)
+            incoming.entry.shards = write_shards(self.intake, subset, incoming, incoming.names)
             index.subsets[subset] = incoming.entry
             self._shards += incoming.entry.shards
             outcome = "imported"
@@ -61,12 +59,11 @@ class Merge:
         self._list_skipped(subset, incoming.skipped)
         self.outcomes[subset] = outcome
 
-    def is_sound(self, subset: str) -> bool:
-        """Whether the dataset has this subset, with none of its shards missing or altered."""
-        present = self.draft.index.subsets.get(subset)
-        return present is not None and not integrity.faults(self.draft.root, present.shards)
+    def _is_sound(self, subset: str) -> bool:
+        """Whether none of a subset's shards is missing or altered."""
+        return not integrity.faults(self.draft.root, self.draft.index.subsets[subset].shards)
 
-    def names_in(self, subset: str) -> set[str]:
+    def _names_in(self, subset: str) -> set[str]:
         """The names of the rows that the dataset has already."""
         return {name.decode() for name in self.draft.store.unlabelled(subset).table["name"]}
 
@@ -105,17 +102,19 @@ class Merge:
 
     def _compare(self, subset: str, incoming: Incoming, present: Subset) -> str:
         """Check that the dataset's rows are the incoming ones, then repair or extend them."""
-        if incoming.entry.size != present.size or len(incoming.names) < present.rows:
-            raise self._different(subset, f"{present.rows:,} rows of {present.size} px")
+        if incoming.entry.shape != present.shape or len(incoming.names) < present.rows:
+            raise self._different(subset, f"{present.rows:,} rows of {present.shape}")
         known, added = incoming.names, []
         if len(known) > present.rows:
-            held = self.names_in(subset)
+            held = self._names_in(subset)
             known = [name for name in incoming.names if name in held]
             added = [name for name in incoming.names if name not in held]
-        again = present.model_copy(update={"shards": self._write(subset, incoming, known)})
+        again = present.model_copy(
+            update={"shards": write_shards(self.intake, subset, incoming, known)}
+        )
         if again.digest != present.digest:
             raise self._different(subset, f"other pixels, in the {present.view} view")
-        if not self.is_sound(subset):
+        if not self._is_sound(subset):
             present.shards = again.shards
             self._shards += again.shards
             return "repaired"
@@ -123,7 +122,7 @@ class Merge:
             (self.intake.scratch / shard.path).unlink()
         if not added:
             return "unchanged"
-        shards = self._write(subset, incoming, added)
+        shards = write_shards(self.intake, subset, incoming, added)
         present.shards += shards
         self._shards += shards
         return "extended"
@@ -155,20 +154,6 @@ class Merge:
             if isinstance(error.__cause__, OSError | KeyError):
                 return None
             raise
-
-    def _write(self, subset: str, incoming: Incoming, names: list[str]) -> list[Shard]:
-        if isinstance(incoming.pixels, dict):
-            wanted = set(names)
-            return [shard for name, shard in incoming.pixels.items() if name in wanted]
-        needed = len(names) * len(kind_of(subset).columns) * 3 * incoming.entry.size**2
-        if needed > (free := shutil.disk_usage(self.draft.root).free):
-            raise BappsError(
-                f"{subset} needs {needed / 1e9:,.1f} GB at {incoming.entry.size} px, and "
-                f"{self.draft.root} has {free / 1e9:,.1f} GB free: take fewer subsets with --only, "
-                "or a smaller --size"
-            )
-        with progress(subset, len(names)) as advance:
-            return write_shards(self.intake, subset, incoming, incoming.pixels, names, advance)
 
     def _list_skipped(self, subset: str, skipped: list[Skipped]) -> None:
         index = self.draft.index

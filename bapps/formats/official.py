@@ -10,16 +10,22 @@ from pathlib import Path
 import numpy as np
 
 from bapps._support.errors import BappsError
+from bapps._support.files import short_hash
+from bapps._support.threads import in_threads
+from bapps.formats.catalog import ImageFile
 from bapps.formats.reader import Incoming, Intake, Reader
-from bapps.formats.resampling import SUFFIXES, open_patch
-from bapps.store.index import Skipped, Subset
+from bapps.formats.resampling import SUFFIXES, as_official, as_ordinary, open_patch
+from bapps.store.index import Skipped
 from bapps.store.labels import HUMAN, Labels
 from bapps.store.subsets import Kind, kind_of
+from bapps.store.views import OFFICIAL_SIZE, PATCH_SIZE, enlarge, shrink
 
 PATCH_PARTS = set(Kind.TWO_AFC.columns)
 PARTS = PATCH_PARTS | {kind.label for kind in Kind}
 OFFICIAL_SOURCE = "BAPPS (Zhang et al. 2018)"
+ASSUMED_SOURCE = "official-layout files, assumed from their folder's name to be of BAPPS"
 CREDIT = "the crowd workers of Zhang et al. 2018 (BAPPS)"
+ASSUMED_CREDIT = "label files, assumed from their folder's name to be by Zhang et al. 2018 (BAPPS)"
 OWN_FILES = "the label files of an imported folder"
 _DISTORTED, _RESTORED = ("traditional", "cnn"), ("superres", "deblur", "color", "frameinterp")
 VOTES = {
@@ -28,6 +34,17 @@ VOTES = {
     **{f"jnd/val/{name}": 3 for name in _DISTORTED},
 }
 """The official subsets, with how many people judged each row."""
+_KNOWN_LABELS = {
+    "2afc/val/traditional": "147163afd443c7a5",
+    "2afc/val/cnn": "6182687805ed2df1",
+    "2afc/val/superres": "b69c74c3fd650f6a",
+    "2afc/val/deblur": "fd8e37dd9d6f719b",
+    "2afc/val/color": "52b98c49bd545e23",
+    "2afc/val/frameinterp": "13868787b9a106b2",
+}
+"""What `_hash_of` gives for the whole of each subset whose real labels we have seen."""
+_ENLARGED_SIZES = {(OFFICIAL_SIZE, OFFICIAL_SIZE), (252, 252)}
+"""Those of the official files: 64 px enlarged four times, and in a few rows 63 px."""
 _SPLITS = {"train", "val", "test"}
 _MOST_LABEL_BYTES = 4096
 
@@ -45,7 +62,8 @@ class OfficialLayout(Reader):
         if not name or f".{suffix.lower()}" not in (SUFFIXES if part in PATCH_PARTS else {".npy"}):
             self.skip(group, f"{part}/{file}", "not a file of the official layout")
         elif part in PATCH_PARTS:
-            self.intake.catalog.add(group, self.row_name(group, name), part, content, origin)
+            image = self.intake.catalog.keep(content) if isinstance(content, bytes) else content
+            self.intake.catalog.add(group, self.row_name(group, name), part, image, origin)
         else:
             value = _read_label(content, origin)
             self.intake.catalog.add(group, self.row_name(group, name), part, value, origin)
@@ -56,8 +74,27 @@ class OfficialLayout(Reader):
     def row_name(self, group: str, stem: str) -> str:
         return stem
 
-    def pair(self, group: str, subset: str, *, expects_labels: bool = True) -> Incoming:
-        """The group's whole rows. Every gap is listed."""
+    def incoming(self, group: str, subset: str) -> Incoming:
+        """The group's rows. Patches like those of BAPPS get its view; others keep their size."""
+        catalog, asked, kind = self.intake.catalog, self.intake.resampling, kind_of(subset)
+        names, skipped = self.pair(group, subset)
+        labels, source = catalog.labels(group, kind.label, OWN_FILES), "official-layout files"
+        rows = (catalog.row(group, name) for name in names)
+        files = (catalog.image(*row[column]) for row in rows for column in kind.columns)
+        first = next(files)
+        # Some mirrors hold the official patches shrunk to 64 px.
+        sizes = {*_ENLARGED_SIZES, (PATCH_SIZE, PATCH_SIZE)}
+        if subset in VOTES and first.read(open_patch).size in sizes:
+            labels, source = _credited(labels, subset, source)
+        elif not (_is_enlarged(first) and all(in_threads(_is_enlarged, files))):
+            entry, decode = as_ordinary(asked, source, first)
+            return Incoming(group, names, entry, decode, {HUMAN: labels}, skipped)
+        return Incoming(group, names, *as_official(asked, source), {HUMAN: labels}, skipped)
+
+    def pair(
+        self, group: str, subset: str, *, expects_labels: bool = True
+    ) -> tuple[list[str], list[Skipped]]:
+        """The names of the group's whole rows, and every gap and stray file."""
         columns, label = kind_of(subset).columns, kind_of(subset).label
         names, gaps, unlabelled = [], {}, []
         for name, parts in self.intake.catalog.contents(group):
@@ -79,17 +116,7 @@ class OfficialLayout(Reader):
             for name in unlabelled:
                 reason = f"missing, so row {name} has no label"
                 skipped.append(Skipped(path=f"{label}/{name}.npy", reason=reason))
-        labels = _credited(self.intake.catalog.labels(group, label, OWN_FILES), subset)
-        resampling = self.intake.resampling
-        source = OFFICIAL_SOURCE if labels.source == CREDIT else "official-layout files"
-        return Incoming(
-            group,
-            names,
-            Subset(size=resampling.side, view=resampling.official_view, source=source),
-            lambda data, _: resampling.apply(open_patch(data)),
-            {HUMAN: labels},
-            skipped,
-        )
+        return names, skipped
 
 
 def subset_named_after(folders: Sequence[str], parts: Iterable[str]) -> str:
@@ -120,13 +147,33 @@ def by_subset(found: Iterable[tuple[str, str]], path: Path) -> dict[str, str]:
     return groups
 
 
-def _credited(labels: Labels, subset: str) -> Labels:
-    """Give the official credit and votes, unless the name or the values rule that out."""
-    votes = VOTES.get(subset, 0)
-    tallies = labels.values * votes
-    if not (votes and len(tallies) and np.allclose(tallies, tallies.round(), atol=1e-3)):
-        return labels
-    return dataclasses.replace(labels, votes=np.full(len(tallies), votes), source=CREDIT)
+def _is_enlarged(file: ImageFile) -> bool:
+    """Whether an image is a patch with its pixels repeated, as the official files are."""
+    image = file.read(open_patch)
+    if image.size not in _ENLARGED_SIZES:
+        return False
+    stored = np.asarray(image)
+    return np.array_equal(stored, enlarge(shrink(stored, len(stored) // 4), len(stored)))
+
+
+def _credited(labels: Labels, subset: str, source: str) -> tuple[Labels, str]:
+    """The labels and the source of a subset that has an official name.
+
+    Labels that are known to be the authors' get their credit. Others that could be theirs say that
+    this is assumed. Values that the official number of votes cannot give get neither.
+    """
+    tallies = labels.values * VOTES[subset]
+    if not (len(tallies) and np.allclose(tallies, tallies.round(), atol=1e-3)):
+        return labels, source
+    is_known = _KNOWN_LABELS.get(subset) == _hash_of(labels.names, tallies)
+    credit, source = (CREDIT, OFFICIAL_SOURCE) if is_known else (ASSUMED_CREDIT, ASSUMED_SOURCE)
+    votes = np.full(len(tallies), VOTES[subset])
+    return dataclasses.replace(labels, votes=votes, source=credit), source
+
+
+def _hash_of(names: np.ndarray, tallies: np.ndarray) -> str:
+    rows = sorted(zip(names.tolist(), tallies.round().astype(int).tolist(), strict=True))
+    return short_hash(repr(rows), 16)
 
 
 def _read_label(content: bytes | str, origin: str) -> float:

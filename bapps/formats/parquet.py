@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +14,21 @@ from bapps._support.errors import BappsError
 from bapps._support.files import sha256_of
 from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps._support.parts import in_parts
-from bapps.formats.arrow import batches_of, label_arrays, schema_of
+from bapps.formats.arrow import IMAGE, batches_of, label_arrays, schema_of, table_of
 from bapps.formats.catalog import PROVENANCE, label_part
 from bapps.formats.description import Export, ExportedSubset, data_folder, labels_in
-from bapps.formats.encoding import batch_rows
+from bapps.formats.encoding import batch_rows, distinct_pngs
 from bapps.formats.reader import Incoming, Intake, Reader, stamp_of
-from bapps.formats.resampling import restoring
+from bapps.formats.resampling import as_exported
 from bapps.store.folder import Store
 from bapps.store.index import Index, read_index
+from bapps.store.rows import Rows
 from bapps.store.subsets import kind_of
 
 ROW_GROUPS_PER_FILE = 50
 """About 100 MB. The number is fixed so that added rows leave full files as they are."""
+_MOST_COLUMN_BYTES = 2**30
+"""Of the images in one column of a row group, once read. Arrow cannot hold twice as many."""
 
 
 def write_subset(
@@ -33,34 +37,69 @@ def write_subset(
     """Write a subset's files and list them in `export`. Yields the rows done, step by step."""
     rows, described = store.unlabelled(subset), export.subsets[subset]
     labels = _label_columns(store, subset, export)
-    schema = schema_of(rows, labels)
-    texts = ["id", "provenance"]
+    if rows.reuse_images():
+        write, rows_a_file = _write_pooled, _MOST_COLUMN_BYTES // (3 * rows.shape.area)
+        described.batch_size = batch_rows(rows.shape)
+    else:
+        write, rows_a_file = _write_plain, ROW_GROUPS_PER_FILE * batch_rows(rows.shape)
     (root / data_folder(described)).mkdir(parents=True)
-    for number, span in enumerate(_file_spans(store, subset)):
+    for number, span in enumerate(_file_spans(store, subset, rows_a_file)):
         path = f"{data_folder(described)}/{number:05d}.parquet"
-        with pq.ParquetWriter(
-            root / path,
-            schema,
-            compression=dict.fromkeys(texts, "zstd"),
-            use_dictionary=False,
-            write_statistics=["id", *labels],
-            write_page_index=True,
-        ) as writer:
-            file_labels = {column: values.take(span) for column, values in labels.items()}
-            for batch in batches_of(rows.take(span), file_labels, workers):
-                writer.write_batch(batch)
-                yield len(batch)
+        file_labels = {column: values.take(span) for column, values in labels.items()}
+        yield from write(root / path, rows.take(span), file_labels, workers)
         described.files[path] = sha256_of(root / path)
 
 
-def _file_spans(store: Store, subset: str) -> Iterator[np.ndarray]:
+def _write_plain(
+    path: Path, rows: Rows, labels: dict[str, pa.Array], workers: int | None
+) -> Iterator[int]:
+    """A file of small row groups, as the Hub's viewer likes them."""
+    with _writer(path, rows, labels, use_dictionary=False) as writer:
+        for batch in batches_of(rows, labels, workers):
+            writer.write_batch(batch)
+            yield len(batch)
+
+
+def _write_pooled(
+    path: Path, rows: Rows, labels: dict[str, pa.Array], workers: int | None
+) -> Iterator[int]:
+    """A file of one large row group, in which Parquet's dictionary holds each image once a column.
+
+    Readers see the same columns as in a plain file.
+    """
+    pngs, numbers = distinct_pngs(rows, workers)
+    images = [pa.array([{"bytes": png}], IMAGE) for png in pngs]
+    # A chunk for each row repeats an image without copying it.
+    columns = (pa.chunked_array([images[number] for number in column]) for column in numbers.T)
+    dictionaries = {
+        "use_dictionary": [f"{column}.bytes" for column in rows.columns],
+        "dictionary_pagesize_limit": 2 * _MOST_COLUMN_BYTES - 1,
+    }
+    with _writer(path, rows, labels, **dictionaries) as writer:
+        writer.write_table(table_of(rows, labels, columns), row_group_size=len(rows))
+    yield len(rows)
+
+
+def _writer(
+    path: Path, rows: Rows, labels: dict[str, pa.Array], **options: Any
+) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
+        path,
+        schema_of(rows, labels),
+        compression=dict.fromkeys(["id", "provenance"], "zstd"),
+        write_statistics=["id", *labels],
+        write_page_index=True,
+        **options,
+    )
+
+
+def _file_spans(store: Store, subset: str, most: int) -> Iterator[np.ndarray]:
     """The rows of each file. A build that added rows starts a new one, leaving the others alone."""
-    entry = store.index.subsets[subset]
     record = None if subset in store.selection else store.index.record
     counts = (segment.count for segment in (record.segments(subset) if record else ()))
     ends = {0, *itertools.accumulate(counts), store.count(subset)}
     for start, stop in itertools.pairwise(sorted(ends)):
-        yield from in_parts(np.arange(start, stop), ROW_GROUPS_PER_FILE * batch_rows(entry.size))
+        yield from in_parts(np.arange(start, stop), most)
 
 
 def _label_columns(store: Store, subset: str, export: Export) -> dict[str, pa.Array]:
@@ -113,7 +152,7 @@ class ParquetExport(Reader):
                     )
                 names += self._take(file, group, subset, described)
         labels = labels_in(self.intake.catalog, group, described)
-        entry, decode = restoring(self.manifest.subsets[subset], self.intake.resampling)
+        entry, decode = as_exported(self.intake.resampling, self.manifest.subsets[subset])
         return Incoming(group, names, entry, decode, labels)
 
     def weights(self) -> Iterator[Path]:
@@ -132,13 +171,14 @@ class ParquetExport(Reader):
         self, file: Path, group: str, subset: str, described: ExportedSubset
     ) -> Iterator[str]:
         """Put a file's rows in the catalogue, and yield their names."""
-        catalog = self.intake.catalog
+        catalog, shape = self.intake.catalog, self.manifest.subsets[subset].shape
         with pq.ParquetFile(file) as parquet:
-            for number in range(parquet.num_row_groups):
-                for row in parquet.read_row_group(number, use_threads=False).to_pylist():
+            for batch in parquet.iter_batches(batch_rows(shape), use_threads=False):
+                for row in batch.to_pylist():
                     name = row["id"].removeprefix(f"{subset}/")
                     for column in kind_of(subset).columns:
-                        catalog.add(group, name, column, row[column]["bytes"], row["id"])
+                        image = catalog.keep(row[column]["bytes"], once=True)
+                        catalog.add(group, name, column, image, row["id"])
                     catalog.add(group, name, PROVENANCE, row["provenance"])
                     for label_set, labels in described.labels.items():
                         if (value := row[labels.column]) is not None:

@@ -3,21 +3,14 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from bapps.formats.catalog import Catalog
-from bapps.formats.resampling import Resampling
-from bapps.store.index import Index, Shard, Skipped, Subset
+from bapps.formats.resampling import Decode, Resampling
+from bapps.store.index import Index, Skipped, Subset
 from bapps.store.labels import Labels
-
-Decode = Callable[[bytes, str], np.ndarray]
-"""For patches that are files in the catalogue: makes one from a file's bytes and its suffix."""
-Written = dict[str, Shard]
-"""For patches that are in shards already: each shard, by the name of one of its rows."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class Incoming:
     names: list[str]
     entry: Subset
     """Its entry in the index, as yet without shards."""
-    pixels: Decode | Written
+    decode: Decode
     labels: dict[str, Labels]
     skipped: list[Skipped] = field(default_factory=list)
     """With paths that start inside the subset's folder."""

@@ -7,21 +7,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from bapps._support.console import note
 from bapps._support.errors import BappsError
 from bapps._support.tables import Line, Table
 from bapps.formats import responses
 from bapps.formats.catalog import PROVENANCE
 from bapps.formats.reader import Incoming, Intake, Reader, stamp_of
-from bapps.formats.resampling import Resampling
-from bapps.photos.reading import decode, measure, read_bytes
-from bapps.store.index import Subset
+from bapps.formats.resampling import Resampling, as_ordinary
 from bapps.store.labels import HUMAN
 from bapps.store.subsets import Kind, check_name, row_name
-from bapps.store.views import NATIVE
 
 NIGHTS_FILE = "data.csv"
 NIGHTS_CREDIT = "the crowd workers of Fu et al. 2023 (NIGHTS)"
@@ -89,28 +83,12 @@ class CsvTable(Reader):
             note(f"{subset} has no labels: they are read from {self._kind.label!r}")
         if self._min_votes:
             note(f"{subset} keeps the rows with {self._min_votes} votes or more (--min-votes)")
-        resampling = self.intake.resampling
-        if self._is_nights:
-            resampling = self._as_the_authors(resampling, group, names[0])
+        asked, catalog = self.intake.resampling, self.intake.catalog
+        if self._is_nights and asked.size:
+            asked = Resampling(asked.size, asked.method or "bicubic")  # As its authors resize it.
         source = "NIGHTS (Fu et al. 2023)" if self._is_nights else credit
-        entry = Subset(size=resampling.side, view=NATIVE, source=source)
-
-        def to_patch(data: bytes, suffix: str) -> np.ndarray:
-            image = Image.fromarray(decode(data, suffix).pixels())
-            if image.size != (entry.size, entry.size):
-                entry.view = resampling.filter
-            return resampling.apply(image)
-
-        return Incoming(group, names, entry, to_patch, {HUMAN: labels})
-
-    def _as_the_authors(self, asked: Resampling, group: str, name: str) -> Resampling:
-        """NIGHTS is scored at its images' own size, or else resized bicubically."""
-        origin, file = self.intake.catalog.row(group, name)["ref"]
-        try:
-            size = asked.size or min(measure(read_bytes(Path(file)), Path(file).suffix))
-        except BappsError as error:
-            raise BappsError(f"cannot read {origin}: {error}") from error
-        return Resampling(size, asked.method or "bicubic")
+        first = catalog.image(*catalog.row(group, names[0])[self._kind.columns[0]])
+        return Incoming(group, names, *as_ordinary(asked, source, first), {HUMAN: labels})
 
     def _lines(self) -> Iterator[tuple[str, str, Line]]:
         """The rows with enough votes, each with its subset and its name."""

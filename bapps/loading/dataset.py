@@ -10,12 +10,12 @@ from PIL import Image
 
 from bapps._support.errors import BappsError
 from bapps._support.ranges import ValueRange, check_range
-from bapps.loading.choosing import WhichRows, is_single, positions_of
+from bapps.loading.choosing import WhichRows, is_single, positions_of, to_pandas
 from bapps.loading.examples import examples
 from bapps.loading.layout import channels_first
-from bapps.loading.loader import Batch, batch_loader
 from bapps.loading.opening import DatasetLike, open_store, range_for
-from bapps.loading.sheet import as_html, sheet_of_rows
+from bapps.loading.sheet import Picks, as_html, sheet_of_rows
+from bapps.store import served
 from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
 from bapps.store.subsets import Patterns
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
     import datasets
     import pandas
 
+Batch = dict[str, Any]
+
 MOST_ROWS_SHOWN = 1000
+_OF_WORKERS = {"num_workers", "persistent_workers", "prefetch_factor", "timeout"}
 
 
 def load(
@@ -67,10 +70,14 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         torch.Size([2, 3, 64, 64])
     """
 
-    def __init__(self, rows: Rows, value_range: ValueRange | None = None) -> None:
+    def __init__(
+        self, rows: Rows, value_range: ValueRange | None = None, picks: Picks | None = None
+    ) -> None:
         check_range(value_range)
         self.rows = rows
         self.value_range = value_range
+        self.picks = picks
+        """A metric's choices, which `show` marks."""
         self._has_labels = not np.isnan(rows.table["label"]).all()
 
     def __len__(self) -> int:
@@ -83,7 +90,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         if self._has_labels:
             labels = f"{len(rows.labelled()):,} with {origin_of(rows.label_set)} labels"
         values = "uint8" if self.value_range is None else f"floats in {self.value_range}"
-        return f"Dataset({len(self):,} rows of {subsets}; {rows.size} px, {values}; {labels})"
+        return f"Dataset({len(self):,} rows of {subsets}; {rows.shape}, {values}; {labels})"
 
     def _repr_html_(self) -> str:
         return as_html(repr(self), self.show(4) if len(self) else None)
@@ -98,18 +105,21 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         return row
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Batch]:
-        batch = self.batch(indices)
+        batch = self._read(positions_of(self.rows, indices, may_be_mask=False))
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
 
     def batch(self, which: WhichRows) -> Batch:
         """The chosen rows, in that order, stacked."""
-        positions = positions_of(self.rows, which)
-        batch: Batch = {"id": self.rows.ids(positions)}
+        return self._read(positions_of(self.rows, which))
+
+    def _read(self, positions: np.ndarray) -> Batch:
         patches = channels_first(self.rows.stacked(positions), self.value_range)
-        batch.update(zip(self.rows.columns, map(torch.from_numpy, patches), strict=True))
+        arrays = dict(zip(self.rows.columns, patches, strict=True))
         if self._has_labels:
-            batch[self.rows.kind.label] = torch.from_numpy(self.rows.table["label"][positions])
-        return batch
+            arrays[self.rows.kind.label] = self.rows.table["label"][positions]
+        served.remember(arrays.values(), self.rows, positions)
+        tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        return {"id": self.rows.ids(positions), **tensors}
 
     def select(self, which: WhichRows) -> "Dataset":
         """Choose rows. They keep their ids, recipes and labels, and no pixels are copied.
@@ -126,7 +136,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             >>> len(ds.select(ds.to_pandas().nlargest(3, "p0_severity")))
             3
         """
-        return Dataset(self.rows.take(positions_of(self.rows, which)), self.value_range)
+        return Dataset(self.rows.take(positions_of(self.rows, which)), self.value_range, self.picks)
 
     def labelled(self) -> "Dataset":
         """Leave out the rows that have no label.
@@ -138,7 +148,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             >>> len(bapps.load("data", "2afc/val/*", labels="model:ssim").labelled())
             24
         """
-        return Dataset(self.rows.labelled(), self.value_range)
+        return Dataset(self.rows.labelled(), self.value_range, self.picks)
 
     def loader(
         self, batch_size: int = 50, shuffle: bool = False, **options: Any
@@ -149,7 +159,8 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             batch_size: Rows in a batch.
             shuffle: Whether each epoch has a new random order.
             options: Any other options of `DataLoader`. `num_workers` alone starts no processes,
-                since passing a batch between them costs more than reading it.
+                since passing a batch between them costs more than reading it. A `collate_fn` gets
+                a list of rows, as it does from any `DataLoader`.
 
         Returns:
             The `DataLoader`. Its batches are dicts, as those of `ds[10:20]` are.
@@ -158,9 +169,14 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             >>> next(iter(bapps.load("data", "2afc/val/*").loader(batch_size=8)))["p1"].shape
             torch.Size([8, 3, 64, 64])
         """
-        return batch_loader(
-            self.batch, len(self), batch_size=batch_size, shuffle=shuffle, **options
-        )
+        if options.get("batch_sampler") is None:
+            options["batch_size"] = batch_size
+        if options.get("collate_fn"):
+            return torch.utils.data.DataLoader(self, shuffle=shuffle, **options)
+        if not (options.get("worker_init_fn") or options.get("multiprocessing_context")):
+            options = {name: value for name, value in options.items() if name not in _OF_WORKERS}
+        options["collate_fn"] = _as_it_is
+        return torch.utils.data.DataLoader(_Batches(self), shuffle=shuffle, **options)
 
     def provenance(self, index: int | str) -> dict[str, Any]:
         """Tell where a row came from.
@@ -192,13 +208,15 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         if not 1 <= count <= MOST_ROWS_SHOWN:
             raise BappsError(f"a sheet shows from 1 to {MOST_ROWS_SHOWN:,} rows, not {count:,}")
         shown = examples(self.rows, np.arange(min(count, len(self))))
-        return sheet_of_rows(shown, self.rows.kind.label, origin_of(self.rows.label_set))
+        return sheet_of_rows(
+            shown, self.rows.kind.label, origin_of(self.rows.label_set), self.picks
+        )
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Describe the rows in a table, without their pixels.
 
         Returns:
-            A line for each row, in order: `id`, `subset`, `photo`, `label`, `votes`,
+            A line for each row, in order: `id`, `subset`, `photo`, `scene`, `label`, `votes`,
             `label_origin`, and for each side its `p0_operators` and `p0_severity`. The operators
             of a chain are joined by ` > `, and its severity is that of its strongest step.
 
@@ -206,8 +224,6 @@ class Dataset(torch.utils.data.Dataset[Batch]):
             >>> bapps.load("data", "2afc/val/*").to_pandas().id[0]
             '2afc/val/mix/000000'
         """
-        from bapps.loading.table import to_pandas
-
         return to_pandas(self.rows)
 
     def to_hf(self) -> "datasets.Dataset":
@@ -223,3 +239,23 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         from bapps.formats.hf import to_hf
 
         return to_hf(self.rows)
+
+
+class _Batches(torch.utils.data.Dataset[Batch]):
+    """Gives a `DataLoader` whole batches, which saves taking them apart and stacking them again."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: WhichRows) -> Batch:
+        return self._dataset[index]
+
+    def __getitems__(self, indices: Sequence[Any]) -> Batch:
+        return self._dataset._read(positions_of(self._dataset.rows, indices, may_be_mask=False))
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch

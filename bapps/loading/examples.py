@@ -36,7 +36,7 @@ class Example:
     @property
     def zoom(self) -> int:
         """A whole number, which keeps pixels crisp."""
-        return max(1, _SHOWN_SIDE // len(self.patches["p0"]))
+        return max(1, _SHOWN_SIDE // max(self.patches["p0"].shape[:2]))
 
     def steps(self, column: str) -> list[StoredStep]:
         return steps_of(self.provenance, column)

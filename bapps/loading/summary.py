@@ -5,6 +5,7 @@ from typing import Any
 from bapps._support.console import aligned
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.store.folder import Store
+from bapps.store.index import Shape
 from bapps.store.labels import describe_labels, label_sets, origin_of, read_labels
 
 _MOST_SKIPPED_SHOWN = 20
@@ -17,7 +18,7 @@ class Summary(dict[str, Any]):
         lines = [["subset", "rows", "pixels", "labels"]]
         for name, rows in self["subsets"].items():
             sets = [_describe(entry) for entry in self["labels"] if entry["subset"] == name]
-            pixels = f"{self['sizes'][name]} px, {self['views'][name]}"
+            pixels = f"{Shape.of(self['sizes'][name])}, {self['views'][name]}"
             lines.append([name, f"{rows:,}", pixels, "; ".join(sets) or "none"])
         parts = [
             aligned(lines),
@@ -37,9 +38,9 @@ def info(source: DatasetLike) -> Summary:
         source: A dataset, in any form that `load` takes.
 
     Returns:
-        A dict that prints as a table. `subsets` has each subset's rows, `sizes` and `views` its
-        pixels, and `labels` its label sets. `fingerprint` identifies all row ids and pixels, and
-        `skipped` lists the files that were left out, with the reason.
+        A dict that prints as a table. `subsets` has each subset's rows, `views` its view, `sizes`
+        its side or else its height and width, and `labels` its label sets. `fingerprint`
+        identifies all row ids and pixels, and `skipped` lists the files left out, and why.
 
     Example:
         >>> bapps.info("data")["subsets"]

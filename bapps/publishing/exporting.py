@@ -4,13 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from bapps._support.console import progress
+from bapps._support.console import note, progress
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path, atomic
 from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps._support.staging import staged_folder
 from bapps.formats import folders, parquet
-from bapps.formats.description import Export, describe, manifest_of
+from bapps.formats.description import Export, describe, manifest_of, withheld_weights
 from bapps.loading.opening import DatasetLike, open_store
 from bapps.publishing.card import write_card
 from bapps.store.folder import Store
@@ -81,6 +81,11 @@ def write_export(
         for subset in description.subsets:
             for rows in _WRITERS[layout](store, subset, description, root, workers):
                 advance(rows)
+    if withheld_weights(store, description):
+        note(
+            "the weights of networks that made none of these rows stay here: others can load the "
+            "rows, but need those weights to regenerate them"
+        )
     for path in description.weights:
         with atomic(root / path, sync=False) as partial:
             shutil.copyfile(store.root / path, partial)

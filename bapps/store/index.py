@@ -13,7 +13,7 @@ from bapps._support.files import write_text
 from bapps.store.record import Record
 from bapps.store.subsets import check_name
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS_FOLDER = "weights"
 GENERATED = "generated"
 DIGEST_MODULUS = 2**128
@@ -24,6 +24,10 @@ class Shape(NamedTuple):
 
     height: int
     width: int
+
+    @classmethod
+    def of(cls, size: int | tuple[int, int]) -> "Shape":
+        return cls(size, size) if isinstance(size, int) else cls(*size)
 
     @property
     def area(self) -> int:
@@ -53,17 +57,23 @@ class Shard(BaseModel):
 
 
 class Subset(BaseModel):
-    size: int
-    """The side of a patch, in pixels."""
+    size: int | tuple[int, int]
+    """The side of a square patch, or else a patch's height and width."""
     view: str
     """How the pixels were resampled on their way in: see `bapps.store.views`."""
     source: str
     """`GENERATED`, or where the rows were imported from, in words and without a path."""
     shards: list[Shard] = []
 
+    @field_validator("size")
+    @classmethod
+    def _one_number_for_squares(cls, size: int | tuple[int, int]) -> int | tuple[int, int]:
+        height, width = Shape.of(size)
+        return height if height == width else (height, width)
+
     @property
     def shape(self) -> Shape:
-        return Shape(self.size, self.size)
+        return Shape.of(self.size)
 
     @property
     def rows(self) -> int:
@@ -116,5 +126,5 @@ def read_index(path: Path) -> Index:
 
 
 def write_index(path: Path, index: Index) -> None:
-    index.format_version = FORMAT_VERSION  # Version 2 only added fields, which have defaults.
+    index.format_version = FORMAT_VERSION  # Later versions only added to what it can hold.
     write_text(path, index.model_dump_json(indent=1) + "\n")

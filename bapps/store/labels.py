@@ -110,6 +110,8 @@ def label_fault(labels: Labels) -> str | None:
         return "names, values and votes differ in number"
     if len(np.unique(labels.names)) != len(labels.names):
         return "a row is labelled twice"
+    if (labels.votes < 0).any():
+        return f"row {labels.names[labels.votes.argmin()].decode()} has {labels.votes.min()} votes"
     if len(outside := np.flatnonzero(~((labels.values >= 0) & (labels.values <= 1)))):
         row = outside[0]
         return f"row {labels.names[row].decode()} has {labels.values[row]}, not a share from 0 to 1"

@@ -13,15 +13,24 @@ import xxhash
 from bapps._support.errors import BappsError, unknown
 from bapps._support.parts import in_parts
 from bapps.store import integrity
-from bapps.store.index import DIGEST_MODULUS, Index
+from bapps.store.index import DIGEST_MODULUS, Index, Shape
 from bapps.store.labels import HUMAN, Labels, label_path, label_sets, read_labels
-from bapps.store.shards import Layout, digest_of, mapped, read_layout, read_provenance
-from bapps.store.subsets import kind_of
+from bapps.store.shards import (
+    OpenShard,
+    digest_of,
+    is_worth_pooling,
+    mapped,
+    read_layout,
+    read_provenance,
+)
+from bapps.store.subsets import Kind, kind_of
 
 Positions = Sequence[int] | np.ndarray
 
 _PIXELS_AT_ONCE = 128 * 64**2
 _PROVENANCE_AT_ONCE = 20_000
+_ADDRESSES_A_SHARD = 2**42
+"""A patch's address is its shard's number times this, plus where it starts in that file."""
 
 
 class Rows:
@@ -33,13 +42,13 @@ class Rows:
 
     def __init__(self, root: Path, index: Index, subsets: list[str]) -> None:
         self.root, self.index, self.subsets = root, index, subsets
-        self.kind = _common(subsets, [kind_of(s) for s in subsets], "kinds")
-        self.size = _common(subsets, [index.subsets[s].size for s in subsets], "patch sizes")
-        self.shape = index.subsets[subsets[0]].shape
+        self.kind: Kind = _common(subsets, [kind_of(s) for s in subsets], "kinds")
+        self.shape: Shape = _common(subsets, [index.subsets[s].shape for s in subsets], "sizes")
+        self.size = self.shape.height
         self.columns = self.kind.columns
         self.label_set = HUMAN
         self._watch = integrity.Watch(root, [s for n in subsets for s in index.subsets[n].shards])
-        self._layouts: list[Layout] = []
+        self._shards: list[OpenShard] = []
         self.table = np.concatenate([self._read(number) for number in range(len(subsets))])
         """An entry a row: `subset` (a position in `subsets`), `name`, `label` (or NaN), `votes`."""
 
@@ -78,50 +87,58 @@ class Rows:
 
     def spans(self, pixels: int = _PIXELS_AT_ONCE) -> Iterator[np.ndarray]:
         """All positions in order, in runs whose patches of one column hold about `pixels`."""
-        return in_parts(np.arange(len(self)), pixels // self.size**2)
+        return in_parts(np.arange(len(self)), pixels // self.shape.area)
 
     def ids(self, positions: Positions | slice = slice(None)) -> list[str]:
         records = self.table[["subset", "name"]][positions].tolist()
         return [f"{self.subsets[subset]}/{name.decode()}" for subset, name in records]
 
+    @property
+    def addresses(self) -> np.ndarray:
+        """Rows×columns: a number for each patch. Those of one stored image are equal."""
+        return self.table["addresses"]
+
+    def reuse_images(self) -> bool:
+        """Whether these rows share so many images that a copy of them should hold each once."""
+        return is_worth_pooling(len(np.unique(self.addresses)), self.addresses.size, self.shape)
+
+    def read(self, addresses: np.ndarray) -> np.ndarray:
+        """A new H×W×3 patch in place of each address. Nothing read stays with the process."""
+        shards, starts = np.divmod(addresses.ravel(), _ADDRESSES_A_SHARD)
+        patches = np.empty((addresses.size, *self.shape, 3), np.uint8)
+        for path, ours in self._by_shard(shards):
+            with path.open("rb", buffering=0) as file:
+                for place, start in zip(ours.tolist(), starts[ours].tolist(), strict=True):
+                    file.seek(start)
+                    if file.readinto(patches[place]) != 3 * self.shape.area:
+                        raise BappsError(f"shard {path} was cut short")
+        return patches.reshape(*addresses.shape, *self.shape, 3)
+
     def pixels(self, positions: Positions) -> dict[str, np.ndarray]:
-        """A new N×H×W×3 array for each patch column. Nothing read stays with the process."""
-        patches = np.empty((len(self.columns), len(positions), self.size, self.size, 3), np.uint8)
-        for layout, rows, places in self._by_shard(positions):
-            with layout.path.open("rb", buffering=0) as file:
-                for column, offset in zip(patches, layout.offsets, strict=True):
-                    for row, place in zip(rows.tolist(), places.tolist(), strict=True):
-                        file.seek(offset + place * column[row].nbytes)
-                        if file.readinto(column[row]) != column[row].nbytes:
-                            raise BappsError(f"shard {layout.path} was cut short")
-        return dict(zip(self.columns, patches, strict=True))
+        """A new N×H×W×3 array for each patch column."""
+        return dict(zip(self.columns, self.read(self.addresses[positions].T), strict=True))
 
     def stacked(self, positions: Positions) -> np.ndarray:
         """A new columns×N×H×W×3 array, through memory maps: the quickest for epoch after epoch."""
-        places, length = self.table[["shard", "position"]][positions].tolist(), 3 * self.size**2
-        shards = {shard: self._layouts[shard] for shard, _ in places}
-        self._watch.check(shards)
-        files = {shard: mapped(layout) for shard, layout in shards.items()}
-        patches = [
-            files[shard][(start := shards[shard].offsets[column] + place * length) : start + length]
-            for column in range(len(self.columns))
-            for shard, place in places
-        ]
-        shape = len(self.columns), len(places), self.size, self.size, 3
-        return np.frombuffer(bytearray().join(patches), np.uint8).reshape(shape)
+        addresses, length = self.addresses[positions].T, 3 * self.shape.area
+        shards, starts = (part.tolist() for part in divmod(addresses.ravel(), _ADDRESSES_A_SHARD))
+        self._watch.check(set(shards))
+        files = {shard: mapped(self._shards[shard]) for shard in set(shards)}
+        patches = [files[shard][at : at + length] for shard, at in zip(shards, starts, strict=True)]
+        joined = np.frombuffer(bytearray().join(patches), np.uint8)
+        return joined.reshape(*addresses.shape, *self.shape, 3)
 
     def hashes(self, columns: Sequence[str] | None = None) -> np.ndarray:
         """Identify each row by its pixels, or by those of some columns, in 16 hex digits.
 
         This is XXH3-64 of the patches' bytes. It does not depend on a row's id or its dataset.
         """
-        found = np.empty(len(self), "U16")
-        in_file_order = np.lexsort((self.table["position"], self.table["shard"]))
-        for span in self.spans():
-            pixels = self.pixels(in_file_order[span])
-            joined = np.concatenate([pixels[name] for name in columns or self.columns], axis=1)
-            found[in_file_order[span]] = [xxhash.xxh3_64_hexdigest(row) for row in joined]
-        return found
+        chosen = self.addresses[:, [self.columns.index(name) for name in columns or self.columns]]
+        # This also puts the reads in the order of the files.
+        distinct, inverse = np.unique(chosen, axis=0, return_inverse=True)
+        parts = in_parts(distinct, _PIXELS_AT_ONCE // self.shape.area)
+        found = [xxhash.xxh3_64_hexdigest(row) for part in parts for row in self.read(part)]
+        return np.array(found, "U16")[inverse.ravel()]
 
     def digest(self) -> str:
         """What a shard of these rows of one subset would add to the dataset's fingerprint."""
@@ -135,13 +152,14 @@ class Rows:
 
     def each_provenance(self) -> Iterator[dict[str, Any]]:
         """Every row's provenance in order, with only some thousands in memory at a time."""
-        for span in self.spans(_PROVENANCE_AT_ONCE * self.size**2):
+        for span in in_parts(np.arange(len(self)), _PROVENANCE_AT_ONCE):
             yield from map(json.loads, self.provenance_json(span))
 
     def provenance_json(self, positions: Positions) -> list[str]:
-        texts = np.empty(len(positions), object)
-        for layout, rows, places in self._by_shard(positions):
-            texts[rows] = read_provenance(layout.path, places)
+        records = self.table[positions]
+        texts = np.empty(len(records), object)
+        for path, ours in self._by_shard(records["shard"]):
+            texts[ours] = read_provenance(path, records["position"][ours])
         return texts.tolist()
 
     def with_labels(self, label_set: str | None) -> Self:
@@ -205,29 +223,26 @@ class Rows:
         order = np.argsort(labels.names)
         return ours, order[np.searchsorted(labels.names, self.table["name"][ours], sorter=order)]
 
-    def _by_shard(self, positions: Positions) -> Iterator[tuple[Layout, np.ndarray, np.ndarray]]:
-        """Each shard, with its rows' places among `positions` and in the file."""
-        records = self.table[positions]
-        shards = np.unique(records["shard"]).tolist()
-        self._watch.check(shards)
-        for shard in shards:
-            rows = np.flatnonzero(records["shard"] == shard)
-            yield self._layouts[shard], rows, records["position"][rows]
+    def _by_shard(self, shards: np.ndarray) -> Iterator[tuple[Path, np.ndarray]]:
+        """The file of each shard whose number is in `shards`, with the places where it is."""
+        numbers = np.unique(shards).tolist()
+        self._watch.check(numbers)
+        return ((self._shards[number].path, np.flatnonzero(shards == number)) for number in numbers)
 
     def _read(self, number: int) -> np.ndarray:
         subset = self.subsets[number]
-        shards = self.index.subsets[subset].shards
-        layouts, groups = zip(
-            *(read_layout(self.root / shard.path, subset) for shard in shards), strict=True
-        )
+        paths = [self.root / shard.path for shard in self.index.subsets[subset].shards]
+        starts, groups = zip(*(read_layout(path, subset) for path in paths), strict=True)
         names = np.concatenate(groups)
         numbers = [("subset", "i4"), ("shard", "i4"), ("position", "i4"), ("votes", "i4")]
-        table = np.zeros(len(names), [*numbers, ("label", "f4"), ("name", names.dtype)])
+        others = [("addresses", "i8", len(self.columns)), ("label", "f4"), ("name", names.dtype)]
+        table = np.zeros(len(names), [*numbers, *others])
         table["subset"], table["name"], table["label"] = number, names, np.nan
-        table["shard"] = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-        table["shard"] += len(self._layouts)
+        shards = len(self._shards) + np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        table["shard"] = shards
+        table["addresses"] = shards[:, None] * _ADDRESSES_A_SHARD + np.concatenate(starts)
         table["position"] = np.concatenate([np.arange(len(group)) for group in groups])
-        self._layouts += layouts
+        self._shards += map(OpenShard, paths)
         # Shorter names first, so that 1000000 follows 999999.
         return table[np.lexsort((names, np.strings.str_len(names)))]
 
@@ -236,7 +251,7 @@ def _common(subsets: list[str], values: list[Any], what: str) -> Any:
     for subset, value in zip(subsets, values, strict=True):
         if value != values[0]:
             raise BappsError(
-                f"{subsets[0]} and {subset} have different {what}, so they cannot be joined: "
-                f"choose subsets, as in '{kind_of(subsets[0])}/*' or '{subsets[0]}'"
+                f"{subsets[0]} and {subset} have different {what} ({values[0]} and {value}), so "
+                f"they cannot be joined: choose subsets that are alike, such as '{subsets[0]}'"
             )
     return values[0]

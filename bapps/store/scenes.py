@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -21,7 +22,7 @@ def scenes_of(*parts: Rows) -> np.ndarray:
     """An `int64` for each row of these parts in turn, equal for the rows of one scene.
 
     The rows of a photo, its copies, crops and burst neighbours share a scene, and so do those of a
-    clip. Rows that name no photo share one if they share a reference or, in JND, either patch.
+    clip. Rows that name neither share one if they share a reference or, in JND, either patch.
 
     The numbers come from content, so they hold for a dataset's copies, exports and selections.
     Datasets with partly the same photos may number a scene differently: pass them together.
@@ -86,15 +87,19 @@ def _ties(source: Source) -> Iterator[tuple[str, str]]:
 
 
 def _keys_of(rows: Rows) -> Iterator[list[int]]:
-    """For each row, the keys that link it to others."""
-    origins = [(told.get("photo_sha256"), told.get("scene")) for told in rows.each_provenance()]
-    unknown = rows.take(np.array([photo is None for photo, _ in origins], bool))
-    patches = zip(*(unknown.hashes([column]) for column in rows.kind.originals), strict=True)
-    for photo, scene in origins:
-        if photo is None:
-            yield [_AFTER_NAMES + _key(patch) for patch in next(patches)]
-        else:
-            yield [_AFTER_NAMES + _key(str(photo)), *([_key(str(scene))] if scene else [])]
+    """For each row, the keys that link it to others: those of its photo, or else of its patches."""
+    named = [list(_named_keys(provenance)) for provenance in rows.each_provenance()]
+    unnamed = rows.take(np.array([not keys for keys in named], bool))
+    patches = zip(*(unnamed.hashes([column]) for column in rows.kind.originals), strict=True)
+    return (keys or [_AFTER_NAMES + _key(patch) for patch in next(patches)] for keys in named)
+
+
+def _named_keys(provenance: dict[str, Any]) -> Iterator[int]:
+    """The keys of the photo and the scene that a row's provenance names."""
+    if (photo := provenance.get("photo_sha256") or provenance.get("photo")) not in (None, ""):
+        yield _AFTER_NAMES + _key(str(photo))
+    if (scene := provenance.get("scene")) not in (None, ""):
+        yield _key(str(scene))
 
 
 def _key(text: str) -> int:

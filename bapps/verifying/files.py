@@ -11,17 +11,14 @@ from bapps._support.errors import BappsError
 from bapps._support.files import sha256_of
 from bapps._support.threads import in_threads
 from bapps.store.folder import Store
-from bapps.store.index import DIGEST_MODULUS, WEIGHTS_FOLDER, Shard
+from bapps.store.index import WEIGHTS_FOLDER
 from bapps.store.integrity import fault_of
 from bapps.store.labels import label_fault, label_sets
 from bapps.store.record import Design
-from bapps.store.shards import digest_of, open_hdf5
-from bapps.store.subsets import kind_of
+from bapps.store.shards import content_fault
 from bapps.study import database
 from bapps.study.binding import RowsById, check_pixels
 from bapps.verifying.result import Verification
-
-_PIXELS_AT_ONCE = 2**19
 
 
 def check_shards(store: Store, result: Verification) -> list[str]:
@@ -33,7 +30,7 @@ def check_shards(store: Store, result: Verification) -> list[str]:
             found = []
             hashed = in_threads(lambda shard: fault_of(store.root, shard), subset.shards)
             for shard, fault in zip(subset.shards, hashed, strict=True):
-                if fault := fault or _content_fault(store, name, shard):
+                if fault := fault or content_fault(store.root, name, shard, subset.shape):
                     found.append(fault)
                 advance(shard.rows)
             faults += found or _repeated_rows(store, name)
@@ -103,25 +100,6 @@ def check_votes(store: Store, result: Verification) -> None:
         )
     else:
         result.sound.append("the votes were given on these pixels")
-
-
-def _content_fault(store: Store, subset: str, shard: Shard) -> str | None:
-    size, path = store.index.subsets[subset].size, store.root / shard.path
-    expected = dict.fromkeys(kind_of(subset).columns, (shard.rows, size, size, 3))
-    with open_hdf5(path) as file:
-        for column, shape in (
-            expected | {"name": (shard.rows,), "provenance": (shard.rows,)}
-        ).items():
-            if column not in file or file[column].shape != shape:
-                return f"shard {path} has no column {column} of shape {shape}"
-            if column in expected and file[column].dtype != np.uint8:
-                return f"shard {path} holds {column} as {file[column].dtype}, not uint8"
-        names, step = file["name"][()], max(1, _PIXELS_AT_ONCE // size**2)
-        parts = (slice(start, start + step) for start in range(0, shard.rows, step))
-        total = sum(digest_of(subset, names[p], [file[c][p] for c in expected]) for p in parts)
-        if total % DIGEST_MODULUS != int(shard.digest, 16):
-            return f"shard {path} holds other rows than the fingerprint counts"
-    return None
 
 
 def _repeated_rows(store: Store, subset: str) -> Iterator[str]:

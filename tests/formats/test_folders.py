@@ -3,10 +3,9 @@ import pytest
 from PIL import Image
 
 from bapps.formats.importing import import_dataset
-from bapps.formats.resampling import shrink
 from bapps.publishing.exporting import export
 from bapps.store.labels import read_labels
-from bapps.store.views import enlarge
+from bapps.store.views import enlarge, shrink
 from tests.formats.conftest import JND, TRAIN, VAL
 from tests.formats.layouts import contents
 

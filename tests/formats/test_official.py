@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -58,9 +59,9 @@ def test_pixels_equal_the_reference_loaders(shared, tmp_path, size, view):
 def test_the_252_px_triplet_loads(shared, tmp_path):
     files = {column: shared / f"data/bapps-252px/{column}.png" for column in ("ref", "p0", "p1")}
     for column, file in files.items():
-        (tmp_path / "color" / column).mkdir(parents=True)
-        shutil.copyfile(file, tmp_path / "color" / column / "000000.png")
-    row = bapps.load(tmp_path / "color", value_range=(-1, 1))[0]
+        (tmp_path / "renamed" / column).mkdir(parents=True)
+        shutil.copyfile(file, tmp_path / "renamed" / column / "000000.png")
+    row = bapps.load(tmp_path / "renamed", value_range=(-1, 1))[0]
     assert "judge" not in row
     for column, file in files.items():
         assert torch.equal(row[column], as_the_reference_loads(file))
@@ -103,7 +104,28 @@ def test_any_level_gives_the_official_names_votes_and_credit(tree, tmp_path, lev
     for subset, count in votes.items():
         labels = read_labels(tmp_path, "human", subset)
         assert labels.votes.tolist() == [count, count]
-        assert "Zhang" in labels.source
+        assert re.search("assumed from .* name .* Zhang", labels.source)
+
+
+def test_only_the_authors_own_labels_get_their_credit_outright(shared, tmp_path):
+    with (shared / "data/bapps-val-judgments.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["subset"] == "frameinterp"]
+    subset, patch = "2afc/val/frameinterp", tmp_path / "patch.png"
+    Image.new("RGB", (64, 64)).save(patch)
+    for part in ("ref", "p0", "p1", "judge"):
+        (tmp_path / subset / part).mkdir(parents=True)
+    for row in rows:
+        np.save(tmp_path / subset / "judge" / row["id"], np.float32([row["judge"]]))
+        for column in ("ref", "p0", "p1"):
+            (tmp_path / subset / column / f"{row['id']}.png").hardlink_to(patch)
+
+    def credit(out):
+        import_dataset(tmp_path / subset, tmp_path / out, size=1)
+        return read_labels(tmp_path / out, "human", subset).source
+
+    assert credit("real") == "the crowd workers of Zhang et al. 2018 (BAPPS)"
+    np.save(tmp_path / subset / "judge" / rows[0]["id"], [float(float(rows[0]["judge"]) == 0)])
+    assert "assumed" in credit("edited")
 
 
 def test_dot_and_linked_folders_are_named_by_their_place(tree, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from bapps.formats import encoding, parquet
 from bapps.formats.description import read_export
 from bapps.formats.importing import import_dataset
 from bapps.publishing.exporting import export
+from bapps.store.index import Shape
 from tests.formats.conftest import JND, ODD, TRAIN, VAL
 from tests.formats.layouts import contents, snapshot
 
@@ -63,7 +64,7 @@ def test_added_rows_change_only_the_last_file(make_store, tmp_path, monkeypatch)
     import_dataset(tmp_path / "export-650-3", tmp_path / "back")
     np.testing.assert_equal(contents(tmp_path / "back", JND), contents(tmp_path / "650-3", JND))
     group = pq.read_metadata(tmp_path / "export-650-3" / changed[0]).row_group(0)
-    assert group.num_rows == encoding.batch_rows(64) == 100
+    assert group.num_rows == encoding.batch_rows(Shape(64, 64)) == 100
     assert group.column(1).has_offset_index
 
 

@@ -3,18 +3,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import bapps
+import distortions
 import generators
 from bapps import BappsError
 from bapps.formats import folders
 from bapps.formats.importing import import_dataset
 from bapps.loading.opening import open_store
 from bapps.publishing.exporting import export
+from bapps.store.export_record import shareable_record
 from bapps.store.folder import Store
 from bapps.store.labels import label_sets, read_labels
-from bapps.store.sharing import shareable_record
 from bapps.store.views import published
+from tests.building.conftest import in_process  # noqa: F401
 from tests.formats.conftest import JND, VAL
 from tests.formats.layouts import contents, snapshot
 
@@ -152,3 +155,25 @@ def test_the_weights_that_the_rows_need_travel_too(tmp_path):
     built = bapps.build(manifest, tmp_path / "built", workers=1)
     back = import_dataset(export(built, tmp_path / "export"), tmp_path / "back")
     assert [file.read_bytes() for file in back.root.glob("weights/*")] == [own.read_bytes()]
+
+
+@pytest.mark.usefixtures("in_process")
+@both
+def test_a_selection_takes_only_the_weights_that_made_its_rows(tmp_path, layout, capsys):
+    torch.manual_seed(0)
+    network = generators.from_module(torch.nn.Conv2d(3, 3, 1), context=0, name="private")
+    either = distortions.OneOf([network, distortions.get("jpeg")])
+    built = bapps.build({"subsets": {JND: {"rows": 8, "distortion": either}}}, tmp_path / "built")
+    ds = bapps.load(built)
+    table = ds.to_pandas()
+    is_jpeg = table.p0_operators + table.p1_operators == "jpeg"
+    export(ds.select(~is_jpeg), tmp_path / "network", layout)
+    assert len(list(tmp_path.glob("network/weights/*"))) == 1
+    assert "stay here" not in capsys.readouterr().err
+
+    export(ds.select(is_jpeg), tmp_path / "jpeg", layout)
+    assert not (tmp_path / "jpeg/weights").exists()
+    assert "stay here" in capsys.readouterr().err
+    assert not bapps.verify(
+        import_dataset(tmp_path / "jpeg", tmp_path / "back"), replay=True
+    ).faults

@@ -97,7 +97,7 @@ def test_pairs_with_a_models_labels(table, tmp_path):
 def test_a_changed_image_is_noticed_by_the_cache(table, tmp_path):
     path = table("p0,p1\nimg/1.png,img/2.png\n")
     assert levels(contents(cached_import(path), "*")) == [[1, 2]]
-    Image.new("L", (70, 70), 9).save(tmp_path / "img/2.png")
+    Image.new("L", (64, 64), 9).save(tmp_path / "img/2.png")
     assert levels(contents(cached_import(path), "*")) == [[1, 9]]
 
 

@@ -3,11 +3,13 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import bapps
 from bapps import BappsError
+from bapps.loading.sheet import Picks
 
 VAL = "2afc/val/mine"
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 3, 16, 16, 3), np.uint8)
@@ -51,6 +53,60 @@ def test_pandas_chooses_rows_also_after_sorting(ds):
     assert ds[table[mask].index]["id"] == IDS[::-1]
 
 
+@pytest.mark.parametrize("index", ["id", ["photo", "id"]])
+def test_a_table_indexed_by_id_chooses_by_id(ds, index):
+    backwards = ds.select(slice(None, None, -1))
+    table = ds.to_pandas().set_index(index).sort_values("photo")
+    mask = table.label.isin([7 / 16, 9 / 16])
+    for which in (
+        mask,
+        mask[mask],
+        mask.astype(object),
+        table[mask].sort_values("label", ascending=False),
+    ):
+        assert backwards[which]["id"] == IDS[::-1]
+
+
+@pytest.mark.parametrize(
+    "rearranged",
+    [
+        lambda table: table.set_index("photo"),
+        lambda table: table.assign(rank=np.roll(np.arange(12), 3)).set_index("rank"),
+        lambda table: table.sort_values("photo", ignore_index=True),
+        lambda table: table.sort_values("photo").reset_index(),
+        lambda table: table[table.photo != "2.jpg"],
+    ],
+)
+def test_a_mask_whose_index_lost_the_rows_is_refused_with_a_way_out(ds, rearranged):
+    table = rearranged(ds.to_pandas())
+    mask = table.id.isin(IDS) & (table.label > 0)
+    with pytest.raises(BappsError, match=r"table\[mask\]"):
+        ds.select(mask)
+    assert sorted(ds[table[mask]]["id"]) == IDS
+
+
+def test_plain_series_and_samplers_are_not_taken_for_something_else(ds):
+    assert ds[pd.Series(MASK)]["id"] == ds[pd.Series([7, 9])]["id"] == IDS
+    assert ds.select([7, 9])[[1, 0]]["id"] == IDS[::-1]
+    for loader in (ds.loader(batch_sampler=[[1] * 12]), ds.loader(12, sampler=[1] * 12)):
+        assert next(iter(loader))["id"] == [f"{VAL}/000001"] * 12
+
+
+def test_a_collate_fn_gets_a_list_of_rows(ds):
+    loader = ds.select([7, 9]).loader(2, collate_fn=lambda rows: [row["id"] for row in rows])
+    assert list(loader) == [IDS]
+    assert next(iter(ds.loader(2, collate_fn=None)))["p0"].shape == (2, 3, 16, 16)
+
+
+def test_a_sheet_marks_the_side_of_the_label_and_that_of_a_metric(ds):
+    chosen = bapps.Dataset(ds.rows, picks=Picks("mine", {IDS[1]: "p0"})).select([9])
+    sheet = np.asarray(chosen.show())
+    red, green = (
+        np.argwhere((sheet == rgb).all(2))[:, 1] for rgb in [(198, 40, 40), (19, 122, 58)]
+    )
+    assert red.max() < sheet.shape[1] / 2 < green.min()
+
+
 def test_one_row_by_id_or_position(ds):
     assert ds[IDS[0]]["id"] == ds[np.int64(7)]["id"] == ds[torch.tensor(7)]["id"] == IDS[0]
     assert len(list(ds)) == 12
@@ -66,6 +122,9 @@ def test_one_row_by_id_or_position(ds):
         ([3, 12], "no row 12"),
         ("000007", f"ids look like '{VAL}/000000'"),
         ([[1, 2]], "flat list"),
+        (MASK.astype(int), "could be a mask, or the positions"),
+        (MASK.astype(int).tolist(), "could be a mask"),
+        (torch.tensor(MASK, dtype=torch.uint8), "could be a mask"),
     ],
 )
 def test_other_choices_are_refused(ds, which, message):
@@ -75,7 +134,8 @@ def test_other_choices_are_refused(ds, which, message):
 
 def test_the_table(ds):
     table = ds.to_pandas()
-    assert table.iloc[7].dropna().to_dict() == {
+    assert table.scene.nunique() == 3
+    assert table.iloc[7].drop("scene").dropna().to_dict() == {
         "id": IDS[0],
         "subset": VAL,
         "photo": "1.jpg",

@@ -1,5 +1,6 @@
 """Datasets as earlier releases wrote them. These folders are never written again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -78,3 +79,28 @@ def test_a_version_1_metric_gives_the_score_that_it_was_saved_with(judged):
     path, rows = judged / "metric.safetensors", bapps.load(judged / "dataset", "2afc/val")[:]
     d0, d1 = bapps.metric(path).triplet(rows["ref"], rows["p0"], rows["p1"])
     assert bapps.score_2afc(d0, d1, [0, 0.5, 1, 0]) == read_record(path)["curve"][-1]["score"]
+
+
+@pytest.mark.parametrize("form", ["dataset", "parquet", "folders"])
+def test_version_2_opens_whole_and_is_extended_and_labelled(tmp_path, monkeypatch, form):
+    monkeypatch.setenv("BAPPS_CACHE", str(tmp_path / "cache"))
+    shutil.copytree(VERSION_1.with_name("version_2"), tmp_path, dirs_exist_ok=True)
+    (photos := tmp_path / "photos").mkdir()
+    shutil.copy(Path(data.__file__).with_name("chelsea.png"), photos)
+    stored = json.loads((tmp_path / "dataset/index.json").read_text())
+    out = tmp_path / form
+    assert stored["format_version"] == 2
+    assert bapps.info(out)["fingerprint"] == stored["fingerprint"]
+    if form != "dataset":
+        out = bapps.import_dataset(out, tmp_path / "imported").root
+    by_l2 = bapps.load(out, "2afc", labels="model:l2")[:]["judge"].tolist()
+
+    grown = bapps.build(tmp_path / "manifest.toml", out, photos=photos, scale=2, workers=1)
+    wide = data.chelsea()[:8, :12]
+    bapps.write(grown, "jnd/val/wide", [{"p0": wide, "p1": wide[::-1]}])
+    bapps.label(out, "l2")
+    labels = bapps.load(out, "2afc", labels="model:l2").labelled()[:]["judge"].tolist()
+    assert (len(labels), labels[:3]) == (6, by_l2)
+    pairs = bapps.load(out, "jnd/val/table", labels=SCRIPTED)
+    assert pairs[:]["same"].tolist() == [0.25, 1]
+    assert not bapps.verify(out, replay=True, photos=photos, workers=1).faults

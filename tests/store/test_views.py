@@ -13,3 +13,10 @@ def test_the_published_view_is_what_the_reference_loader_makes_of_an_official_fi
     expected = [np.array(file.resize((side, side), Image.Resampling.BILINEAR)) for file in files]
     np.testing.assert_array_equal(views.published(patches), expected)
     np.testing.assert_array_equal(views.published(patches[1]), expected[1])
+
+
+def test_the_published_view_treats_height_and_width_alike():
+    patch = np.random.default_rng(0).integers(256, size=(5, 9, 3), dtype=np.uint8)
+    down, across = (np.rint(np.linspace(0, side - 1, 4 * side)).astype(int) for side in (5, 9))
+    expected = Image.fromarray(patch[down][:, across]).resize((9, 5), Image.Resampling.BILINEAR)
+    np.testing.assert_array_equal(views.published(patch), expected)
