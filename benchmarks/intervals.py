@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from bapps.evaluation.statistics import estimate_score
+from bapps.store.subsets import Kind
 from benchmarks.harness import table
 
 SCENE_COUNTS = (5, 20, 200)
@@ -45,6 +46,9 @@ def jnd_study(
     return [(strength + error)[:, None] for error in errors], same
 
 
+KINDS = {triplet_study: Kind.TWO_AFC, jnd_study: Kind.JND}
+
+
 def _by_scene(random: np.random.Generator, scenes: np.ndarray) -> np.ndarray:
     return random.normal(0, SCENE_EFFECT, scenes.max() + 1)[scenes]
 
@@ -54,7 +58,7 @@ def truth(study: Study) -> tuple[float, float]:
     """The first metric's score, and its lead over the second."""
     scenes = np.arange(100_000).repeat(3)
     distances, labels = study(np.random.default_rng(0), scenes)
-    first, second = (estimate_score(d, labels, 0 * scenes).value for d in distances)
+    first, second = (estimate_score(KINDS[study], d, labels, 0 * scenes).value for d in distances)
     return first, first - second
 
 
@@ -65,7 +69,7 @@ def coverage(study: Study, scenes: int, studies: int, by_row: bool = False) -> t
         of_row = np.arange(scenes).repeat(random.integers(*ROWS_A_SCENE, scenes, endpoint=True))
         distances, labels = study(random, of_row)
         units = np.arange(len(labels)) if by_row else of_row
-        first, second = (estimate_score(d, labels, units) for d in distances)
+        first, second = (estimate_score(KINDS[study], d, labels, units) for d in distances)
         intervals = first.share_interval(), (first - second).interval()
         if all(intervals):
             ends = np.array(intervals)

@@ -51,7 +51,8 @@ def prepared(tmp_path_factory):
     )
     for subset in SUBSETS:
         dataset = bapps.load(store, subset)
-        shares, names = soft_labels(row_distances("ssim", dataset)), dataset.rows.table["name"]
+        shares = soft_labels(row_distances("ssim", dataset), dataset.rows.kind)
+        names = dataset.rows.table["name"]
         votes = np.random.default_rng(0).binomial(5, shares) / 5
         store.write_labels(HUMAN, subset, Labels(names, votes, np.full(24, 5), "scripted votes"))
         store.write_labels("model:ssim", subset, Labels(names, shares, np.zeros(24, int), "ssim"))

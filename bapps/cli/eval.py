@@ -38,6 +38,9 @@ def evaluate(
         list[str] | None,
         typer.Option(metavar="distortion|severity", help="Break the scores down by recipe."),
     ] = None,
+    paired: Annotated[
+        bool, typer.Option("--paired", help="Print paired tests for more than two metrics too.")
+    ] = False,
     distances: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save every row's distances as CSV.")
     ] = None,
@@ -56,6 +59,7 @@ def evaluate(
             only=only or "*",
             labels=labels,
             by=by,
+            paired=paired,
             distances=distances,
             value_range=value_range,
             higher_is_closer=higher_is_closer,

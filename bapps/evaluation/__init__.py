@@ -3,8 +3,7 @@
 from bapps.evaluation.candidates import Candidate, candidate
 from bapps.evaluation.choices import RowChoice, disagreements
 from bapps.evaluation.distances import row_distances
-from bapps.evaluation.measured import Comparison, Score
-from bapps.evaluation.results import Evaluation
+from bapps.evaluation.results import Comparison, Evaluation, Score
 from bapps.evaluation.run import evaluate
 from bapps.evaluation.scores import score_2afc, score_jnd
 from bapps.evaluation.statistics import score_with_interval

@@ -13,13 +13,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bapps._support.console import note
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath
 from bapps._support.ranges import ValueRange, check_range
 from bapps._support.user_code import load_callable
-from bapps.evaluation.conventions import UNIT, Function, convention_of
+from bapps.evaluation.conventions import UNIT, Function, convention_inside, convention_of
 from bapps.evaluation.scores import Floats, as_floats
+from bapps.evaluation.trial import Shape, Trial, run_trial, without_compiling
 from bapps.metrics import Metric, metric
 from bapps.metrics.backbones import is_backbone
 
@@ -40,9 +42,10 @@ class Candidate:
     call: Function
     value_range: ValueRange | None
     higher_is_closer: bool | None
-    """None where nobody said. The values are then taken as distances."""
+    """None until the trial has shown it, unless it was stated."""
     pair_by_pair: bool = False
     """Whether it has shown that it gives one value for a whole batch, as losses do."""
+    _trial: Trial | None = None
 
     def __repr__(self) -> str:
         return f"Candidate({self.name!r}, on {self.device})"
@@ -51,11 +54,6 @@ class Candidate:
     def is_ours(self) -> bool:
         """Whether it is a `Metric`, which takes `uint8` batches of any length."""
         return isinstance(self.function, Metric)
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        """What recognises a `Metric` under any name. It is empty for any other callable."""
-        return self.function.fingerprint() if isinstance(self.function, Metric) else ""
 
     def within(self, value_range: ValueRange | None) -> "Candidate":
         """The metric with this range, unless it has its own. A range is never assumed."""
@@ -70,18 +68,23 @@ class Candidate:
             )
         return replace(self, value_range=value_range)
 
-    @torch.no_grad()
+    def trial(self, shape: Shape | None = None) -> Trial:
+        """What the metric shows on a photo. It is tried once, before it measures anything else.
+
+        `shape` is that of the images to come, for a metric that takes no others.
+        """
+        if self._trial is None:
+            trial = run_trial(self.name, lambda x, y: self._values(x, y)[:, 0], shape)
+            self.higher_is_closer, self._trial = self._direction(trial), trial
+        return self._trial
+
     def distances(self, *images: Tensor) -> Floats:
         """Return the N×K distances from the first batch to the others. Lower is closer.
 
         The batches are N×3×H×W, of `uint8` or of floats on [0, 1].
         """
-        first, *rest = (batch.to(self.device) for batch in images)
-        if isinstance(self.function, Metric):
-            values = self.on_unit_range().compare(first, *rest).T.cpu().double().numpy()
-        else:
-            with _in_eval_mode(self.function):
-                values = np.column_stack([self._call(first, other) for other in rest])
+        self.trial((images[0].shape[-2], images[0].shape[-1]))
+        values = self._values(*images)
         return -values if self.higher_is_closer else values
 
     def on_unit_range(self) -> Metric:
@@ -90,6 +93,29 @@ class Candidate:
         shallow = copy.copy(self.function)
         shallow.value_range = UNIT
         return shallow
+
+    def _direction(self, trial: Trial) -> bool:
+        seen, stated = trial.higher_is_closer, self.higher_is_closer
+        if stated is None:
+            if seen is None:
+                raise BappsError(
+                    f"{self.name} could be a distance or a similarity, since damage to a photo "
+                    "neither raises its values nor lowers them: give it the attribute "
+                    "higher_is_closer, True or False"
+                )
+            return seen
+        if seen not in (None, stated):
+            said, moves = ("similarity", "raises") if stated else ("distance", "lowers")
+            note(f"warning: {self.name} is stated to be a {said}, yet damage {moves} its values")
+        return stated
+
+    @torch.no_grad()
+    def _values(self, *images: Tensor) -> Floats:
+        first, *rest = (batch.to(self.device) for batch in images)
+        with _in_eval_mode(self.function):
+            if self.is_ours:
+                return self.on_unit_range().compare(first, *rest).T.cpu().double().numpy()
+            return np.column_stack([self._call(first, other) for other in rest])
 
     def _call(self, x: Tensor, y: Tensor) -> Floats:
         if self.pair_by_pair and len(x) > 1:
@@ -127,7 +153,7 @@ def candidate(
 
     Args:
         given: A name, a trained file, `module:function`, `file.py:function` or a callable.
-        higher_is_closer: Applies only if the metric declares no direction.
+        higher_is_closer: Overrides the trial, for a callable of your own: it is a similarity.
         device: By default a metric built here runs on CUDA where there is one, a module where its
             weights are, and a function on the CPU.
 
@@ -152,11 +178,14 @@ def candidate(
     else:
         raise BappsError(f"a metric is a name, a path or a callable, not {type(given).__name__}")
     place, usual = _place(function, device), convention_of(function)
+    if isinstance(function, nn.Module) and not (usual.value_range or isinstance(function, Metric)):
+        with torch.no_grad(), _in_eval_mode(function), without_compiling():
+            usual = convention_inside(function, place) or usual
     check_range(usual.value_range)
-    direction = usual.higher_is_closer
-    if direction is None and type(function).__module__.startswith("bapps."):
+    direction = getattr(function, "higher_is_closer", None)
+    if direction is None and _is_bundled(function):
         direction = False
-    elif direction is None and higher_is_closer:
+    elif direction is None and higher_is_closer and not usual.is_of_a_library:
         direction = True
     return Candidate(name, function, place, usual.call, usual.value_range, direction)
 
@@ -182,11 +211,15 @@ def named_candidates(
         raise BappsError("give at least one metric, as in -m ssim")
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise BappsError(f"two metrics are called {twice}: drop one, or name them in a dict")
-    if higher_is_closer and not any(each.higher_is_closer for each in chosen):
+    if higher_is_closer and all(each.higher_is_closer is False for each in chosen):
         raise BappsError(
             f"higher-is-closer is for your own metric: in {', '.join(names)}, lower is closer"
         )
     return chosen
+
+
+def _is_bundled(function: Function) -> bool:
+    return type(function).__module__.startswith("bapps.")
 
 
 def _is_reference(name: str) -> bool:

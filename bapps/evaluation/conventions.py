@@ -1,95 +1,119 @@
-"""What a metric expects and what its values mean, where it says so or its library is known.
+"""What no trial can show of a metric: the range of its pixels, and where the reference goes.
 
-The libraries are recognised by name, so none of them has to be installed.
+Both are known for four libraries. Those are recognised by name, so none has to be installed.
 """
 
+import contextlib
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bapps._support.errors import BappsError
 from bapps._support.ranges import ValueRange
 
 Function = Callable[[Tensor, Tensor], Any]
 UNIT, SIGNED = (0.0, 1.0), (-1.0, 1.0)
-# piq's functions are similarities, but for these. Its modules are all losses.
-_PIQ_DISTANCES = {"gmsd", "multi_scale_gmsd", "mdsi"}
+_REFERENCE_LAST = ("piq", "pyiqa", "torchmetrics")
+_LIBRARIES = ("lpips", *_REFERENCE_LAST)
+# The grey levels of two flat images, which lie within every usual range.
+_PROBES = (0.25, 0.625)
 
 
-@dataclass(frozen=True)
-class Convention:
-    """How to call a metric. None stands for what the user has to state."""
+class Convention(NamedTuple):
+    """How to call a metric."""
 
     call: Function
     """Takes the references first."""
-    value_range: ValueRange | None = None
-    higher_is_closer: bool | None = None
+    value_range: ValueRange | None
+    """None where the user has to state it."""
+    is_of_a_library: bool
 
 
-def convention_of(function: Function) -> Convention:
-    """Read a metric's convention. Its own attributes count before its library's habits."""
-    homes = [getattr(kind, "__module__", None) or "" for kind in (function, *type(function).mro())]
-    # A subclass of torchmetrics' base class is the user's own metric, on a range of their choice.
-    libraries = {home.partition(".")[0] for home in homes if home != "torchmetrics.metric"}
-    known = next((read for name, read in _LIBRARIES.items() if name in libraries), Convention)
-    usual, declared = known(function), _declared_direction(function)
-    return Convention(
-        usual.call,
-        getattr(function, "value_range", None) or usual.value_range,
-        usual.higher_is_closer if declared is None else declared,
-    )
-
-
-def _declared_direction(function: Function) -> bool | None:
-    """Read our attribute, torchmetrics' or pyiqa's."""
-    for name in ("higher_is_closer", "higher_is_better", "lower_better"):
-        if (said := getattr(function, name, None)) is not None:
-            return bool(said) != (name == "lower_better")
-    return None
-
-
-def _lpips(module: Any) -> Convention:
-    if getattr(module, "spatial", False):
-        return Convention(lambda ref, other: module(ref, other).mean(dim=(2, 3)), SIGNED, False)
-    return Convention(module, SIGNED, False)
-
-
-def _piq(given: Any) -> Convention:
-    is_similarity = not isinstance(given, torch.nn.Module) and given.__name__ not in _PIQ_DISTANCES
-    value_range = (0, getattr(given, "data_range", 1))
-    return Convention(lambda ref, other: given(other, ref), value_range, is_similarity)
-
-
-def _pyiqa(module: Any) -> Convention:
-    if not hasattr(module, "metric_mode"):  # A bare network, and not from `create_metric`.
-        return Convention(module)
-    if module.metric_mode != "FR":
+def convention_of(function: Any) -> Convention:
+    """The convention of a library's metric, or of a callable that states its own range."""
+    library = _library_of(function.func if isinstance(function, functools.partial) else function)
+    call = function
+    if library == "lpips" and getattr(function, "spatial", False):
+        call = functools.partial(_mean_of_map, function)
+    elif library == "torchmetrics" and isinstance(function, nn.Module):
+        call = _stateless(function)
+    elif library == "pyiqa" and getattr(function, "metric_mode", "FR") != "FR":
         raise BappsError(
-            f"pyiqa's {module.metric_name} uses no reference, so it gives no distance between two "
-            "images: choose a full-reference (FR) metric"
+            f"pyiqa's {function.metric_name} uses no reference, so it gives no distance between "
+            "two images: choose a full-reference (FR) metric"
         )
-    return Convention(lambda ref, other: module(other, ref), UNIT)
+    call = _swapped(call) if library in _REFERENCE_LAST else call
+    return Convention(call, _range_of(function), library is not None)
 
 
-def _torchmetrics(given: Any) -> Convention:
-    if not isinstance(given, torch.nn.Module):  # Its functions declare no range and no direction.
-        return Convention(lambda ref, other: given(other, ref))
-    # Each call adds to a module's running state, so the user's own module is never called.
-    module: Any = copy.deepcopy(given).eval()
-    # SSIM would take the range from each batch's values, which gives NaN where those are flat.
-    if getattr(module, "data_range", 0) is None:
-        module.data_range = UNIT
+def convention_inside(wrapper: nn.Module, device: torch.device) -> Convention | None:
+    """The convention of the library's metric to which a module hands its pixels unchanged.
 
-    def call(ref: Tensor, other: Tensor) -> Tensor:
-        module.reset()
-        value = module.to(ref.device)(other, ref)
-        return value[0] if isinstance(value, tuple) else value
+    One call shows whether it does. A module that converts them first has a range of its own.
+    """
+    images = [torch.full((1, 3, 64, 64), level, device=device) for level in _PROBES]
+    ranges, in_order, returned = set(), [], None
 
-    return Convention(call, _torchmetrics_range(module))
+    def record(part: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        given = [a for a in (*args, *kwargs.values()) if isinstance(a, Tensor)]
+        levels = tuple(round(float(batch.median()), 4) for batch in given[:2])
+        if tuple(sorted(levels)) == _PROBES:
+            rescales = _library_of(part) == "lpips" and (kwargs.get("normalize") or any(args[3:]))
+            ranges.add(UNIT if rescales else tuple(_range_of(part) or ()))
+            if levels == _PROBES and not kwargs and _library_of(part) in _REFERENCE_LAST:
+                in_order.append(output)
+
+    with contextlib.ExitStack() as hooks:
+        parts = list(_parts_with_a_range(wrapper))
+        for part in parts:
+            hooks.enter_context(
+                part.register_forward_hook(record, with_kwargs=True, always_call=True)
+            )
+        # These images may be too small for it. Any other fault shows again in the trial.
+        with contextlib.suppress(Exception):
+            returned = wrapper(*images) if parts else None
+    if len(ranges) != 1:
+        return None
+    # A wrapper that adds nothing, such as `torch.compile`, takes the reference where its part does.
+    adds_nothing = any(output is returned for output in in_order)
+    low, high = ranges.pop()
+    return Convention(_swapped(wrapper) if adds_nothing else wrapper, (low, high), True)
+
+
+def _parts_with_a_range(module: nn.Module) -> Iterator[nn.Module]:
+    for part in module.children():
+        # Outside `torchmetrics.image` any range would do, so it says nothing about the wrapper.
+        home = type(part).__module__
+        is_generic = home.startswith("torchmetrics") and not home.startswith("torchmetrics.image")
+        yield from [part] if _range_of(part) and not is_generic else _parts_with_a_range(part)
+
+
+def _library_of(given: Any) -> str | None:
+    homes = [getattr(kind, "__module__", None) or "" for kind in (given, *type(given).mro())]
+    # A subclass of torchmetrics' base class is the user's own metric, on a range of their choice.
+    packages = {home.partition(".")[0] for home in homes if home != "torchmetrics.metric"}
+    if not hasattr(given, "metric_mode"):  # Only what pyiqa's `create_metric` makes is uniform.
+        packages.discard("pyiqa")
+    return next((name for name in _LIBRARIES if name in packages), None)
+
+
+def _range_of(given: Any) -> ValueRange | None:
+    if stated := getattr(given, "value_range", None):
+        return stated
+    match _library_of(given):
+        case "lpips":
+            return SIGNED
+        case "piq":
+            return 0, getattr(given, "data_range", 1)
+        case "pyiqa":
+            return UNIT
+        case "torchmetrics" if isinstance(given, nn.Module):
+            return _torchmetrics_range(given)
+    return None
 
 
 def _torchmetrics_range(module: Any) -> ValueRange:
@@ -107,9 +131,24 @@ def _torchmetrics_range(module: Any) -> ValueRange:
     return width if isinstance(width, tuple) else (0, float(width))
 
 
-_LIBRARIES: dict[str, Callable[[Any], Convention]] = {
-    "lpips": _lpips,
-    "piq": _piq,
-    "pyiqa": _pyiqa,
-    "torchmetrics": _torchmetrics,
-}
+def _swapped(function: Function) -> Function:
+    return lambda ref, other: function(other, ref)
+
+
+def _mean_of_map(function: Function, ref: Tensor, other: Tensor) -> Tensor:
+    return function(ref, other).mean(dim=(2, 3))
+
+
+def _stateless(given: nn.Module) -> Function:
+    """Each call adds to a torchmetrics module's running state, so a copy of it is called."""
+    module: Any = copy.deepcopy(given).eval()
+    # SSIM would take the range from each batch's values, which gives NaN where those are flat.
+    if getattr(module, "data_range", 0) is None:
+        module.data_range = UNIT
+
+    def call(other: Tensor, ref: Tensor) -> Tensor:
+        module.reset()
+        value = module.to(ref.device)(other, ref)
+        return value[0] if isinstance(value, tuple) else value
+
+    return call

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bapps._support.errors import BappsError
 from bapps._support.ranges import ValueRange
 from bapps.evaluation.candidates import Candidate, MetricLike, candidate
 from bapps.evaluation.scores import Floats
+from bapps.evaluation.trial import NotANumber
 from bapps.loading.dataset import Dataset, load
 from bapps.loading.opening import DatasetLike
 from bapps.store import views
@@ -18,10 +18,6 @@ from bapps.store.rows import Positions, Rows
 # Pixels of one side in a batch. Our metrics cut batches down further; a user's gets them whole.
 OUR_BATCH_PIXELS = 256 * 64**2
 USER_BATCH_PIXELS = 50 * 64**2
-
-
-class NotANumber(BappsError):
-    """A metric gave NaN."""
 
 
 def row_distances(
@@ -53,7 +49,7 @@ def measure(
     as_published: bool = False,
 ) -> Floats:
     """Return the N×K distances of these rows, and tell `advance` of each batch that is done."""
-    distances = np.empty((len(rows), len(rows.columns) - 1))
+    distances = np.empty((len(rows), len(rows.kind.distances)))
     for span in rows.spans(OUR_BATCH_PIXELS if metric.is_ours else USER_BATCH_PIXELS):
         distances[span] = metric.distances(*read_batches(rows, span, as_published))
         if len(failed := span[np.isnan(distances[span]).any(axis=1)]):
@@ -64,7 +60,7 @@ def measure(
 
 
 def read_batches(rows: Rows, positions: Positions, as_published: bool = False) -> list[Tensor]:
-    """Read an N×3×H×W `uint8` batch for each patch column. `as_published` is for native rows."""
+    """Read an N×3×H×W `uint8` batch for each patch column. `as_published` blurs native rows."""
     columns = rows.pixels(positions).values()
     patches = map(views.published, columns) if as_published else columns
     return [torch.from_numpy(column).permute(0, 3, 1, 2) for column in patches]

@@ -21,7 +21,7 @@ from bapps._support.staging import check_new
 from bapps._support.tables import write_table
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import USER_BATCH_PIXELS
-from bapps.evaluation.output import Captioned, as_html
+from bapps.evaluation.printing import Captioned, as_html
 from bapps.photos.aligning import align, why_sizes_differ
 from bapps.photos.finding import find_photos
 from bapps.photos.own_pictures import PNG_MARK

@@ -1,62 +1,66 @@
-"""The lines of a table of scores: subsets with the paper's means, and rows grouped by recipe."""
+"""Which subsets share a mean, and which rows share a recipe."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from bapps.evaluation.measured import Measured, TableLine
 from bapps.store.provenance import StoredStep, severity_of, steps_of
+from bapps.store.rows import Rows
 from bapps.store.subsets import SIDES
 
 PAPER_MEANS = {
     "distortions": ("traditional", "cnn"),
     "algorithms": ("superres", "deblur", "color", "frameinterp"),
 }
+NIGHTS_TEST = ("2afc/test/nights_imagenet", "2afc/test/nights_no_imagenet")
 SEVERITY_BANDS = 5
 
 
-def subsets_and_means(measured: Sequence[Measured]) -> Iterator[TableLine]:
-    """Each subset and each mean, in the paper's order. A paper's mean needs all its subsets.
+def subsets_and_means(subsets: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """The title and members of each subset and each mean, in the paper's order.
 
-    Chosen rows come last, and enter no mean.
+    One of the paper's means is given only where all of its subsets are there.
     """
-    ordered = sorted((part for part in measured if not part.choice), key=lambda part: part.subset)
-    for split, members in itertools.groupby(ordered, lambda part: part.subset.rpartition("/")[0]):
-        left = {part.subset.rpartition("/")[2]: part for part in members}
-        everything, has_mean = list(left.values()), False
+    for split in sorted({subset.rpartition("/")[0] for subset in subsets}):
+        everything = sorted(subset for subset in subsets if subset.startswith(f"{split}/"))
+        others, has_mean = list(everything), False
         for title, names in PAPER_MEANS.items():
-            parts = [left.pop(name) for name in names if name in left]
-            yield from (TableLine(part.title, [part]) for part in parts)
-            if len(parts) == len(names):
-                yield TableLine(f"{split} mean ({title})", parts)
-                has_mean = len(parts) == len(everything)
-        yield from (TableLine(part.title, [part]) for part in left.values())
+            members = [subset for name in names if (subset := f"{split}/{name}") in everything]
+            others = [subset for subset in others if subset not in members]
+            yield from ((subset, [subset]) for subset in members)
+            if len(members) == len(names):
+                yield f"{split} mean ({title})", members
+                has_mean = len(members) == len(everything)
+        yield from ((subset, [subset]) for subset in others)
         if len(everything) > 1 and not has_mean:
-            yield TableLine(f"{split} mean (of {len(everything)})", everything)
-    yield from (TableLine(part.title, [part]) for part in measured if part.choice)
+            yield f"{split} mean (of {len(everything)})", everything
 
 
-def has_recipes(part: Measured) -> bool:
-    return any(map(_steps, part.rows.each_provenance()))
+def weights_in_a_mean(subsets: Sequence[str], rows: Sequence[int]) -> np.ndarray:
+    """Subsets count equally. The two halves of NIGHTS's test count by rows, as its authors do."""
+    weights, is_half = np.ones(len(subsets)), np.isin(subsets, NIGHTS_TEST)
+    if is_half.any():
+        halves = np.array(rows)[is_half]
+        weights[is_half] = halves / halves.mean()
+    return weights
 
 
-def recipe_groups(part: Measured, *groupings: str) -> list[TableLine]:
-    """Group a subset's rows by their recipes. There are no groups if no row has a recipe."""
-    if not groupings or not has_recipes(part):
-        return []
-    members: dict[str, dict[str, list[int]]] = {by: defaultdict(list) for by in groupings}
-    for row, steps in enumerate(map(_steps, part.rows.each_provenance())):
+def has_recipes(rows: Rows) -> bool:
+    return any(map(_steps, rows.each_provenance()))
+
+
+def rows_by_recipe(rows: Rows, groupings: Sequence[str]) -> dict[tuple[str, str], list[int]]:
+    """The positions of the rows, by grouping and group. Empty if no row has a recipe."""
+    if not groupings or not has_recipes(rows):
+        return {}
+    members = defaultdict(list)
+    for row, steps in enumerate(map(_steps, rows.each_provenance())):
         for by in groupings:
             for group in GROUPINGS[by](steps) if steps else ["no recipe"]:
-                members[by][group].append(row)
-    return [
-        TableLine(part.title, [part.take(np.array(rows))], by, name)
-        for by in groupings
-        for name, rows in sorted(members[by].items())
-    ]
+                members[by, group].append(row)
+    return dict(sorted(members.items()))
 
 
 def _steps(provenance: dict[str, Any]) -> list[StoredStep]:

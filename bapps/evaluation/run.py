@@ -4,22 +4,23 @@ from collections.abc import Iterator, Sequence
 
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import AnyPath, as_path, atomic
+from bapps._support.files import AnyPath, as_path
 from bapps._support.ranges import ValueRange
 from bapps._support.staging import check_new
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
-from bapps.evaluation.distances import measure
-from bapps.evaluation.fairness import made_labels, trained_on, was_trained_on
+from bapps.evaluation.distances import measure, view_of
 from bapps.evaluation.grouping import GROUPINGS, has_recipes
-from bapps.evaluation.measured import Measured
-from bapps.evaluation.output import write_distances
-from bapps.evaluation.results import Evaluation
+from bapps.evaluation.leakage import made_labels, training_of, was_trained_on
+from bapps.evaluation.printing import write_csv
+from bapps.evaluation.results import Evaluation, Measured
 from bapps.loading.opening import DatasetLike, Datasets, each_source, open_store, range_for
 from bapps.store.folder import Store
-from bapps.store.labels import label_sets
+from bapps.store.labels import label_sets, origin_of
 from bapps.store.rows import Rows
-from bapps.store.subsets import Patterns, kind_of, split_of
+from bapps.store.subsets import Kind, Patterns, split_of
 from bapps.store.views import PUBLISHED
+
+_DISTANCE_COLUMNS = [name for kind in Kind for name in kind.distances]
 
 
 def evaluate(
@@ -29,6 +30,7 @@ def evaluate(
     only: Patterns = "*",
     labels: str | None = None,
     by: str | Sequence[str] | None = None,
+    paired: bool = False,
     distances: AnyPath | None = None,
     value_range: ValueRange | None = None,
     higher_is_closer: bool = False,
@@ -46,9 +48,10 @@ def evaluate(
         only: The subsets to score.
         labels: The label set. By default the one that `source` was loaded with, or else people's.
         by: `distortion`, `severity` or both, to break the scores down by the rows' recipes.
+        paired: Print the paired tests, which otherwise show only for two metrics.
         distances: A new CSV file, for every row's distances.
         value_range: The range that your own callables expect, unless they or `source` state one.
-        higher_is_closer: Declares that your own callables are similarities.
+        higher_is_closer: Overrides the trial: your own callables are similarities.
         device: Where to run, such as `cuda:1`.
 
     Returns:
@@ -72,11 +75,13 @@ def evaluate(
             subsets[subset], ranges[subset] = rows, range_for(each, value_range)
     labelled = _labelled(subsets)
     candidates = named_candidates(metrics, higher_is_closer, device)
-    unseen = _unseen(labelled, candidates)
-    ready = {subset: [m.within(ranges[subset]) for m in candidates] for subset in unseen}
+    # Subsets that were loaded with the same range share each metric's trial.
+    in_range = {str(ranges[s]): [m.within(ranges[s]) for m in candidates] for s in labelled}
+    ready = {subset: in_range[str(ranges[subset])] for subset in labelled}
+    unseen = _unseen(labelled, ready)
 
-    measured = [Measured.of(rows, {}, candidates) for rows in unseen.values()]
-    if groupings and not any(map(has_recipes, measured)):
+    measured = [Measured.of(rows, {}, ready[subset]) for subset, rows in unseen.items()]
+    if groupings and not any(map(has_recipes, unseen.values())):
         raise BappsError(
             f"these rows have no recipes, so there is no breakdown by {groupings[0]}: only rows "
             "that `bapps build` made have them"
@@ -87,14 +92,25 @@ def evaluate(
                 metric = ready[part.subset][number]
                 part.distances[metric.name] = measure(metric, part.rows, advance)
     result = Evaluation(measured, groupings, _lost(subsets, labelled), _lost(labelled, unseen))
-    result.warnings += _warnings(result, candidates)
+    result.warnings += _warnings(result)
+    result.paired = paired or len(candidates) == 2
     if distances:
-        with (
-            atomic(as_path(distances)) as path,
-            path.open("w", encoding="utf-8", newline="") as file,
-        ):
-            write_distances(result, file)
+        header = ["id", "metric", *_DISTANCE_COLUMNS, "label", "labels", "origin", "view"]
+        write_csv(distances, header, _distance_lines(measured))
     return result
+
+
+def _distance_lines(measured: Sequence[Measured]) -> Iterator[Sequence[object]]:
+    """A line for each row and metric. The distances of the other kind of row stay empty."""
+    for part in measured:
+        rows = part.rows
+        ids, about = rows.ids(), (rows.label_set, origin_of(rows.label_set), view_of(rows))
+        for metric, distances in part.distances.items():
+            for row, values, label in zip(
+                ids, distances.tolist(), rows.table["label"], strict=True
+            ):
+                named = dict(zip(rows.kind.distances, values, strict=True))
+                yield [row, metric, *(named.get(n, "") for n in _DISTANCE_COLUMNS), label, *about]
 
 
 def _each_subset(store: Store, only: Patterns = "*", labels: str | None = None) -> dict[str, Rows]:
@@ -133,11 +149,12 @@ def _no_labels(others: set[str]) -> str:
     return f"these rows are unlabelled, so there is nothing to score: {fix}"
 
 
-def _unseen(subsets: dict[str, Rows], metrics: list[Candidate]) -> dict[str, Rows]:
+def _unseen(subsets: dict[str, Rows], metrics: dict[str, list[Candidate]]) -> dict[str, Rows]:
     """The rows that no metric was trained on. All are scored on the same rows, to be comparable."""
-    training, unseen = trained_on(*(metric.function for metric in metrics)), {}
+    unseen = {}
     for subset, rows in subsets.items():
-        if own := next((metric for metric in metrics if made_labels(metric, rows)), None):
+        training = training_of(metrics[subset], rows)
+        if own := next((metric for metric in metrics[subset] if made_labels(metric, rows)), None):
             raise BappsError(
                 f"the labels {rows.label_set} are {own.name}'s own, so its score on them would "
                 "mean nothing: choose another metric or other labels"
@@ -157,21 +174,14 @@ def _lost(before: dict[str, Rows], after: dict[str, Rows]) -> dict[str, int]:
     return {subset: count for subset, count in counts.items() if count}
 
 
-def _warnings(result: Evaluation, metrics: list[Candidate]) -> Iterator[str]:
+def _warnings(result: Evaluation) -> Iterator[str]:
     """What a reader could otherwise miss or misread."""
     grouped = {line.title for line in result.groups}
     if result.by and (plain := [p.subset for p in result.measured if p.title not in grouped]):
         yield f"No recipes, and so no breakdown: {', '.join(plain)}"
-    triplets = [s for s in result.scores if kind_of(s.subset).has_reference and s.high is not None]
-    for metric in metrics:
-        highs = [score.high or 0 for score in triplets if score.metric == metric.name]
-        if metric.higher_is_closer is None and highs and max(highs) < 0.5:
-            yield (
-                f"{metric.name} scores below chance. If it is a similarity, say so with "
-                "--higher-is-closer or higher_is_closer=True"
-            )
     is_on_original = any(
-        split_of(score.subset) == "train" and score.view == PUBLISHED for score in triplets
+        split_of(part.subset) == "train" and view_of(part.rows) == PUBLISHED
+        for part in result.measured
     )
-    if is_on_original and any("lpips" in metric.name.lower() for metric in metrics):
+    if is_on_original and any("lpips" in metric.lower() for metric in result.metrics):
         yield "LPIPS was fitted to the train split of the original BAPPS: quote its scores on val"

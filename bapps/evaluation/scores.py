@@ -65,7 +65,10 @@ def score_2afc(d0: ArrayLike, d1: ArrayLike, judge: ArrayLike) -> float:
 
 
 def human_agreement(judge: ArrayLike) -> Floats:
-    """Return, for each triplet, the chance that two votes drawn with replacement agree."""
+    """Return, for each triplet, the mean score of its own votes against its label.
+
+    That is more than two people agree, since each vote is part of the label that it is scored on.
+    """
     (votes,) = _checked("judge", judge=judge)
     return votes**2 + (1 - votes) ** 2
 

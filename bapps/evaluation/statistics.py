@@ -15,6 +15,7 @@ from scipy.special import stdtr, stdtrit
 
 from bapps._support.errors import BappsError
 from bapps.evaluation.scores import Floats, Ranking, agreement, as_floats
+from bapps.store.subsets import Kind
 
 FEWEST_SCENES = 5
 # Average precision is computed anew for each scene that is left out. To bound that work, scenes
@@ -42,13 +43,15 @@ class Estimate:
         """Wilson's interval, which stays within 0 to 1 and leans away from the nearer end."""
         if not self.freedom:
             return None
-        share, variance = self.value, float(self.pulls @ self.pulls)
-        # As many coin flips would be as certain. Where no scene differs, each row counts as one.
-        flips = share * (1 - share) / variance if variance > 1e-20 else self.rows
-        weight = self._quantile() ** 2 / flips
+        share, weight = self.value, self._quantile() ** 2 / self.flips()
         reach = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
         low, high = (np.array([-reach, reach]) + share + weight / 2) / (1 + weight)
         return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
+
+    def flips(self) -> float:
+        """How many coin flips would tell a share as surely. Where no scene differs, the rows."""
+        variance = float(self.pulls @ self.pulls)
+        return self.value * (1 - self.value) / variance if variance > 1e-20 else self.rows
 
     def interval(self) -> tuple[float, float] | None:
         """Student's interval, for a difference."""
@@ -72,6 +75,34 @@ class Estimate:
         return error if error > 1e-10 else 1 / self.rows
 
 
+@dataclass(frozen=True)
+class SampledDifference:
+    """Two metrics' difference on all rows, from votes on some of the rows that they dispute."""
+
+    siding: Estimate
+    """On disputed rows, the share of votes for the first metric's side."""
+    disputed: float
+    """The share of all rows that are disputed. No difference can be larger."""
+
+    @property
+    def value(self) -> float:
+        return self._as_difference(self.siding.value)
+
+    def interval(self) -> tuple[float, float] | None:
+        ends = self.siding.share_interval()
+        return (self._as_difference(ends[0]), self._as_difference(ends[1])) if ends else None
+
+    def p_value(self) -> float | None:
+        """The test that Wilson's interval inverts, against an even split."""
+        if not self.siding.freedom:
+            return None
+        t = abs(2 * self.siding.value - 1) * np.sqrt(self.siding.flips())
+        return float(2 * stdtr(self.siding.freedom, -t))
+
+    def _as_difference(self, siding: float) -> float:
+        return self.disputed * (2 * siding - 1)
+
+
 def score_with_interval(
     distances: Floats, labels: ArrayLike, scenes: ArrayLike | None = None
 ) -> tuple[float, float | None, float | None]:
@@ -80,8 +111,8 @@ def score_with_interval(
     Args:
         distances: N×2 for triplets or N×1 for JND pairs, as `row_distances` gives them.
         labels: Each row's `judge` or `same`.
-        scenes: A name or number for each row's photo. Without it, each row counts as a scene of
-            its own, and the interval is too narrow if rows share photos.
+        scenes: The column `scene` of the dataset's `to_pandas()`, or any name for each row's photo.
+            Without it each row counts as a scene, which is too sure if rows share photos.
 
     Returns:
         The score and the ends of its 95% interval. Those are None with fewer than five scenes.
@@ -93,18 +124,25 @@ def score_with_interval(
     """
     distances, shares = np.asarray(distances), as_floats(labels)
     names = np.arange(len(shares)) if scenes is None else np.asarray(scenes)
-    if distances.shape[1:] not in ((1,), (2,)) or names.shape != shares.shape:
+    kind = next((k for k in Kind if distances.shape[1:] == (len(k.distances),)), None)
+    if kind is None or names.shape != shares.shape:
         raise BappsError("give N×2 or N×1 distances, N labels and N scenes")
-    estimate = estimate_score(distances, shares, np.unique(names, return_inverse=True)[1])
+    estimate = estimate_score(kind, distances, shares, np.unique(names, return_inverse=True)[1])
     low, high = estimate.share_interval() or (None, None)
     return estimate.value, low, high
 
 
-def estimate_score(distances: Floats, labels: Floats, scenes: np.ndarray) -> Estimate:
-    """Estimate the 2AFC score from N×2 distances, or the JND score from N×1."""
-    if distances.shape[1] == 1:
+def estimate_score(kind: Kind, distances: Floats, labels: Floats, scenes: np.ndarray) -> Estimate:
+    """Estimate the 2AFC score of triplets, or the average precision of JND pairs."""
+    if kind is Kind.JND:
         return _average_precision(distances[:, 0], labels, scenes)
     return mean_of_rows(agreement(distances[:, 0], distances[:, 1], labels), scenes)
+
+
+def best_possible(kind: Kind, labels: Floats, scenes: np.ndarray) -> Estimate:
+    """The score of a metric that orders every row just as its label does."""
+    distances = [-labels] if kind is Kind.JND else [labels, 1 - labels]
+    return estimate_score(kind, np.column_stack(distances), labels, scenes)
 
 
 def mean_of_rows(values: Floats, scenes: np.ndarray) -> Estimate:
@@ -114,29 +152,42 @@ def mean_of_rows(values: Floats, scenes: np.ndarray) -> Estimate:
     return jackknife(float(values.mean()), rest, names, sizes, len(names) >= FEWEST_SCENES)
 
 
-def sampled_difference(gaps: Floats, share: float) -> Estimate:
-    """Estimate two metrics' difference on all rows, from a random sample of those that can move it.
+def sampled_difference(
+    gaps: Floats, share: float, weights: Floats | None = None
+) -> SampledDifference:
+    """Estimate two metrics' difference on all rows, from a random sample of those they dispute.
 
     The rows were drawn one by one and the figure is of this dataset, so here the row is the unit.
 
     Args:
         gaps: On each sampled row, one metric's agreement with the votes minus the other's.
         share: The share of all rows that the sample was drawn from. On the others the gap is 0.
+        weights: How many disputed rows each sampled one stands for, if they differ in that.
     """
-    return mean_of_rows(share * gaps, np.arange(len(gaps)))
+    sidings, sizes = (1 + gaps) / 2, np.ones(len(gaps)) if weights is None else weights
+    # Scaled to sum to the number of equal rows that would tell as much (Kish's effective size).
+    sizes = sizes * sizes.sum() / (sizes @ sizes)
+    value = float(np.average(sidings, weights=sizes))
+    rest = value + sizes * (value - sidings) / np.maximum(1e-12, sizes.sum() - sizes)
+    has_enough = len(gaps) >= FEWEST_SCENES
+    return SampledDifference(jackknife(value, rest, np.arange(len(gaps)), sizes, has_enough), share)
 
 
-def mean_of_estimates(parts: Sequence[Estimate]) -> Estimate:
+def mean_of_estimates(parts: Sequence[Estimate], weights: ArrayLike | None = None) -> Estimate:
     """Average the figures of several subsets. A scene that they share moves them all at once."""
+    shares = np.ones(len(parts)) if weights is None else as_floats(weights)
+    shares = shares / shares.sum()
     scenes, members = np.unique(np.concatenate([p.scenes for p in parts]), return_inverse=True)
-    pulls = np.bincount(members, np.concatenate([part.pulls for part in parts])) / len(parts)
-    value = float(np.mean([part.value for part in parts]))
+    pulls = np.concatenate([share * part.pulls for share, part in zip(shares, parts, strict=True)])
+    value = float(np.average([part.value for part in parts], weights=weights))
     rows, freedom = sum(part.rows for part in parts), min(part.freedom for part in parts)
-    return Estimate(value, rows, scenes, pulls, freedom)
+    return Estimate(value, rows, scenes, np.bincount(members, pulls), freedom)
 
 
 def _average_precision(distances: Floats, same: Floats, scenes: np.ndarray) -> Estimate:
-    ranking, groups = Ranking(distances, same), scenes % JND_GROUPS
+    # A group takes the number of its first scene, so only the order of the numbers matters.
+    distinct, places = np.unique(scenes, return_inverse=True)
+    ranking, groups = Ranking(distances, same), distinct[places % JND_GROUPS]
     names, sizes = np.unique(groups, return_counts=True)
     # Precision is averaged over the pairs called the same, so only their scenes are evidence.
     has_enough = len(np.unique(scenes[same > 0])) >= FEWEST_SCENES
@@ -150,4 +201,5 @@ def jackknife(
     """`rest` holds the figure without each scene. Unequal scenes count as fewer equal ones."""
     shares = sizes / sizes.sum()
     freedom = max(1.0, 1 / float(shares @ shares) - 1) if has_enough else 0.0
-    return Estimate(value, int(sizes.sum()), scenes, (value - rest) * np.sqrt(1 - shares), freedom)
+    pulls = (value - rest) * np.sqrt(1 - shares)
+    return Estimate(value, round(sizes.sum()), scenes, pulls, freedom)

@@ -12,7 +12,7 @@ from bapps._support.errors import BappsError, unknown
 from bapps._support.files import atomic
 from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation
-from bapps.evaluation.measured import CEILING, TableLine
+from bapps.evaluation.results import CEILING, TableLine
 from bapps.metrics.trained_on import Header
 from bapps.photos.own_pictures import PNG_MARK
 from bapps.store.labels import HUMAN, describe_labels

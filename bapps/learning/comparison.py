@@ -13,9 +13,9 @@ from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation, candidate, evaluate
 from bapps.evaluation.candidates import Candidate
 from bapps.evaluation.conventions import Function
-from bapps.evaluation.fairness import made_labels
-from bapps.evaluation.measured import TableLine
-from bapps.evaluation.output import Captioned, as_html, percent
+from bapps.evaluation.leakage import made_labels
+from bapps.evaluation.printing import Captioned, as_html, percent
+from bapps.evaluation.results import TableLine
 from bapps.learning.charts import draw_comparison
 from bapps.learning.loop import Settings
 from bapps.learning.split import Split, labelled_split

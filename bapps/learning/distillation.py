@@ -20,7 +20,6 @@ from bapps._support.cache import cache_entry
 from bapps._support.devices import choose_device
 from bapps._support.files import AnyPath, as_path
 from bapps.evaluation.distances import subset_of
-from bapps.evaluation.fairness import trained_on
 from bapps.learning.cells import cell_distances
 from bapps.learning.checkpoint import RowCache, Trained, finished, workspace
 from bapps.learning.loop import Learner, Settings, feature_metric, run_epochs
@@ -84,7 +83,7 @@ def distil(
         curve = run_epochs(learner, folder, len(split.training), settings)
         record = run | {"curve": curve, "fidelity": learner.fidelity_by_subset()}
         student = learner.finish()
-        student.trained_on = trained_on(imitated) + TrainedOn(split.training.keys)
+        student.trained_on = imitated.trained_on + TrainedOn(split.training.keys)
         save_metric(student, out, record)
     return Trained(out, record)
 

@@ -14,7 +14,7 @@ from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, atomic
 from bapps.evaluation.candidates import candidate
-from bapps.evaluation.distances import NotANumber
+from bapps.evaluation.trial import NotANumber
 from bapps.learning.checkpoint import Hopeless
 from bapps.metrics import FeatureDistance
 from bapps.metrics.trained_on import Header

@@ -9,7 +9,7 @@ import numpy as np
 from bapps._support.console import note
 from bapps._support.errors import BappsError, unknown
 from bapps.evaluation.distances import subset_of, view_of
-from bapps.evaluation.fairness import was_trained_on
+from bapps.evaluation.leakage import was_trained_on
 from bapps.learning.triplets import Triplets
 from bapps.loading.opening import Datasets, each_source, open_store
 from bapps.metrics.trained_on import Header, TrainedOn

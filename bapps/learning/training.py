@@ -19,7 +19,6 @@ from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
 from bapps._support.parts import in_parts
 from bapps.evaluation import score_2afc
-from bapps.evaluation.fairness import trained_on
 from bapps.learning import kmeans
 from bapps.learning.charts import check_chart_path, draw_curve
 from bapps.learning.checkpoint import RowCache, Trained, finished, workspace
@@ -124,7 +123,7 @@ def fit(
     device: str | None = None,
 ) -> Trained:
     """Train `start` in place, and write it to `out`."""
-    inherited = trained_on(start)
+    inherited = start.trained_on
     split = split.without(inherited)
     run: Header = {
         "backbone": start.name,

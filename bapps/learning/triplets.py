@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bapps.evaluation.candidates import candidate
 from bapps.evaluation.distances import measure, read_batches, subset_of, view_of
-from bapps.evaluation.fairness import triplet_keys
+from bapps.evaluation.leakage import triplet_keys
 from bapps.metrics import Metric
 from bapps.metrics.trained_on import Header
 from bapps.store.rows import Positions, Rows

@@ -11,7 +11,7 @@ from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
 from bapps.evaluation import Candidate, candidate
 from bapps.evaluation.distances import measure as distances_of
-from bapps.evaluation.fairness import made_labels
+from bapps.evaluation.leakage import made_labels
 from bapps.loading.examples import Example, draw, examples
 from bapps.reporting.census import sample_size
 from bapps.store.folder import Store

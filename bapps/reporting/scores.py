@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bapps.evaluation import Score
-from bapps.evaluation.fairness import trained_on, was_trained_on
-from bapps.evaluation.grouping import recipe_groups
-from bapps.evaluation.measured import Measured, TableLine
+from bapps.evaluation.leakage import training_of, was_trained_on
+from bapps.evaluation.results import Measured, TableLine, recipe_groups
 from bapps.reporting.findings import Samples
 from bapps.reporting.sampling import Sample
 
@@ -72,7 +71,7 @@ def _measured(sample: Sample) -> tuple[dict[str, Measured], list[str]]:
     rows = sample.rows.labelled()
     if not len(rows):
         return {}, []
-    seen = was_trained_on(trained_on(*(metric.function for metric in sample.scored)), rows)
+    seen = was_trained_on(training_of(sample.scored, rows), rows)
     everything, parts = Measured.of(rows, {}), {}
     for metric in sample.scored:
         distances = sample.distances[metric.name]

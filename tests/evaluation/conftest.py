@@ -1,7 +1,30 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+import torch
+
+from bapps.metrics import Metric
 
 ALGORITHMS = ("superres", "deblur", "color", "frameinterp")
+RELEASE_2 = Path(__file__).parent / "version_2_labels"
+"""Written by release 0.2.0, and never again. Of 16 triplets and 16 pairs, it labelled the first 6
+and then the next 6 with l2, psnr, ssim, mini, `Lp(1)` and `gap` (as `mine`). `model:scripted` has
+scripted votes on the triplets on which l2 and ssim disagree."""
+
+
+def gap(x, y):
+    return (x - y).abs().mean(dim=(1, 2, 3))
+
+
+class Lp(Metric):
+    def __init__(self, p):
+        super().__init__("lp")
+        self.p = p
+
+    def distances(self, images):
+        powers = [(x - images[0]).abs().pow(self.p).mean(dim=(1, 2, 3)) for x in images[1:]]
+        return torch.stack(powers) ** (1 / self.p)
 
 
 def greys(levels):

@@ -1,5 +1,6 @@
 """Other people's metrics, with no options. Each is compared with a call made by its own docs."""
 
+import functools
 import warnings
 
 import lpips
@@ -45,11 +46,62 @@ def check(function, dataset, value_range, sign, **options):
     assert (found[:, 0] < found[:, 1]).all()
 
 
-@pytest.mark.parametrize("spatial", [False, True])
-def test_lpips_gets_its_own_range_whatever_the_dataset_has(dataset, spatial):
+class Wrapper(torch.nn.Module):
+    def __init__(self, inner, call):
+        super().__init__()
+        self.parts, self.call = torch.nn.ModuleList([inner]), call
+
+    def forward(self, x, y):
+        return self.call(self.parts[0], x, y)
+
+
+def random_lpips(**options):
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
-        module = lpips.LPIPS(net="squeeze", pnet_rand=True, spatial=spatial, verbose=False)
+        return lpips.LPIPS(net="squeeze", pnet_rand=True, verbose=False, **options)
+
+
+def doubled(images):
+    return torch.nn.functional.interpolate(images, scale_factor=2)
+
+
+def test_a_range_is_known_wherever_the_module_sits(dataset):
+    inner, unit = random_lpips(), bapps.load(dataset, value_range=(0, 1))
+    for wrapper in (
+        torch.compile(inner, backend="eager"),
+        torch.nn.DataParallel(inner),
+        Wrapper(torch.compile(inner, backend="eager"), lambda m, x, y: 2 * m(in0=x, in1=y)),
+        Wrapper(inner, lambda m, x, y: m(doubled(x), doubled(y))),
+    ):
+        check(wrapper, unit, (-1, 1), 1, reference_first=True)
+    rescaling = Wrapper(inner, lambda m, x, y: m(x, y, normalize=True))
+    check(rescaling, bapps.load(dataset, value_range=(-1, 1)), (0, 1), 1, reference_first=True)
+    check(torch.nn.DataParallel(piq.VIFLoss(data_range=255)), unit, (0, 255), 1)
+
+
+def test_a_module_that_converts_the_pixels_has_a_range_of_its_own(dataset):
+    wrapper = Wrapper(random_lpips(), lambda m, x, y: m(2 * x - 1, 2 * y - 1))
+    with pytest.raises(BappsError, match="never guessed"):
+        row_distances(wrapper, dataset)
+    check(wrapper, bapps.load(dataset, value_range=(0, 1)), (0, 1), 1, reference_first=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "sign"),
+    [
+        (functools.partial(piq.ssim, kernel_size=7), -1),
+        (functools.partial(piq.vif_p, sigma_n_sq=1.0), -1),
+        (functools.partial(piq.gmsd, reduction="none"), 1),
+        (torchmetrics.functional.image.universal_image_quality_index, -1),
+    ],
+)
+def test_a_function_needs_its_range_but_not_its_direction(dataset, function, sign):
+    check(function, bapps.load(dataset, value_range=(0, 1)), (0, 1), sign)
+
+
+@pytest.mark.parametrize("spatial", [False, True])
+def test_lpips_gets_its_own_range_whatever_the_dataset_has(dataset, spatial):
+    module = random_lpips(spatial=spatial)
     check(module, bapps.load(dataset, value_range=(0, 1)), (-1, 1), 1, reference_first=True)
 
 
@@ -61,6 +113,7 @@ def test_lpips_gets_its_own_range_whatever_the_dataset_has(dataset, spatial):
         (image.PeakSignalNoiseRatio(data_range=(-1, 1)), (-1, 1), -1),
         (image.PeakSignalNoiseRatio(data_range=255), (0, 255), -1),
         (image.VisualInformationFidelity(), (0, 255), -1),
+        (image.SpectralDistortionIndex(), (0, 1), 1),
         (torchmetrics.MeanSquaredError(), (0, 1), 1),
         (piq.SSIMLoss(), (0, 1), 1),
         (piq.VIFLoss(data_range=255), (0, 255), 1),
@@ -117,8 +170,6 @@ def test_a_declared_direction_is_not_turned_again(dataset):
 
 def test_a_subclass_of_ours_may_be_a_similarity(dataset):
     class Likeness(Metric):
-        higher_is_closer = True
-
         def distances(self, images):
             return torch.stack([-(images[0] - x).abs().mean(dim=(1, 2, 3)) for x in images[1:]])
 

@@ -11,13 +11,9 @@ from bapps import BappsError
 from bapps.evaluation import row_distances
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, Labels
-from tests.evaluation.conftest import greys
+from tests.evaluation.conftest import gap, greys
 
 TRADITIONAL = "2afc/val/traditional"
-
-
-def gap(x, y):
-    return (x - y).abs().mean(dim=(1, 2, 3))
 
 
 @pytest.fixture
@@ -118,7 +114,7 @@ def test_a_jnd_subset_without_a_same_vote_has_an_empty_cell(make_store, tmp_path
 
 
 def test_a_notebook_shows_names_as_text(traditional):
-    assert "<th>&lt;b&gt;</th>" in bapps.evaluate({"<b>": "l2"}, traditional)._repr_html_()
+    assert "<td>&lt;b&gt;</td>" in bapps.evaluate({"<b>": "l2"}, traditional)._repr_html_()
 
 
 def scales_in_place(x, y):
@@ -156,21 +152,23 @@ def test_a_module_is_scored_in_eval_mode_and_left_as_it_was(traditional):
 
 def test_a_similarity_can_be_declared(traditional):
     def likeness(x, y):
-        return 1 / gap(x, y)
+        return 1 / (1 + gap(x, y))
 
     result = bapps.evaluate(["l2", likeness], traditional, higher_is_closer=True)
     assert [score.score for score in result.scores] == pytest.approx([0.7, 0.7])
-    likeness.higher_is_closer = True
-    assert bapps.evaluate(likeness, traditional).score() == pytest.approx(0.7)
 
 
-def test_a_score_below_chance_suggests_a_similarity(small):
-    result = bapps.evaluate({"mine": lambda x, y: -gap(x, y)}, small, value_range=(0, 1))
-    assert "mine scores below chance" in str(result)
+def test_a_stated_direction_overrides_the_trial_with_a_warning(traditional, capsys):
+    assert bapps.evaluate(gap, traditional, higher_is_closer=True).score() == pytest.approx(0.3)
+    assert "gap is stated to be a similarity, yet damage raises" in capsys.readouterr().err
 
 
 def test_later_metrics_are_tested_against_the_first(traditional):
-    result = bapps.evaluate({"good": gap, "bad": lambda x, y: -gap(x, y)}, traditional)
+    def backwards(x, y):
+        return -gap(x, y)
+
+    backwards.higher_is_closer = False
+    result = bapps.evaluate({"good": gap, "bad": backwards}, traditional)
     (test,) = result.comparisons
     assert (test.metric, test.baseline, test.difference) == ("bad", "good", pytest.approx(-0.4))
     assert result.compare("good", "bad")[0].difference == pytest.approx(0.4)
@@ -183,6 +181,9 @@ def test_a_models_labels_are_called_so_and_have_no_human_ceiling(relabelled):
     assert score.score == pytest.approx(0.6)
     assert "model-labelled" in str(result)
     assert "human" not in str(result)
+    assert result.ceilings == []
+    assert result.best_possible[0].score == pytest.approx((0.9 + 0.7) / 2)
+    assert "best possible  80.0" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +191,7 @@ def test_a_models_labels_are_called_so_and_have_no_human_ceiling(relabelled):
     [
         ("L2", "model:l2", "l2"),
         ({"renamed": gap}, "model:my_module:gap", "gap"),
-        ("l2", "model:renamed", f"renamed, fingerprint {bapps.metric('l2').fingerprint()}"),
+        ("l2", "model:renamed", "renamed, fingerprint 1b0f33074934ffff7e867cdb0000"),
     ],
 )
 def test_a_metric_is_not_scored_against_its_own_labels(relabelled, metric, label_set, source):
@@ -206,8 +207,10 @@ def test_unlabelled_rows_are_never_scored(flat):
 @pytest.mark.parametrize(
     ("metric", "options", "message"),
     [
-        (lambda x, y: 0 / (gap(x, y) - 5), {}, f"NaN on row {TRADITIONAL}/000002"),
-        (lambda x, y: torch.ones(len(x), 2), {}, "gave 8 values for 4 pairs"),
+        (lambda x, y: gap(x, y) + 0 / (gap(x, y) - 5), {}, f"NaN on row {TRADITIONAL}/000002"),
+        (lambda x, y: gap(x, y) * torch.nan, {}, "NaN in its trial"),
+        (lambda x, y: 0 * gap(x, y), {}, "a distance or a similarity"),
+        (lambda x, y: torch.ones(len(x), 2), {}, "gave 16 values for 8 pairs"),
         (lambda x, y: None, {}, "returned nothing"),
         (["l2", "L2"], {}, "two metrics are called l2"),
         ("l2", {"higher_is_closer": True}, "lower is closer"),

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from bapps.metrics.backbones import untrained
 from bapps.metrics.metric_file import save_metric
 from bapps.store.folder import Store
 from bapps.store.labels import Labels, read_labels
+from bapps.store.subsets import Kind
+from tests.evaluation.conftest import RELEASE_2, Lp, gap
 
 
 @pytest.fixture
@@ -28,12 +31,14 @@ def test_on_lpips_scale_labels_follow_the_curve_fitted_to_people():
     d0, d1 = np.array([0.02, 0.1, 0.3]), np.array([0.4, 0.1, 0.05])
     expected = 1 / (1 + ((d1 + 0.01) / (d0 + 0.01)) ** 1.52)
     for unit in (1, 1e-4, 50):
-        np.testing.assert_allclose(soft_labels(unit * np.column_stack([d0, d1])), expected)
+        np.testing.assert_allclose(
+            soft_labels(unit * np.column_stack([d0, d1]), Kind.TWO_AFC), expected
+        )
 
 
 @given(arrays(float, (6, 2), elements=st.integers(-40, 40)))
 def test_labels_take_the_metrics_side(distances):
-    sides = np.sign(soft_labels(distances) - 0.5)
+    sides = np.sign(soft_labels(distances, Kind.TWO_AFC) - 0.5)
     np.testing.assert_array_equal(sides, np.sign(distances[:, 0] - distances[:, 1]))
 
 
@@ -91,3 +96,48 @@ def test_another_callable_cannot_take_over_a_name(root):
         assert label(root, {"mine": torch.nn.L1Loss()}, value_range=(0, 1)) == ["model:mine"]
     with pytest.raises(BappsError, match="other code"):
         label(root, {"mine": torch.nn.MSELoss()}, value_range=(0, 1))
+
+
+def test_metrics_that_differ_in_a_setting_are_told_apart(root):
+    label(root, Lp(1))
+    with pytest.raises(BappsError, match="other code"):
+        label(root, Lp(8))
+    dataset = bapps.load(root, "2afc", labels="model:lp", value_range=(0, 255))
+    assert bapps.evaluate(Lp(8), dataset).scores[0].rows == 25
+    for author in (Lp(1), gap, lambda x, y: 1 - 3 * gap(x, y)):
+        with pytest.raises(BappsError, match="own"):
+            bapps.evaluate({"other": author}, dataset)
+
+
+AUTHORS = {"l2": "l2", "psnr": "psnr", "ssim": "ssim", "mini": "mini", "lp": Lp(1), "mine": gap}
+
+
+@pytest.mark.parametrize("only", ["2afc", "jnd"])
+@pytest.mark.parametrize("name", AUTHORS)
+def test_labels_of_release_0_2_know_their_author_and_are_extended(name, only, tmp_path):
+    root, author = shutil.copytree(RELEASE_2, tmp_path / "data"), AUTHORS[name]
+    before = bapps.load(root, only, labels=f"model:{name}", value_range=(0, 1))
+    with pytest.raises(BappsError, match="own"):
+        bapps.evaluate({"renamed": lambda x, y: measured_by(author, x, y)}, before)
+    assert bapps.evaluate({"other": Lp(8)}, before).scores[0].rows == 12
+    with pytest.raises(BappsError, match="other code"):
+        label(before, {name: Lp(8)})
+
+    label(before, {name: author})
+    after = bapps.load(root, only, labels=f"model:{name}").to_pandas().label
+    assert after.notna().all()
+    assert after[:12].tolist() == before.to_pandas().label[:12].tolist()
+
+
+def measured_by(author, x, y):
+    return gap(x, y) if callable(author) else bapps.metric(author, value_range=(0, 1))(x, y)
+
+
+def test_labels_of_release_0_1_know_their_author(tmp_path):
+    root = shutil.copytree(Path(__file__).parents[1] / "store/version_1", tmp_path / "data")
+    dataset = bapps.load(root, "2afc", labels="model:l2")
+    with pytest.raises(BappsError, match="own"):
+        bapps.evaluate(torch.nn.MSELoss(), dataset, value_range=(0, 255))
+    with pytest.raises(BappsError, match="other code"):
+        label(root, {"l2": "ssim"})
+    assert label(root, "l2") == ["model:l2"]

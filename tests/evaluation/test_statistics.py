@@ -12,6 +12,7 @@ from bapps.evaluation.statistics import (
     mean_of_rows,
     sampled_difference,
 )
+from bapps.store.subsets import Kind
 from benchmarks.intervals import SCENE_COUNTS, coverage, jnd_study, triplet_study
 
 
@@ -63,7 +64,7 @@ def test_a_jnd_score_is_left_without_each_scene_in_turn():
     random = np.random.default_rng(0)
     distances, same, scenes = random.integers(20, size=60), random.random(60), np.arange(60) % 6
     rest = np.array([bapps.score_jnd(distances[scenes != s], same[scenes != s]) for s in range(6)])
-    found = estimate_score(distances[:, None], same, scenes)
+    found = estimate_score(Kind.JND, distances[:, None], same, scenes)
     assert found.pulls @ found.pulls == pytest.approx(5 / 6 * ((rest - found.value) ** 2).sum())
 
 
@@ -82,7 +83,23 @@ def test_a_mean_gains_certainty_only_from_subsets_with_other_scenes():
     assert np.ptp(apart.interval()) == pytest.approx(np.ptp(one.interval()) / 2)
 
 
-def test_a_sample_of_disagreements_is_scaled_by_their_share():
-    gaps = np.random.default_rng(0).uniform(-1, 1, 40)
-    expected = np.array(stats.ttest_1samp(gaps, 0).confidence_interval())
-    assert sampled_difference(gaps, 0.25).interval() == pytest.approx(expected / 4)
+@pytest.mark.parametrize("won", [0, 130, 200])
+def test_a_sample_of_disagreements_gets_wilsons_interval_within_their_share(won):
+    found = sampled_difference(np.where(np.arange(200) < won, 1.0, -1.0), 0.25)
+    expected = np.array(stats.binomtest(won, 200).proportion_ci(method="wilson"))
+    assert found.interval() == pytest.approx(0.25 * (2 * expected - 1), abs=1e-3)
+    assert -0.25 <= found.interval()[0] <= found.value <= found.interval()[1] <= 0.25
+
+
+def test_forty_votes_on_nine_unlike_subsets_cover_the_truth():
+    random, covered = np.random.default_rng(0), []
+    disputed, sidings = np.array([75, 37, 37, 19, 19, 19, 9, 9, 9]), np.linspace(0.9, 0.4, 9)
+    truth = 2 * np.average(sidings, weights=disputed) - 1
+    for _ in range(2000):
+        subsets = random.choice(np.arange(9).repeat(disputed), 40, replace=False)
+        gaps = np.where(random.random(40) < sidings[subsets], 1.0, -1.0)
+        found = sampled_difference(gaps, 1, disputed[subsets] / np.bincount(subsets)[subsets])
+        low, high = found.interval()
+        covered.append(low <= truth <= high)
+        assert (found.p_value() < 0.05) == (not low <= 0 <= high)
+    assert 0.93 <= np.mean(covered) <= 0.985

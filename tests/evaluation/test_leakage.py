@@ -3,6 +3,8 @@
 import functools
 import json
 import shutil
+import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from bapps.learning.loop import Settings
 from bapps.metrics.pretrained import SHIPPED
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, Labels
+from tests.evaluation.conftest import gap
 
 SUBSET = "2afc/val/a"
 VERSION_1 = Path(__file__).parents[1] / "store" / "version_1"
@@ -84,7 +87,29 @@ def test_a_function_that_wraps_the_metric_is_recognised(root, trained, tmp_path)
     def doubled(x, y):
         return 2 * inner(x, y)
 
+    config = types.SimpleNamespace(metric=inner)
+
+    @functools.cache
+    def loaded():
+        return bapps.metric(trained, value_range=(0, 1))
+
+    class UsesAnOutsider(torch.nn.Module):
+        def forward(self, x, y):
+            return config.metric(x, y)
+
+    def in_a_thread(x, y):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(inner, x, y).result()
+
     wrappers = [
+        lambda x, y: config.metric(x, y),
+        lambda x, y: loaded()(x, y),
+        UsesAnOutsider(),
+        in_a_thread,
+        torch.compile(inner, backend="eager"),
+        lambda x, y: inner.layers(x, y)[:, 2],
+        lambda x, y: inner.map(x, y).amax((1, 2)),
+        lambda x, y: inner.distances([x, y])[0],
         doubled,
         inner.forward,
         lambda x, y: doubled(x, y) + 1,
@@ -101,7 +126,7 @@ def test_a_function_that_wraps_the_metric_is_recognised(root, trained, tmp_path)
     )
     from_a_file = bapps.evaluate(f"{tmp_path}/mine.py:f", root, value_range=(0, 1))
     assert from_a_file.trained_on == {SUBSET: 16}
-    unrelated = bapps.evaluate(lambda x, y: (x - y).mean((1, 2, 3)), root, value_range=(0, 1))
+    unrelated = bapps.evaluate(lambda x, y, unused=inner: gap(x, y), root, value_range=(0, 1))
     assert unrelated.trained_on == {}
 
 

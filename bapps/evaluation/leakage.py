@@ -3,39 +3,35 @@
 Both are recognised by content, so that no new file name and no copy of a dataset gets past.
 """
 
-import functools
-import gc
 import hashlib
-import inspect
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import xxhash
-from torch import nn
 
 from bapps._support.console import note
 from bapps._support.own_folders import INDEX_FILE
 from bapps.evaluation.candidates import Candidate, name_of
-from bapps.evaluation.conventions import Function
 from bapps.evaluation.distances import subset_of, view_of
-from bapps.metrics import FeatureDistance
+from bapps.evaluation.labelling import MARKED, is_author
 from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store import views
 from bapps.store.index import read_index
 from bapps.store.labels import MODEL_PREFIX, read_labels
 from bapps.store.rows import Rows
-
-_DEEPEST_WRAPPING = 4
+from bapps.store.subsets import Kind
 
 
 def made_labels(metric: Candidate, rows: Rows) -> bool:
     """Tell whether the labels of these rows of one subset came from this metric."""
     if not rows.label_set.startswith(MODEL_PREFIX):
         return False
-    if any(rows.label_set.endswith(f":{name}") for name in (metric.name, name_of(metric.function))):
-        return True
     labels = read_labels(rows.root, rows.label_set, subset_of(rows))
-    return bool(labels and metric.fingerprint and metric.fingerprint in labels.source)
+    if labels is None:
+        return False
+    # Where the labels say no more than a name, that name counts too.
+    is_named = rows.label_set.endswith((f":{metric.name}", f":{name_of(metric.function)}"))
+    return (is_named and MARKED not in labels.source) or is_author(metric, labels, rows)
 
 
 def triplet_keys(rows: Rows) -> np.ndarray:
@@ -58,52 +54,32 @@ def _hashes(columns: Iterable[np.ndarray]) -> np.ndarray:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, joined), np.uint64)
 
 
-def trained_on(*functions: Function) -> TrainedOn:
-    """What these metrics were trained on, and any that they wrap."""
-    parts: dict[int, object] = {id(function): function for function in functions}
-    for _ in range(_DEEPEST_WRAPPING):
-        parts |= {id(inner): inner for outer in parts.values() for inner in _held_by(outer)}
-    modules = (part for p in parts.values() if isinstance(p, nn.Module) for part in p.modules())
-    found = dict.fromkeys(part.trained_on for part in modules if isinstance(part, FeatureDistance))
-    return sum(found, TrainedOn())
-
-
-def _held_by(outer: object) -> Iterable[object]:
-    """What a function names, what a method is bound to, or a callable object's attributes."""
-    if isinstance(outer, functools.partial):
-        return outer.func, *outer.args, *outer.keywords.values()
-    if inspect.ismethod(outer):
-        return outer.__self__, outer.__func__
-    if inspect.isfunction(outer):
-        named = [outer.__globals__.get(name) for name in outer.__code__.co_names]
-        enclosed = (value for cell in outer.__closure__ or () for value in gc.get_referents(cell))
-        defaults = *(outer.__defaults__ or ()), *(outer.__kwdefaults__ or {}).values()
-        return *named, *enclosed, *defaults
-    if isinstance(outer, dict | list | tuple):
-        return filter(callable, outer.values() if isinstance(outer, dict) else outer)
-    if callable(outer) and not inspect.isclass(outer):
-        return getattr(outer, "__dict__", {}).values()
-    return ()
+def training_of(metrics: Iterable[Candidate], rows: Rows) -> TrainedOn:
+    """The training rows of all trained metrics that these call, on their way to measure `rows`."""
+    return sum((metric.trial(rows.shape).trained_on for metric in metrics), TrainedOn())
 
 
 def was_trained_on(training: TrainedOn, rows: Rows) -> np.ndarray:
-    """Mark the rows of one subset that are among `training`."""
+    """Mark the rows that are among `training`. Metrics are trained on triplets only."""
     seen = np.zeros(len(rows), bool)
-    if not rows.kind.has_reference:
+    if rows.kind is not Kind.TWO_AFC:
         return seen
-    if len(training.keys):
-        seen |= np.isin(triplet_keys(rows), training.keys).any(axis=1)
-    for header in training.version_1:
-        if subset_of(rows) in header["data"]["training"]["subsets"]:
-            seen |= _in_version_1(header, rows)
+    for subset, part in rows.by_subset().items():
+        here = rows.table["subset"] == rows.subsets.index(subset)
+        if len(training.keys):
+            seen[here] |= np.isin(triplet_keys(part), training.keys).any(axis=1)
+        for header in training.version_1:
+            if subset in header["data"]["training"]["subsets"]:
+                seen[here] |= _in_version_1(header, part)
     return seen
 
 
 def _in_version_1(header: Header, rows: Rows) -> np.ndarray:
-    """Such a file holds no keys: only a hash of its dataset, and one of its rows' names and labels.
+    """Mark the rows of one subset that a metric file of format version 1 was trained on.
 
-    So its training rows are drawn again, and checked against the second hash. Failing that, the
-    first tells that this is the dataset, and all rows of the training subsets count as seen.
+    Such a file has no hash of each row. It has one of its training rows' names and labels, so the
+    split is drawn again and checked against that. Failing that, if its hash of the whole dataset
+    matches, all rows of its training subsets count as seen.
     """
     data, subset = header["data"], subset_of(rows)
     index, subsets = read_index(rows.root / INDEX_FILE), data["training"]["subsets"]
