@@ -3,6 +3,7 @@
 import csv
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from bapps._support.errors import BappsError
+from bapps._support.files import AnyPath, as_path, atomic
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
@@ -25,6 +27,10 @@ class Line:
     path: Path
     line: int
     cells: dict[str, str]
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}"
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -56,7 +62,7 @@ class Line:
 
     def fault(self, problem: str) -> BappsError:
         """An error that names the file and the line."""
-        return BappsError(f"{self.path}, line {self.line}: {problem}")
+        return BappsError(f"{self.place}: {problem}")
 
     def _refuse_ambiguous(self, column: str) -> None:
         if _THOUSANDS_OR_DECIMALS.fullmatch(text := self.text(column)):
@@ -74,6 +80,14 @@ class Line:
         except ValueError:
             pass
         raise self.fault(f"{column} is {self.text(column)!r}, not a number")
+
+
+def numbers_in(lines: Sequence[Line], column: str) -> list[float | None]:
+    """A whole column. A cell such as `4,5` shows that the commas of the others are decimal too."""
+    cells = (line.text(column) for line in lines)
+    if any("," in cell and not _THOUSANDS_OR_DECIMALS.fullmatch(cell) for cell in cells):
+        return [line._parse(column, line.text(column)) for line in lines]
+    return [line.number(column) for line in lines]
 
 
 class Table:
@@ -119,7 +133,7 @@ class Table:
 
     def _is_header(self, cells: list[str]) -> bool:
         """Files that were joined end to end repeat their header."""
-        # One cell settles nearly every row, and quickly.
+        # The first cell is checked alone, since that is quick and rules out nearly every row.
         first = "".join(self._names(cells[:1]))
         return first == self.columns[0] and self._names(cells) == self.columns
 
@@ -142,8 +156,14 @@ class Table:
                 raise BappsError(f"{where}: {error}; check its quotation marks") from None
 
 
-def write_table(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_table(
+    file: TextIO | AnyPath, header: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
     """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(file, str | os.PathLike):
+        with atomic(as_path(file)) as path, path.open("w", encoding="utf-8", newline="") as opened:
+            write_table(opened, header, rows)
+        return
     # With this line end, `csv` also quotes a cell that holds a lone carriage return.
     writer = csv.writer(file, lineterminator="\r\n")
     for row in itertools.chain([header], rows):

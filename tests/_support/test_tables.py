@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bapps import BappsError
-from bapps._support.tables import Line, Table, write_table
+from bapps._support.tables import Line, Table, numbers_in, write_table
 
 
 @pytest.fixture
@@ -61,13 +61,15 @@ def test_numbers_are_never_guessed(tmp_path):
     for read, text in [("number", "1,125"), ("count", "1.000"), ("count", "2.5"), ("count", "-1")]:
         with pytest.raises(BappsError, match=text):
             getattr(cell(text), read)("x")
+    assert numbers_in([cell("1,125"), cell("4,5"), cell("")], "x") == [1.125, 4.5, None]
+    with pytest.raises(BappsError, match="1,125"):
+        numbers_in([cell("1,125"), cell("950")], "x")
 
 
 @given(st.text("=+-@'\",;\ra1", min_size=1).filter(lambda text: text == text.strip()))
 def test_written_text_is_no_formula_and_reads_back(tmp_path_factory, text):
     path = tmp_path_factory.mktemp("table") / "table.csv"
-    with path.open("w", newline="") as file:
-        write_table(file, ["text", "number"], [[text, -1.5]])
+    write_table(path, ["text", "number"], [[text, -1.5]])
     assert path.read_bytes().split(b"\r\n")[1].lstrip(b'"')[:1] not in (b"=", b"+", b"-", b"@")
     (record,) = Table(path, ["text", "number"])
     assert record.cells == {"text": text, "number": "-1.5"}
