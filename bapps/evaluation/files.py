@@ -22,7 +22,7 @@ from bapps._support.tables import write_table
 from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
 from bapps.evaluation.distances import USER_BATCH_PIXELS
 from bapps.evaluation.printing import Captioned, as_html
-from bapps.photos.aligning import align, why_sizes_differ
+from bapps.photos.aligning import common_parts, match
 from bapps.photos.finding import find_photos
 from bapps.photos.own_pictures import PNG_MARK
 from bapps.photos.pairing import pair_names
@@ -150,9 +150,7 @@ def _find_pairs(truth: Path, output: Path) -> tuple[list[FilePair], list[Path]]:
         {path.relative_to(root).as_posix(): path for path in find_photos(root)}
         for root in (truth, output)
     )
-    # Most metrics are symmetric, so people give the two folders in either order.
-    backwards = {first: second for second, first in pair_names(outputs, truths).items()}
-    names = max(pair_names(truths, outputs), backwards, key=len)
+    names = pair_names(truths, outputs)
     if not names:
         raise BappsError(f"no image in {truth} has a partner by name in {output}")
     pairs = [FilePair(name, truths.pop(name), outputs.pop(names[name])) for name in sorted(names)]
@@ -188,10 +186,10 @@ def _batches(pairs: Sequence[FilePair], crop: bool) -> Iterator[tuple[list[FileP
 def _read(pair: FilePair, crop: bool) -> np.ndarray:
     """Both images, as `uint8`; or as floats, if either has 16 bits."""
     truth, output = open_photo(pair.truth), open_photo(pair.output)
-    if reason := why_sizes_differ(truth.size, output.size, crop):
-        raise BappsError(f"{pair.output} {reason}")
-    is_backwards = truth.with_profile_of(output) is not None
-    photos = align(output, [truth])[::-1] if is_backwards else align(truth, [output])
+    try:
+        photos = common_parts([match(truth, output, crop)])
+    except BappsError as error:
+        raise BappsError(f"{pair.output} {error}") from None
     as_floats = truth.has_16_bits or output.has_16_bits
     return np.stack([photo.pixels(as_floats=as_floats) for photo in photos])
 

@@ -1,19 +1,41 @@
-"""Making outputs comparable with their ground truth: a lost colour profile, a trimmed border.
+"""Making an output comparable with its ground truth.
 
-Where a file can be read in two ways, the reading nearer to the truth counts. That is decided in
-integers, so that every machine decides alike.
+Many tools drop a file's orientation, colour profile or transparency. Some apply it first, and
+others ignore it. So whatever only one file of a pair has is tried in each way, and the reading in
+which the two are nearest counts. The place of a trimmed output is found alike. All of this is
+decided in integers, so that every machine decides the same.
 """
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from bapps._support.errors import BappsError
+from bapps.photos.colour import BLACK, WHITE, Colour
 from bapps.photos.photo import Box, Photo
 
 MOST_TRIMMED = 64
 """Pixels by which a side may differ. Beyond that, or a quarter of the side, it is another scale."""
-_WINDOW = 256
+
+
+class Match(NamedTuple):
+    """One way to read a pair. The output's top left corner lies at `x`, `y` in the truth."""
+
+    truth: Photo
+    output: Photo
+    x: int
+    y: int
+    allowances: tuple[str, ...] = ()
+    """What this reading allows for, in words."""
+
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same sparse grid of pixels from both."""
+        truth, output = (photo.sampled().astype(np.int32) for photo in common_parts([self]))
+        return truth, output
+
+    def allowing(self, words: str, **photos: Photo) -> "Match":
+        return self._replace(allowances=(*self.allowances, words), **photos)  # type: ignore[arg-type]
 
 
 def why_sizes_differ(truth: Sequence[int], output: Sequence[int], crop: bool) -> str | None:
@@ -27,36 +49,117 @@ def why_sizes_differ(truth: Sequence[int], output: Sequence[int], crop: bool) ->
     return None if crop else f"{sizes}: {fix}"
 
 
-def align(truth: Photo, outputs: Sequence[Photo]) -> list[Photo]:
-    """Return the truth and its outputs, cut to the part that all have, and in the same colours.
+def match(truth: Photo, output: Photo, crop: bool) -> Match:
+    """The reading in which two photos are nearest. In a tie, the files are taken at their word."""
+    readings = [
+        laid
+        for placed in _placings(truth, output, crop)
+        for coloured in _profiles(placed)
+        for laid in _backgrounds(coloured)
+    ]
+    if len(readings) == 1:
+        return readings[0]
+    return min(readings, key=lambda reading: np.abs(np.subtract(*reading.samples())).mean())
 
-    An output of another size starts at the truth's top left corner, as after cropping to a multiple
-    of the scale, or lies in its middle, as after shaving a border. One without a colour profile is
-    in sRGB, or in the truth's colour space.
-    """
-    placed = [(truth, 0, 0), *(_place(truth, output) for output in outputs)]
+
+def align(truth: Photo, outputs: Sequence[Photo], crop: bool = True) -> list[Photo]:
+    """Return the truth and its outputs, cut to the part that all have, and read alike."""
+    matches = [match(truth, output, crop) for output in outputs]
+    truth = min((each.truth for each in matches), key=lambda photo: photo.convert != truth.convert)
+    return common_parts([_with_truth(each, truth) for each in matches])
+
+
+def common_parts(matches: Sequence[Match]) -> list[Photo]:
+    """The truth that these matches share, and their outputs, cut to the part that all have."""
+    placed = [(matches[0].truth, 0, 0), *((each.output, each.x, each.y) for each in matches)]
     left, top = max(x for _, x, _ in placed), max(y for _, _, y in placed)
     right = min(x + photo.width for photo, x, _ in placed)
     bottom = min(y + photo.height for photo, _, y in placed)
     return [photo.cropped(_moved((left, top, right, bottom), x, y)) for photo, x, y in placed]
 
 
-def _place(truth: Photo, output: Photo) -> tuple[Photo, int, int]:
-    """The likeliest reading of an output, and where its top left corner lies in the truth."""
-    middle = int((truth.width - output.width) / 2), int((truth.height - output.height) / 2)
-    readings = [output, *filter(None, [output.with_profile_of(truth)])]
-    options = [(r, x, y) for r, (x, y) in itertools.product(readings, sorted({(0, 0), middle}))]
-    if len(options) == 1:
-        return options[0]
-    # A window in the middle of the part that both have, wherever the output lies.
-    spans = []
-    for ours, theirs, shift in zip(truth.size, output.size, middle, strict=True):
-        start, stop = max(0, shift), min(ours, theirs, theirs + shift)
-        margin = max(0, (stop - start - _WINDOW) // 2)
-        spans.append((start + margin, stop - margin))
-    window = spans[0][0], spans[1][0], spans[0][1], spans[1][1]
-    wanted = truth.cut(window).astype(np.int64)
-    return min(options, key=lambda o: np.abs(o[0].cut(_moved(window, *o[1:])) - wanted).sum())
+def _placings(truth: Photo, output: Photo, crop: bool) -> list[Match]:
+    """The output with its own orientation or the truth's; in the truth's corner or its middle.
+
+    The corner is where cropping to a multiple of the scale leaves it, and the middle where shaving
+    a border does.
+    """
+    turns = [Match(truth, output, 0, 0)]
+    if output.orientation != truth.orientation:
+        turned = output.turned(truth.orientation)
+        turns.append(turns[0].allowing("a lost orientation", output=turned))
+    placings = []
+    for turn in turns:
+        if not why_sizes_differ(truth.size, turn.output.size, crop):
+            spare = truth.width - turn.output.width, truth.height - turn.output.height
+            places = sorted({(0, 0), (int(spare[0] / 2), int(spare[1] / 2))})
+            placings += [turn._replace(x=x, y=y) for x, y in places]
+    if not placings:
+        nearest = min((turn.output.size for turn in turns), key=lambda s: abs(s[0] - truth.width))
+        raise BappsError(why_sizes_differ(truth.size, nearest, crop))
+    return placings
+
+
+def _profiles(pair: Match) -> Iterator[Match]:
+    """Where only one has a colour profile: the other is in sRGB, or in that colour space."""
+    yield pair
+    photos = {"truth": pair.truth, "output": pair.output}
+    for rich, poor in (("truth", "output"), ("output", "truth")):
+        has, lacks = photos[rich].convert, photos[poor].convert
+        if has.changes_colours and not lacks.changes_colours:
+            if lacks.suits(has):
+                changed = {poor: photos[poor].read_with(profile=has.profile)}
+            else:  # A grey or CMYK profile cannot be lent to RGB, so both do without it.
+                changed = {rich: photos[rich].read_with(profile=None)}
+            yield pair.allowing("a lost colour profile", **changed)
+
+
+def _backgrounds(pair: Match) -> Iterator[Match]:
+    """Where only one is transparent: the other was laid over a colour, or shows what was hidden."""
+    if pair.truth.is_transparent == pair.output.is_transparent:
+        yield pair
+        return
+    side, photo = ("truth", pair.truth) if pair.truth.is_transparent else ("output", pair.output)
+
+    def over(background: Colour | None, words: str) -> Match:
+        laid = {side: photo.read_with(background=background)}
+        return pair.allowing(f"lost transparency, {words}", **laid)
+
+    yield (white := over(WHITE, "laid over white"))
+    yield (black := over(BLACK, "laid over black"))
+    yield over(None, "with the hidden colours showing")
+    (on_white, flat), (on_black, _) = (
+        each.samples()[:: 1 if side == "truth" else -1] for each in (white, black)
+    )
+    if colour := _other_background(on_white, on_black, flat):
+        yield over(colour, "laid over #{:02x}{:02x}{:02x}".format(*colour))
+
+
+def _other_background(
+    on_white: np.ndarray, on_black: np.ndarray, flat: np.ndarray
+) -> Colour | None:
+    """The colour of `flat` where its partner is clear, unless it is a faulty black or white.
+
+    It is faulty if the picture itself is about as far off. That error must be measured, not hidden.
+    """
+    clearness = (on_white - on_black)[..., 0]
+    if not (clearness == 255).any():
+        return None
+    seen = np.sort(flat[clearness == 255], axis=0)
+    red, green, blue = seen[len(seen) // 2].tolist()
+    errors = np.abs(flat - on_white)[clearness == clearness.min()]
+    is_its_own = min(max(red, green, blue), 255 - min(red, green, blue)) > 8 + 4 * errors.mean()
+    return (red, green, blue) if is_its_own else None
+
+
+def _with_truth(pair: Match, truth: Photo) -> Match:
+    """Move a match to another reading of its truth. The output keeps its errors."""
+    if pair.truth.convert == truth.convert:
+        return pair
+    (own, output), (wanted, _) = common_parts([pair]), common_parts([pair._replace(truth=truth)])
+    moved = output.pixels().astype(np.int16) + wanted.pixels() - own.pixels()
+    output = Photo.of(moved.clip(0, 255).astype(np.uint8))
+    return Match(truth, output, max(0, pair.x), max(0, pair.y))
 
 
 def _moved(box: Box, x: int, y: int) -> Box:

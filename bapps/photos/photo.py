@@ -1,6 +1,8 @@
 """A decoded photo. Turning and colour conversion are paid for the pixels that are cut, only."""
 
-from typing import Self
+import math
+from dataclasses import replace
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -16,6 +18,7 @@ BLANK_DEVIATION = 5
 
 # For each EXIF orientation: transpose first, then mirror left to right, and top to bottom.
 _TURNS = {
+    1: (False, False, False),
     2: (False, True, False),
     3: (False, True, True),
     4: (False, False, True),
@@ -25,33 +28,37 @@ _TURNS = {
     8: (True, False, True),
 }
 _BAND_PIXELS = 2**21
+_SAMPLED_PIXELS = 2**16
+_MOST_TINT = 2
+"""The levels by which compression or a profile can part the channels of a grey picture."""
 
 
 class Photo:
-    """A file's samples, seen as upright sRGB. `factor` says how many times they were reduced."""
+    """A file's samples, seen as upright sRGB.
+
+    Attributes:
+        orientation: The EXIF value that turns the samples upright.
+        factor: How many times they were reduced.
+        peak: The largest value in a file of 16 bits, as it is stored. None for other files.
+    """
 
     def __init__(
         self,
-        samples: Image.Image | np.ndarray,
+        samples: np.ndarray,
         convert: Converter,
         orientation: int = 1,
         factor: int = 1,
+        peak: int | None = None,
     ) -> None:
-        self._samples, self._convert, self.factor = samples, convert, factor
-        self._orientation = orientation
-        self._transposed, self._mirrored, self._flipped = _TURNS.get(orientation, (False,) * 3)
-        self._stored_size = (
-            samples.size if isinstance(samples, Image.Image) else samples.shape[1::-1]
-        )
-        self.width, self.height = self._stored_size[:: -1 if self._transposed else 1]
-        is_bytes = isinstance(samples, np.ndarray) and samples.dtype == np.uint8
-        is_ready = is_bytes and convert.keeps_8_bits and orientation not in _TURNS
-        self._ready = np.asarray(samples) if is_ready else None
+        self._samples, self.convert, self.factor, self.peak = samples, convert, factor, peak
+        self.orientation = orientation if orientation in _TURNS else 1
+        self._transposed, self._mirrored, self._flipped = _TURNS[self.orientation]
+        self.height, self.width = samples.shape[:2][:: -1 if self._transposed else 1]
 
     @classmethod
-    def of(cls, pixels: np.ndarray, factor: int = 1) -> Self:
+    def of(cls, pixels: np.ndarray, factor: int = 1, peak: int | None = None) -> Self:
         """Wrap pixels that are upright sRGB already."""
-        return cls(pixels, Converter("RGB", None), factor=factor)
+        return cls(pixels, Converter("RGB", None), 1, factor, peak)
 
     def cut(self, box: Box, margin: int = 0) -> np.ndarray:
         """The box and a margin around it. Past the edge of the photo, the margin is a mirror."""
@@ -69,12 +76,33 @@ class Photo:
 
     @property
     def has_16_bits(self) -> bool:
-        return isinstance(self._samples, np.ndarray) and self._samples.dtype == np.uint16
+        return self._samples.dtype == np.uint16
+
+    @property
+    def is_underfilled(self) -> bool:
+        """Whether its file has 16 bits and uses 14 or fewer, as the data of many sensors does."""
+        return 0 < (self.peak or 0) < 2**14
+
+    @property
+    def is_grey(self) -> bool:
+        return bool(np.ptp(self.sampled(), axis=2).max() <= _MOST_TINT)
+
+    @property
+    def is_transparent(self) -> bool:
+        opaque = np.iinfo(self._samples.dtype).max
+        return self.convert.has_alpha and bool(self._samples[..., -1].min() < opaque)
+
+    def sampled(self) -> np.ndarray:
+        """An even grid of its pixels, which is quick to look at however large the photo is."""
+        step = max(1, math.isqrt(self.width * self.height // _SAMPLED_PIXELS))
+        # The box ends on the grid, so that the grid is the same in every orientation.
+        right, bottom = ((side - 1) // step * step + 1 for side in self.size)
+        return self._turn(self.convert(self._stored(0, 0, right, bottom)[::step, ::step]))
 
     def pixels(self, *, as_floats: bool = False) -> np.ndarray:
         """The whole photo, as a new array: of `uint8`, or of floats on [0, 1] that keep 16 bits."""
         whole = np.empty((self.height, self.width, 3), np.float32 if as_floats else np.uint8)
-        convert = self._convert.floats if as_floats else self._convert
+        convert = self.convert.floats if as_floats else self.convert
         step = max(1, _BAND_PIXELS // self.width)
         for top in range(0, self.height, step):
             band = self._stored(0, top, self.width, min(top + step, self.height))
@@ -84,18 +112,22 @@ class Photo:
     def cropped(self, box: Box) -> "Photo":
         if box == (0, 0, self.width, self.height):
             return self
-        return Photo(self._stored(*box), self._convert, self._orientation, self.factor)
+        return Photo(self._stored(*box), self.convert, self.orientation, self.factor, self.peak)
 
-    def with_profile_of(self, other: "Photo") -> "Photo | None":
-        """These samples in the other's colour space, if they may have lost that profile."""
-        convert = self._convert.with_profile_of(other._convert)
-        if convert is None:
-            return None
-        return Photo(self._samples, convert, self._orientation, self.factor)
+    def turned(self, orientation: int) -> "Photo":
+        """The same samples, with another EXIF orientation."""
+        return Photo(self._samples, self.convert, orientation, self.factor, self.peak)
+
+    def read_with(self, **changes: Any) -> "Photo":
+        """The same samples, with another `profile` or `background`."""
+        convert = replace(self.convert, **changes)
+        return Photo(self._samples, convert, self.orientation, self.factor, self.peak)
 
     def converted(self) -> "Photo":
         """The same photo, turned and converted once, so that many cuts are quick."""
-        return self if self._ready is not None else Photo.of(self.pixels(), self.factor)
+        if self.convert.keeps_8_bits and self.orientation == 1 and not self.has_16_bits:
+            return self
+        return Photo.of(self.pixels(), self.factor, self.peak)
 
     def reduced(self, factor: int) -> "Photo":
         """Each square of `factor` pixels averaged, in integers: the same bytes on every CPU.
@@ -109,12 +141,12 @@ class Photo:
         step = max(1, _BAND_PIXELS // (self.width * factor))
         for top in range(0, height, step):
             band = 0, top * factor, width * factor, min(top + step, height) * factor
-            if self._convert.has_alpha:  # Hidden colours must be gone before they are averaged.
+            if self.convert.has_alpha:  # Hidden colours must be gone before they are averaged.
                 result[top : top + step] = _block_means(self._cut(*band), factor)
             else:
                 means = _block_means(self._stored(*band), factor)
-                result[top : top + step] = self._turn(self._convert(means))
-        return Photo.of(result, self.factor * factor)
+                result[top : top + step] = self._turn(self.convert(means))
+        return Photo.of(result, self.factor * factor, self.peak)
 
     def within(self, shorter_side: int | None) -> "Photo":
         """Halved as often as it takes to bring the shorter side within this many pixels."""
@@ -126,12 +158,10 @@ class Photo:
         if size == (self.width, self.height):
             return self
         image = Image.fromarray(self.pixels()).resize(size, Image.Resampling.LANCZOS)
-        return Photo.of(np.asarray(image))
+        return Photo.of(np.asarray(image), peak=self.peak)
 
     def _cut(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
-        if self._ready is not None:
-            return self._ready[top:bottom, left:right]
-        return self._turn(self._convert(self._stored(left, top, right, bottom)))
+        return self._turn(self.convert(self._stored(left, top, right, bottom)))
 
     def _stored(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         """The samples of an upright box, neither turned nor converted."""
@@ -141,8 +171,6 @@ class Photo:
             top, bottom = self.height - bottom, self.height - top
         if self._transposed:
             left, top, right, bottom = top, left, bottom, right
-        if isinstance(self._samples, Image.Image):
-            return np.asarray(self._samples.crop((left, top, right, bottom)))
         return self._samples[top:bottom, left:right]
 
     def _turn(self, pixels: np.ndarray) -> np.ndarray:
@@ -151,6 +179,13 @@ class Photo:
         if self._mirrored:
             pixels = cv2.flip(pixels, 1)
         return pixels[::-1] if self._flipped else pixels
+
+
+def unturned(upright: np.ndarray, orientation: int) -> np.ndarray:
+    """The samples that an EXIF orientation turns into these."""
+    transposed, mirrored, flipped = _TURNS.get(orientation, _TURNS[1])
+    samples = upright[:: -1 if flipped else 1, :: -1 if mirrored else 1]
+    return np.ascontiguousarray(samples.swapaxes(0, 1) if transposed else samples)
 
 
 def shrunk_size(width: int, height: int, max_side: int | None) -> tuple[int, int]:

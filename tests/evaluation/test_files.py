@@ -75,10 +75,10 @@ def test_another_scale_is_never_cropped():
 
 
 def test_folders_pair_by_output_names_in_either_order(tmp_path):
-    for name, level in {"t/a": 0, "t/b": 255, "o/a_out": 51, "o/b.png": 255, "o/c": 0}.items():
+    for name, level in {"t/a": 0, "t/b": 255, "o/a_out": 51, "o/b_out": 255, "o/c_out": 0}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.new("L", (8, 8), level).save(f"{name}.png")
     for folders in ("to", "ot"):
         found = bapps.distance(*folders, "l2")
         assert found.values == {"l2": pytest.approx([0.04, 0])}
-        assert [path.name for path in found.unpaired] == ["c.png"]
+        assert [path.name for path in found.unpaired] == ["c_out.png"]

@@ -136,6 +136,69 @@ def test_16_bit_grey_is_scaled(tmp_path, suffix):
     assert np.array_equal(bapps.read_photo(tmp_path / f"grey{suffix}"), np.full((4, 5, 3), 128))
 
 
+@pytest.mark.parametrize(
+    ("bits", "photometric"), [(8, "miniswhite"), (16, "miniswhite"), (12, "minisblack")]
+)
+def test_grey_tiffs_that_state_their_own_white(tmp_path, bits, photometric):
+    grey = 255 - CAT[..., 1] if photometric == "miniswhite" else CAT[..., 1]
+    samples = np.rint(grey / 255 * (2**bits - 1)).astype(np.uint8 if bits == 8 else np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", samples, bitspersample=bits, photometric=photometric)
+    for white in (None, 4095) if bits < 16 else (None,):
+        assert np.array_equal(bapps.read_photo(tmp_path / "a.tif", white=white), CAT[..., [1] * 3])
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "message"),
+    [
+        (np.int8([[-128, 127]]), {}, "signed"),
+        (
+            np.ones((2, 4, 5), np.uint8),
+            {"planarconfig": 2, "extrasamples": [2], "photometric": 1, "compression": 8},
+            "alpha plane",
+        ),
+        (
+            np.ones((4, 4, 5), np.uint16),
+            {"planarconfig": 2, "extrasamples": [1], "photometric": 2},
+            "alpha plane",
+        ),
+    ],
+)
+def test_tiffs_that_would_be_misread_are_refused(tmp_path, samples, options, message):
+    tifffile.imwrite(tmp_path / "a.tif", samples, **options)
+    with pytest.raises(bapps.BappsError, match=message):
+        bapps.read_photo(tmp_path / "a.tif")
+
+
+def test_the_white_of_a_deep_jpeg_2000_stays_white():
+    samples = np.tile(np.uint16([[[4095, 2048, 0]]]), (32, 32, 1))
+    stored = pytest.importorskip("imagecodecs").jpeg2k_encode(samples, bitspersample=12, level=0)
+    assert decode(stored, ".jp2").pixels()[0, 0].tolist() == [255, 128, 0]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "channels"),
+    [(".png", 1), (".png", 3), (".png", 4), (".tif", 1), (".tif", 3), (".pgm", 1), (".ppm", 3)],
+)
+def test_white_scales_12_bit_data_and_underfilled_files_are_noticed(tmp_path, suffix, channels):
+    path, levels = tmp_path / f"a{suffix}", np.arange(4096, dtype=np.uint16).reshape(64, 64)
+    cv2.imwrite(str(path), np.dstack([levels] * 3 + [levels * 0 + 65535])[..., :channels])
+    assert np.array_equal(bapps.read_photo(path, white=4095)[..., 1], np.rint(levels / 4095 * 255))
+    small = decode(path.read_bytes(), suffix, 32).shrunk(16)
+    assert small.is_underfilled and small.is_grey
+    with pytest.raises(bapps.BappsError, match="reach 4095, which is above the stated white"):
+        bapps.read_photo(path, white=1023)
+
+
+def test_white_leaves_other_files_alone_and_must_be_a_level(tmp_path):
+    Image.fromarray(CAT // 8).save(tmp_path / "dark.png")
+    photo = decode((tmp_path / "dark.png").read_bytes(), ".png", white=4095)
+    assert np.array_equal(photo.pixels(), CAT // 8)
+    assert not photo.is_underfilled and not photo.is_grey
+    for white in (12, 1.0, 4095.5, 65536, "4095"):
+        with pytest.raises(bapps.BappsError, match="white is a whole number"):
+            bapps.read_photo(tmp_path / "dark.png", white=white)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_transparent_pixels_hide_their_colour(tmp_path, dtype):
     full = np.iinfo(dtype).max
