@@ -1,6 +1,7 @@
 """A stand-in for the Hugging Face Hub on loopback, which the real client can talk to.
 
-It keeps dataset repositories in memory, and speaks the Git LFS protocol, not Xet:
+It keeps dataset repositories in memory, and speaks the Git LFS protocol. Of Xet it has only enough
+to lead a client to `/xet/`, where `fail` can refuse it:
 
     with Hub(scratch_folder) as hub:
         subprocess.run(["bapps", "publish", "out", "user/name"], env=hub.environment)
@@ -96,6 +97,10 @@ class Hub:
             "HF_HOME": str(Path(scratch) / "huggingface"),
             "HF_HUB_DISABLE_XET": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_XET_TELEMETRY_ENABLED": "0",
+            "HF_XET_DATA_DEFAULT_CAS_ENDPOINT": f"{self.url}/xet",
+            "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1",
+            "HF_XET_CLIENT_RETRY_BASE_DELAY": "1ms",
             "HF_UPDATE_DOWNLOAD_COUNTS": "0",
             "BAPPS_CACHE": str(Path(scratch) / "bapps"),
         }
@@ -145,6 +150,7 @@ class Hub:
             f"POST {api}/preupload/main": self._preupload,
             f"POST {api}/commit/main": self._commit,
             f"PUT {api}/settings": self._settings,
+            f"GET {api}/xet-(?:read|write)-token/[^/]+": self._xet_token,
         }
         token = request.headers.get("authorization")
         if token not in (None, f"Bearer {TOKEN}"):
@@ -178,6 +184,12 @@ class Hub:
     def _settings(self, request, repo):
         repo.private = _is_private(json.loads(request.body))
         return 200, {}, {}
+
+    def _xet_token(self, request, repo):
+        url, expiry = f"{self.url}/xet", 2**32
+        headers = {"X-Xet-Cas-Url": url, "X-Xet-Access-Token": TOKEN}
+        facts = {"casUrl": url, "accessToken": TOKEN, "exp": expiry}
+        return 200, facts, headers | {"X-Xet-Token-Expiration": expiry}
 
     def _validate(self, request):
         card = _front_matter(json.loads(request.body)["content"])
@@ -217,6 +229,10 @@ class Hub:
             raise Refusal(404, "Entry not found", "EntryNotFound", headers)
         data, entry = repo.files[path], repo.entry(path)
         headers["ETag"] = f'"{entry.get("lfs", entry)["oid"]}"'
+        if "lfs" in entry:  # A client that has Xet switched off ignores these.
+            name = "/".join(request.path.split("/")[2:4])
+            headers["X-Xet-Hash"] = entry["lfs"]["oid"]
+            headers["X-Xet-Refresh-Route"] = f"{self.url}/api/datasets/{name}/xet-read-token/main"
         if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", "")):
             start, last = int(wanted[1]), min(int(wanted[2] or len(data)), len(data) - 1)
             headers["Content-Range"] = f"bytes {start}-{last}/{len(data)}"

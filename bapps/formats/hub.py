@@ -1,27 +1,21 @@
 """A dataset that `bapps publish` put on the Hugging Face Hub."""
 
-import importlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from huggingface_hub import errors, get_session, hf_hub_download
+from huggingface_hub import errors, hf_hub_download
 
 from bapps._support.errors import BappsError
 from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps.formats.description import read_export
+from bapps.formats.hub_errors import Failure, Patience
 from bapps.formats.parquet import ParquetExport
 from bapps.formats.reader import Intake
 
 _ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>.+?))?/?")
-
-
-def network_error() -> type[Exception]:
-    """What the Hub's client raises when a connection fails. That differs by its version."""
-    library = importlib.import_module(type(get_session()).__module__.partition(".")[0])
-    return getattr(library, "TransportError", None) or library.RequestException
 
 
 class Published:
@@ -45,24 +39,30 @@ class Published:
 
     def download(self, path: str, folder: Path | None = None) -> Path:
         try:
+            return Patience(f"read {self.repo}")(lambda: self._download(path, folder))
+        except BappsError as error:
+            raise BappsError(f"cannot load {self.address}: {error}") from error
+
+    def _download(self, path: str, folder: Path | None) -> Path:
+        try:
             return Path(
                 hf_hub_download(
                     self.repo, path, repo_type="dataset", revision=self.revision, local_dir=folder
                 )
             )
+        except errors.GatedRepoError:
+            raise  # It is a kind of RepositoryNotFoundError, but the Hub's reason says more.
         except errors.RepositoryNotFoundError:
             problem = "there is no such dataset, or it is closed to you: try `hf auth login`"
         except errors.RevisionNotFoundError:
             problem = f"it has no revision {self.revision}"
-        except errors.LocalEntryNotFoundError:
+        except errors.LocalEntryNotFoundError as error:
+            if Failure(error).status:  # The client words a refusal as if it were offline.
+                raise
             problem = f"the Hub cannot be reached, and {path} is not in the cache"
         except errors.EntryNotFoundError:
             problem = f"it has no {path}, so `bapps publish` did not write it, or did not finish"
-        except errors.HfHubHTTPError as error:
-            problem = f"the Hub answered {error.response.status_code} for {path}"
-        except network_error():
-            problem = f"the connection broke while fetching {path}"
-        raise BappsError(f"cannot load {self.address}: {problem}")
+        raise BappsError(problem)
 
 
 def fetch_manifest(address: str) -> Path:

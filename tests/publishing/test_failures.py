@@ -2,7 +2,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
 
+import bapps
 from bapps import BappsError
 from bapps.publishing.run import publish
 from tests.hub import DROP, DROP_AFTER, Refusal, rate_limit
@@ -105,3 +107,53 @@ def test_a_gateways_error_page_for_the_card_is_outlasted(hub, store, waits):
     publish(store.root, REPO)
     assert waits == [1]
     assert_whole(hub, store)
+
+
+QUOTA = "Private repository storage limit reached"
+GATE = "Access to this dataset is restricted and you are not in the authorized list"
+
+
+def load(_store):
+    return bapps.load(f"hf://datasets/{REPO}", VAL)
+
+
+def upload(store):
+    return publish(store, "user/other")
+
+
+@pytest.mark.parametrize(
+    ("work", "where", "refusal"),
+    [
+        (upload, "POST */batch", Refusal(403, QUOTA)),
+        (upload, "GET /api/datasets/*", Refusal(403, GATE, "GatedRepo")),
+        (load, "HEAD *", Refusal(403, GATE, "GatedRepo")),
+        (load, "HEAD *.parquet", Refusal(403, QUOTA)),
+    ],
+)
+def test_a_403_gives_the_servers_reason(hub, store, waits, work, where, refusal):
+    publish(store, REPO)
+    hub.fail(where, *[refusal] * 9)
+    with pytest.raises(BappsError, match=rf"403 \({refusal.reply[1]['error']}\)$"):
+        work(store)
+    assert not waits
+
+
+@pytest.mark.parametrize("status", [403, 503])
+@pytest.mark.parametrize("work", [load, upload])
+def test_a_failure_of_xet_is_tried_again_and_then_named(
+    hub, store, waits, monkeypatch, work, status
+):
+    publish(store, REPO)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    hub.fail("* /xet/*", *[Refusal(status)] * 999)
+    with pytest.raises(BappsError, match=rf"\(Xet\) answered {status}.*HF_HUB_DISABLE_XET=1"):
+        work(store)
+    assert waits == [1, 2, 4, 8]
+
+
+def test_a_full_quota_is_named_although_xet_drops_the_reason(hub, store, waits, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    hub.fail("GET */xet-write-token/*", *[Refusal(403, QUOTA)] * 9)
+    with pytest.raises(BappsError, match=QUOTA):
+        publish(store, REPO)
+    assert not waits

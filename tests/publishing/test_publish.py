@@ -11,8 +11,8 @@ from PIL import Image
 
 import bapps
 from bapps import BappsError
-from bapps.publishing import staging
-from bapps.publishing.ledger import LEDGER_FILE
+from bapps.publishing import run
+from bapps.publishing.changes import LEDGER_FILE
 from bapps.publishing.run import publish
 from bapps.store.folder import Store
 from bapps.store.labels import Labels
@@ -185,7 +185,7 @@ def test_a_wrong_name_is_refused_before_any_request(hub, store, name):
 
 
 def test_too_many_shards_are_refused(hub, store, monkeypatch):
-    monkeypatch.setattr(staging, "MOST_FILES_A_FOLDER", 1)
+    monkeypatch.setattr(run, "MOST_FILES_A_FOLDER", 1)
     with pytest.raises(BappsError, match="--no-hdf5"):
         publish(store.root, REPO, hdf5=True)
 
