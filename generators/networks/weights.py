@@ -97,10 +97,13 @@ class Generator:
     def network(self) -> ExactNetwork:
         tensors = load_file(self.path)
         layers = []
-        for at, (stride, spread, skip) in enumerate(self.wiring):
-            weight, bias, shift = (tensors[f"{at}.{part}"] for part in _TENSORS)
-            layers.append(Layer(weight, bias, shift, stride, spread, skip))
-        return ExactNetwork(layers, self.settings.architecture.keeps_luma)
+        try:
+            for at, (stride, spread, skip) in enumerate(self.wiring):
+                weight, bias, shift = (tensors[f"{at}.{part}"] for part in _TENSORS)
+                layers.append(Layer(weight, bias, shift, stride, spread, skip))
+            return ExactNetwork(layers, self.settings.architecture.keeps_luma)
+        except (KeyError, TypeError, ValueError) as error:
+            raise SpecError(f"{self.path} is damaged ({error}): move it out of the zoo") from error
 
 
 def write_generator(

@@ -138,6 +138,7 @@ PLAIN_CPU = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V3,X86_V4,AVX512_ICL,AVX512_SPR",
     "JSIMD_FORCENONE": "1",
     "OPENBLAS_CORETYPE": "Nehalem",
+    "NUMBA_CPU_NAME": "generic",  # Then the convolution is the one that ARM runs.
     "OMP_NUM_THREADS": "2",
 }
 
