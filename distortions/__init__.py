@@ -14,8 +14,7 @@ from distortions import mixtures as mixtures  # Importing it registers the prese
 from distortions import operators
 from distortions.base import Chain, Distortion, OneOf, SomeOf
 from distortions.errors import OperatorError, SpecError
-from distortions.known_bytes import check_known_bytes
-from distortions.libraries import codec_versions
+from distortions.known_bytes import check_known_bytes, codec_versions
 from distortions.operator import Operator
 from distortions.parameters import Choice, Graded, Parameter, Seed, Uniform
 from distortions.recipe import Recipe, Step, apply_many

@@ -7,6 +7,7 @@ other line is a probe: one step of a recipe, and the hash of its result on a sma
 import functools
 import hashlib
 import json
+import re
 import warnings
 from collections.abc import Iterable
 from importlib.resources import files
@@ -14,17 +15,44 @@ from typing import Any
 
 import cv2
 import numpy as np
+import PIL
+import simplejpeg
+from PIL import features
 
 from distortions.base import Distortion
 from distortions.errors import OperatorError, SpecError
 from distortions.images import Pixels
-from distortions.libraries import codec_versions
 from distortions.operator import Operator
 from distortions.recipe import VERSION, Recipe
 from distortions.registry import OPERATORS, SHIPPED_PACKAGES, package_of
 
 FILE = "known_bytes.jsonl"
 _DRAWS = 64  # of a preset that does its own drawing, to learn which operators it uses
+
+
+def codec_versions() -> dict[str, str]:
+    """The versions to record beside distorted pixels: another encoder may compress differently.
+
+    Returns:
+        A version, or "absent", for each library and codec.
+
+    Example:
+        >>> import distortions
+        >>> {"opencv", "jpeg", "webp", "avif"} <= distortions.codec_versions().keys()
+        True
+    """
+    from PIL.AvifImagePlugin import get_codec_version
+
+    jpeg = re.search(r"^\s*JPEG:\s*(.+)$", cv2.getBuildInformation(), re.MULTILINE)
+    return {
+        "opencv": cv2.__version__,
+        "numpy": np.__version__,
+        "pillow": PIL.__version__,
+        "simplejpeg": simplejpeg.__version__,
+        "jpeg": jpeg[1].strip() if jpeg else "absent",
+        **{name: features.version(name) or "absent" for name in ("jpg_2000", "webp", "avif")},
+        "aom": (features.check("avif") and get_codec_version("aom")) or "absent",
+    }
 
 
 def check_known_bytes(*distortions: Distortion) -> None:
@@ -101,10 +129,10 @@ def probe_hash(step: dict[str, Any]) -> str:
 def _agrees(probe: dict[str, Any], known: dict[str, str]) -> bool:
     try:
         return probe_hash(probe["step"]) == probe["hash"]
-    except OperatorError:
+    except (OperatorError, SpecError):
         if cv2.__version__ == known["opencv"]:
             raise
-        return False  # An old OpenCV may lack a function altogether.
+        return False  # An old OpenCV is refused, or lacks a function.
 
 
 def _changes(known: dict[str, str], libraries: Iterable[str]) -> str:
@@ -119,8 +147,9 @@ def _changes(known: dict[str, str], libraries: Iterable[str]) -> str:
 def _likely_cause(known: dict[str, str]) -> str:
     if cv2.__version__ != known["opencv"]:
         return (
-            f"OpenCV is {cv2.__version__}, loaded from {cv2.__file__}. Remove it and any other "
-            f"OpenCV, then run `pip install 'opencv-python-headless=={known['opencv']}.*'`"
+            f"they need OpenCV {known['opencv']}, and OpenCV is {cv2.__version__}, loaded from "
+            f"{cv2.__file__}. Remove it and any other OpenCV, then run "
+            f"`pip install 'opencv-python-headless=={known['opencv']}.*'`"
         )
     if changes := _changes(known, known):
         return f"{changes}. Install the latter"

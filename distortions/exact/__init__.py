@@ -6,13 +6,14 @@ grid coarse enough for every intermediate value to fit the 24 bits of a float32.
 OpenCV's and BLAS's fastest paths. `exp`, `sin` and the like are evaluated in float64, for
 coefficients and tables alone, and rounded to such a grid.
 
-Where a library's call is not exact, or is slow on large images, numba compiles a loop instead.
+Where no library's call is exact, numba compiles a loop. The operators of `traditional` use none,
+since numba's start-up would be a quarter of a small build.
 """
 
-from distortions.exact.bilateral import bilateral
-from distortions.exact.fields import smooth_field
 from distortions.exact.filters import (
+    bilateral,
     convolve,
+    convolve_symmetric,
     disc_kernel,
     elliptical_kernel,
     gaussian_blur,
@@ -38,6 +39,7 @@ from distortions.exact.pointwise import (
     add_levels,
     blend,
     curve,
+    look_up_wide,
     luma,
     mix_channels,
     overlay,
@@ -45,7 +47,7 @@ from distortions.exact.pointwise import (
     with_luma_of,
 )
 from distortions.exact.resizing import KERNELS, resize, shrunk
-from distortions.exact.warps import displace, translate, warp_affine, warp_perspective
+from distortions.exact.warps import displace, smooth_field, translate, warp_affine, warp_perspective
 
 __all__ = [
     "KERNELS",
@@ -56,6 +58,7 @@ __all__ = [
     "bilateral",
     "blend",
     "convolve",
+    "convolve_symmetric",
     "curve",
     "disc_kernel",
     "displace",
@@ -64,6 +67,7 @@ __all__ = [
     "gaussian_kernel",
     "gaussian_radius",
     "in_bands",
+    "look_up_wide",
     "luma",
     "mix_channels",
     "motion_kernel",

@@ -1,11 +1,14 @@
-"""Coarse grids for coefficients, and bands of rows for the cache."""
+"""What the primitives share: coarse grids for coefficients, and bands of rows for the cache."""
 
 import math
 from collections.abc import Callable
 
+import cv2
 import numpy as np
 
 from distortions.images import Pixels
+
+HAS_OPENCV_5 = int(cv2.__version__.partition(".")[0]) >= 5
 
 # A band and a few temporaries of its size fit a core's second-level cache. Noise is seeded band
 # by band, so another number would change its bytes.

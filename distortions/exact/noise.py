@@ -10,10 +10,8 @@ from statistics import NormalDist
 import cv2
 import numpy as np
 
-from _bapps_common.compiled import compiled
-from distortions.exact.compiling import is_large, is_loaded
 from distortions.exact.grid import in_bands
-from distortions.exact.pointwise import blend
+from distortions.exact.pointwise import blend, look_up_wide
 from distortions.images import Pixels
 from distortions.stream import Stream
 
@@ -31,16 +29,12 @@ class _Bits(threading.local):
 _bits = _Bits()
 
 
-def _first_state(seed: int, part: int) -> np.ndarray:
-    return np.frombuffer(blake2b(b"%d %d" % (seed, part), digest_size=32).digest(), "<u8")
-
-
 def random_values(seed: int, shape: Shape, dtype: type = np.uint8, part: int = 0) -> np.ndarray:
     """Evenly spread integers, independent for each `part`. NumPy keeps these raw bits stable."""
-    generator = _bits.generator
+    generator, state = _bits.generator, blake2b(b"%d %d" % (seed, part), digest_size=32).digest()
     generator.state = {
         "bit_generator": "SFC64",
-        "state": {"state": _first_state(seed, part)},
+        "state": {"state": np.frombuffer(state, "<u8")},
         "has_uint32": 0,
         "uinteger": 0,
     }
@@ -63,7 +57,7 @@ def _normal_table() -> np.ndarray:
 
 def white(seed: int, shape: Shape, part: int = 0) -> np.ndarray:
     ranks = random_values(seed, (1, math.prod(shape)), np.uint16, part)
-    return cv2.LUT(ranks, _normal_table()).reshape(shape)
+    return look_up_wide(ranks, _normal_table()).reshape(shape)
 
 
 def normal(seed: int, shape: Shape) -> np.ndarray:
@@ -81,42 +75,10 @@ def add_noise(image: Pixels, field: np.ndarray, sigma: float) -> Pixels:
 def add_white_noise(image: Pixels, seed: int, sigma: float, gray: bool = False) -> Pixels:
     def band(rows: slice) -> Pixels:
         part = image[rows]
-        if (
-            not gray
-            and part.dtype == np.uint8
-            and sigma <= 255
-            and (is_loaded() or is_large(image.shape))
-        ):
-            result = np.empty(part.shape, np.uint8)
-            state, gain = _first_state(seed, rows.start), np.int32(round(sigma * 4096 / UNIT))
-            _add_white(part.ravel(), state, _normal_table(), gain, result.ravel())
-            return result
         field = white(seed, part.shape[:2] if gray else part.shape, rows.start)
         return add_noise(part, cv2.merge([field] * 3) if gray else field, sigma)
 
     return in_bands(image, band)
-
-
-@compiled
-def _add_white(
-    source: np.ndarray, state: np.ndarray, table: np.ndarray, gain: int, result: np.ndarray
-) -> None:
-    """The bytes of `white` and `add_noise`, in half the time. `gain` is in 4,096ths."""
-    a, b, c, counter = state[0], state[1], state[2], state[3]
-    field = np.empty(1024, np.int16)
-    for start in range(0, len(source), len(field)):
-        for at in range(0, len(field), 4):
-            # One step of the SFC64 generator, which gives four 16-bit ranks.
-            word = a + b + counter
-            a, b = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3))
-            c = ((c << np.uint64(24)) | (c >> np.uint64(40))) + word
-            counter += np.uint64(1)
-            for rank in range(4):
-                field[at + rank] = table[(word >> np.uint64(16 * rank)) & np.uint64(0xFFFF)]
-        clean, noisy = source[start : start + len(field)], result[start:]
-        for at in range(len(clean)):
-            level = np.int32(clean[at] + (np.int32(field[at] * gain + 2048) >> 12))
-            noisy[at] = min(max(level, np.int32(0)), np.int32(255))
 
 
 # These share no factor, so the sum of two tiles repeats only after 33,600 pixels.

@@ -1,15 +1,19 @@
-"""Resizing. OpenCV's cubic resize differs between CPUs; ours is a product of integer matrices."""
+"""Resizing. OpenCV's differs between CPUs and between its versions.
+
+`cubic` and `lanczos` have weights on a binary grid. `nearest`, `linear` and `area` repeat the
+arithmetic of OpenCV 5 on x86, with each of its roundings, since stored recipes have those bytes.
+"""
 
 import functools
+import math
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 
+from _bapps_common.compiled import compiled
 from distortions.errors import SpecError
-from distortions.exact.compiling import is_large
 from distortions.exact.filters import weighted_lines
-from distortions.exact.opencv_resizing import area, linear, nearest
 from distortions.images import Pixels
 
 KERNELS = ("nearest", "area", "linear", "cubic", "lanczos")
@@ -33,10 +37,9 @@ _PROFILES: dict[str, tuple[float, Callable[[np.ndarray], np.ndarray]]] = {
     "lanczos": (3, lambda x: np.sinc(x) * np.sinc(x / 3)),
     "gaussian": (3, lambda x: np.exp(-0.5 * x * x)),
 }
-Blocks = list[tuple[slice, slice, np.ndarray]]
 
 
-def _taps(
+def taps(
     before: int, after: int, step: float, start: float, kernel: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """A row for each of `after` outputs: which of `before` inputs it reads, and their weights.
@@ -47,53 +50,30 @@ def _taps(
     stretch = 1.0 if kernel == "aliased_cubic" else max(step, 1.0)
     reach = (step + 1) / 2 if kernel == "area" else _PROFILES[kernel][0] * stretch
     centres = start + np.arange(after) * step
-    taps = np.floor(centres - reach + 1).astype(int)[:, None] + np.arange(int(2 * reach) + 1)
-    distance = np.abs(taps - centres[:, None])
+    inputs = np.floor(centres - reach + 1).astype(int)[:, None] + np.arange(int(2 * reach) + 1)
+    distance = np.abs(inputs - centres[:, None])
     if kernel == "area":
         weights = np.minimum(reach - distance, min(step, 1.0))
     else:
         weights = _PROFILES[kernel][1](distance / stretch)
-    weights[(distance >= reach) | (taps < 0) | (taps >= before)] = 0
+    weights[(distance >= reach) | (inputs < 0) | (inputs >= before)] = 0
     running = weights.cumsum(axis=1)
     # The odd offset keeps the ties of symmetric kernels from hanging on the last bit of `sin`.
     running = np.floor(running / running[:, -1:] * _ONE + 0.5001)
-    return taps, (np.diff(running, prepend=0) / _ONE).astype(np.float32)
+    return inputs.clip(0, before - 1), (np.diff(running, prepend=0) / _ONE).astype(np.float32)
 
 
 @functools.lru_cache(maxsize=512)
-def blocks(before: int, after: int, step: float, start: float, kernel: str) -> Blocks:
-    """The same taps as a banded matrix, in dense pieces: (outputs, inputs, weights)."""
-    taps, weights = _taps(before, after, step, start, kernel)
-    rows = after if before * after <= 8192 else max(4, round(12 / step**0.5))
-    result = []
-    for top in range(0, after, rows):
-        outputs = slice(top, top + rows)
-        where = taps[outputs]
-        first, end = int(where[0, 0]), int(where[-1, -1]) + 1
-        dense = np.zeros((len(where), end - first), np.float32)
-        dense[np.arange(len(where))[:, None], where - first] = weights[outputs]
-        inputs = slice(max(first, 0), min(end, before))
-        result.append(
-            (outputs, inputs, dense[:, inputs.start - first : inputs.stop - first].copy())
-        )
+def _row_taps(before: int, after: int, kernel: str) -> tuple[np.ndarray, np.ndarray]:
+    step = before / after
+    return taps(before, after, step, (step - 1) / 2, kernel)
+
+
+def _resize_rows(image: Pixels, height: int, kernel: str) -> Pixels:
+    result = np.empty((height, *image.shape[1:]), np.uint8)
+    rows, weights = _row_taps(len(image), height, kernel)
+    weighted_lines(image.ravel(), rows * image[0].size, weights, 1.0, 0.5, _lines(result))
     return result
-
-
-def _resize_rows(image: Pixels, height: int, kernel: str, large: bool) -> Pixels:
-    step = len(image) / height
-    lines = image.reshape(len(image), -1)
-    result = np.empty((height, lines.shape[1]), np.uint8)
-    if large:
-        taps, weights = _taps(len(image), height, step, (step - 1) / 2, kernel)
-        weighted_lines(
-            lines.ravel(), taps.clip(0, len(image) - 1) * lines.shape[1], weights, 1.0, 0.5, result
-        )
-        return result.reshape(height, *image.shape[1:])
-    for outputs, inputs, weights in blocks(len(image), height, step, (step - 1) / 2, kernel):
-        exact = weights @ lines[inputs].astype(np.float32)
-        cv2.threshold(exact, 0, 0, cv2.THRESH_TOZERO, dst=exact)
-        cv2.convertScaleAbs(exact, dst=result[outputs], beta=0.5 / _ONE)
-    return result.reshape(height, *image.shape[1:])
 
 
 def resize(image: Pixels, size: tuple[int, ...], kernel: str) -> Pixels:
@@ -111,12 +91,11 @@ def resize(image: Pixels, size: tuple[int, ...], kernel: str) -> Pixels:
         return linear(image, height, width)
     if kernel == "area" and height <= image.shape[0] and width <= image.shape[1]:
         return area(image, height, width)
-    large = is_large(image.shape) or is_large(size)
     # The two transpositions are done at the smaller height.
     if height < len(image):
-        image = _resize_rows(image, height, kernel, large)
-    image = cv2.transpose(_resize_rows(cv2.transpose(image), width, kernel, large))
-    return _resize_rows(image, height, kernel, large) if height > len(image) else image
+        image = _resize_rows(image, height, kernel)
+    image = cv2.transpose(_resize_rows(cv2.transpose(image), width, kernel))
+    return _resize_rows(image, height, kernel) if height > len(image) else image
 
 
 def shrunk(image: Pixels, factor: float, kernel: str) -> Pixels:
@@ -126,3 +105,151 @@ def shrunk(image: Pixels, factor: float, kernel: str) -> Pixels:
         height = min(round(height / factor), height - 1) or 1
         width = min(round(width / factor), width - 1) or 1
     return resize(image, (height, width), kernel)
+
+
+def _lines(image: Pixels) -> np.ndarray:
+    return image.reshape(len(image), -1)
+
+
+def _channels(image: Pixels) -> tuple[int, ...]:
+    """A tuple, because numba compiles for each length, and so unrolls the loop over channels."""
+    return (0,) * (image.shape[2] if image.ndim == 3 else 1)
+
+
+@functools.lru_cache(maxsize=512)
+def _nearest_sources(before: int, after: int, channels: int) -> np.ndarray:
+    steps = np.full(after, before / after)
+    steps[0] /= 2
+    pixels = np.minimum(steps.cumsum().astype(np.intp), before - 1)  # The sum's errors break ties.
+    return (pixels[:, None] * channels + np.arange(channels)).ravel()
+
+
+def nearest(image: Pixels, height: int, width: int) -> Pixels:
+    rows = _nearest_sources(len(image), height, 1)
+    columns = _nearest_sources(image.shape[1], width, len(_channels(image)))
+    lines = _lines(image)
+    # Picking columns is the slow part, so it is done at the smaller height.
+    if height < len(image):
+        lines = lines.take(rows, 0).take(columns, 1, mode="wrap")
+    else:
+        lines = lines.take(columns, 1, mode="wrap").take(rows, 0)
+    return lines.reshape(height, width, *image.shape[2:])
+
+
+@functools.lru_cache(maxsize=512)
+def _linear_taps(before: int, after: int, across: bool) -> np.ndarray:
+    """A row for each output: its two inputs, and their weights out of 2,048."""
+    position = ((np.arange(after) + 0.5) * (1 / (after / before)) - 0.5).astype(np.float32)
+    if across:  # Down the image, OpenCV instead gives both weights to the edge row.
+        position = position.clip(0, before - 1)
+    first = np.floor(position)
+    share = position - first
+    inputs = first.clip(0, before - 1), (first + 1).clip(0, before - 1)
+    weights = np.rint((1 - share) * 2048), np.rint(share * 2048)
+    return np.stack([*inputs, *weights], axis=1).astype(np.uint16)
+
+
+def linear(image: Pixels, height: int, width: int) -> Pixels:
+    result = np.empty((height, width, *image.shape[2:]), np.uint8)
+    down, across = (
+        _linear_taps(len(image), height, False),
+        _linear_taps(image.shape[1], width, True),
+    )
+    _linear(_lines(image), down, across, _channels(image), _lines(result))
+    return result
+
+
+@compiled
+def _linear(
+    source: np.ndarray, down: np.ndarray, across: np.ndarray, channels: tuple, result: np.ndarray
+) -> None:
+    count = np.uint64(len(channels))
+    # The last even and the last odd row of the source, resized across, and their numbers.
+    lines, held = np.empty((2, result.shape[1]), np.uint16), np.full(2, -1)
+    for y, (above, below, upper_weight, lower_weight) in enumerate(down):
+        for row in (above, below):
+            if held[row % 2] == row:
+                continue
+            held[row % 2], line, values = row, lines[row % 2], source[row]
+            for x in range(np.uint64(len(across))):
+                left, right = across[x, 0] * count, across[x, 1] * count
+                left_weight, right_weight = across[x, 2], across[x, 3]
+                for channel in range(count):
+                    line[x * count + channel] = (
+                        values[left + channel] * left_weight
+                        + values[right + channel] * right_weight
+                    ) >> 4
+        upper, lower, out = lines[above % 2], lines[below % 2], result[y]
+        for x in range(len(out)):
+            quarters = (upper[x] * upper_weight >> 16) + (lower[x] * lower_weight >> 16)
+            out[x] = (quarters + 2) >> 2
+
+
+@functools.lru_cache(maxsize=512)
+def _area_taps(before: int, after: int, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each output: its inputs, and the share of it that each covers; 1 if `whole`."""
+    step = before // after if whole else 1 / (after / before)
+    start = np.arange(after)[:, None] * step
+    inputs = np.floor(start) + np.arange(math.ceil(step) + 1)
+    covered = np.minimum(inputs + 1, start + step) - np.maximum(inputs, start)
+    covered[(covered <= 1e-3) | (inputs >= before)] = 0
+    weights = covered if whole else covered / np.minimum(step, before - start)
+    used = weights.any(axis=0)
+    return (
+        np.minimum(inputs[:, used], before - 1).astype(np.uint32, order="C"),
+        weights[:, used].astype(np.float32, order="C"),
+    )
+
+
+def area(image: Pixels, height: int, width: int) -> Pixels:
+    """The mean of what each pixel covers. It only shrinks."""
+    if image.ndim == 2:
+        return area(cv2.merge([image] * 3), height, width)[..., 0].copy()
+    tall, wide, channels = image.shape
+    if channels != 3:
+        return np.dstack([area(plane, height, width) for plane in cv2.split(image)])
+    # Cells of whole pixels are summed first and divided once. Only those of 2×2 round ties up.
+    whole = tall % height == wide % width == 0
+    gain = 1 / (tall // height * (wide // width)) if whole else 1.0
+    nudge = 0.125 if (tall, wide) == (2 * height, 2 * width) else 0.0
+    down, across = _area_taps(tall, height, whole), _area_taps(wide, width, whole)
+    result = np.empty((height, width, 3), np.uint8)
+    _area(_lines(image), *down, *across, gain, nudge, _lines(result))
+    return result
+
+
+@compiled
+def _area(
+    source: np.ndarray,
+    rows: np.ndarray,
+    row_weights: np.ndarray,
+    columns: np.ndarray,
+    column_weights: np.ndarray,
+    gain: float,
+    nudge: float,
+    result: np.ndarray,
+) -> None:
+    length = result.shape[1]
+    values, total = np.empty(source.shape[1], np.float32), np.empty(length, np.float32)
+    pixels = values.reshape(-1, 3)
+    line, held = np.empty(length, np.float32), -1  # A source row shrunk across, and its number.
+    for y in range(len(rows)):
+        total[:] = 0
+        for tap in range(rows.shape[1]):
+            row, row_weight = rows[y, tap], row_weights[y, tap]
+            if row_weight and row != held:
+                held = row
+                for x in range(len(values)):
+                    values[x] = source[row, x]
+                for x in range(len(columns)):
+                    red = green = blue = np.float32(0)
+                    for step in range(columns.shape[1]):
+                        column, weight = columns[x, step], column_weights[x, step]
+                        red += pixels[column, 0] * weight
+                        green += pixels[column, 1] * weight
+                        blue += pixels[column, 2] * weight
+                    line[3 * x], line[3 * x + 1], line[3 * x + 2] = red, green, blue
+            for x in range(length):
+                total[x] += line[x] * row_weight
+        for x in range(length):
+            result[y, x] = np.int32(np.rint(total[x] * np.float32(gain) + np.float32(nudge)))

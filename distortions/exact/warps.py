@@ -1,6 +1,7 @@
-"""Moving pixels. Samples are bilinear, and edge pixels repeat beyond the image.
+"""Moving pixels, and the smooth random fields to move them along.
 
-Positions are multiples of 1/256: two such weights and a pixel fill float32 exactly.
+Samples are bilinear, and edge pixels repeat beyond the image. Positions are multiples of 1/256: two
+such weights and a pixel fill float32 exactly.
 """
 
 import functools
@@ -9,9 +10,10 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from _bapps_common.compiled import compiled
-from distortions.exact.compiling import is_large
-from distortions.exact.grid import in_bands, snap
+from distortions.errors import SpecError
+from distortions.exact.grid import HAS_OPENCV_5, in_bands, snap
+from distortions.exact.noise import white
+from distortions.exact.resizing import taps
 from distortions.images import LARGEST_SIDE, Pixels
 
 # A float32 of this size has steps of 1/128: adding it and taking it away again rounds a position.
@@ -21,6 +23,9 @@ _EDGE = cv2.BORDER_REPLICATE
 _RIM = 12
 # It is as slow on the pixels at the end of a row that do not fill a vector of this many.
 _VECTOR = 16
+# A smooth field is interpolated this many cells at a time.
+_CELLS = 8
+_SPARE = 7  # grid points that a kernel reaches beyond the cells it serves, on both sides together
 
 
 def _rim(image: Pixels) -> int:
@@ -29,6 +34,11 @@ def _rim(image: Pixels) -> int:
 
 def _warped(image: Pixels, sample: Callable[[np.ndarray, slice], np.ndarray]) -> Pixels:
     """Gather `sample(source, rows)`. The source has its rim, and a fourth channel for speed."""
+    if not HAS_OPENCV_5:  # Earlier versions round positions to 1/32.
+        raise SpecError(
+            f"warps need OpenCV 5, and {cv2.__version__} would give other pixels: "
+            "run `pip install 'opencv-python-headless>=5'`"
+        )
     source = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
     if rim := _rim(image):
         source = cv2.copyMakeBorder(source, rim, rim, rim, rim, _EDGE)
@@ -45,8 +55,6 @@ def warp_affine(image: Pixels, xx: float, xy: float, yx: float, yy: float) -> Pi
     """Read each pixel from the position that a 2×2 matrix takes it to, about the centre."""
     height, width = image.shape[:2]
     xx, xy, yx, yy = snap(xx, 256), snap(xy, 256), snap(yx, 256), snap(yy, 256)
-    if is_large(image.shape):
-        return _projected(image, [[xx, xy, 0], [yx, yy, 0], [0, 0, 1]], rounder=0.0)
 
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
         x, y, rim = -(width // 2), rows.start - height // 2, _rim(image)
@@ -119,8 +127,6 @@ def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
     height, width = image.shape[:2]
     half = max(height, width) / 2
     slope_x, slope_y, centre_depth = tilt_x / half, tilt_y / half, 1 + abs(tilt_x) + abs(tilt_y)
-    if is_large(image.shape):
-        return _projected(image, [[1, 0, 0], [0, 1, 0], [slope_x, slope_y, centre_depth]], _ROUNDER)
     columns, lines = _from_centre(width), _from_centre(height)[:, None]
 
     def sample(source: np.ndarray, rows: slice) -> np.ndarray:
@@ -133,60 +139,31 @@ def warp_perspective(image: Pixels, tilt_x: float, tilt_y: float) -> Pixels:
     return _warped(image, sample)
 
 
-def _projected(image: Pixels, matrix: list[list[float]], rounder: float) -> Pixels:
-    """Read each (x, y), taken from the centre, where a 3×3 projective matrix takes it."""
-    height, width = image.shape[:2]
-    of_x, of_y, constant = np.array(matrix, np.float32).T[..., None]
-    across, down = of_x * _from_centre(width) + constant, of_y * _from_centre(height)
-    # A 64-bit word at every byte, so that one load fetches two neighbouring pixels.
-    words = np.ndarray(image.size - 7, "<u8", np.ascontiguousarray(image), strides=(1,))
-
-    def band(rows: slice) -> Pixels:
-        moved = np.empty((rows.stop - rows.start, width), "<u4")
-        _project(words, across, down, rows.start, np.float32(rounder), moved)
-        return cv2.cvtColor(moved.view(np.uint8).reshape(-1, width, 4), cv2.COLOR_RGBA2RGB)
-
-    return in_bands(image, band)
+@functools.lru_cache(maxsize=256)
+def _cell_weights(spacing: int, kernel: str) -> np.ndarray:
+    """From grid points to the pixels of `_CELLS` cells. The same matrix serves all further ones."""
+    dense = np.zeros((_CELLS * spacing, _CELLS + _SPARE), np.float32)
+    inputs, weights = taps(_CELLS + _SPARE, len(dense), 1 / spacing, _SPARE // 2, kernel)
+    np.add.at(dense, (np.arange(len(dense))[:, None], inputs), weights)
+    return dense
 
 
-@compiled
-def _project(
-    words: np.ndarray,
-    across: np.ndarray,
-    down: np.ndarray,
-    first_row: int,
-    rounder: np.float32,
-    result: np.ndarray,
-) -> None:
-    """Fetching the pixels has a loop of its own, so that the loops around it vectorise."""
-    width, height = across.shape[1], down.shape[1]
-    centre_x, centre_y = np.float32(width // 2) + rounder, np.float32(height // 2) + rounder
-    last_x, last_y, zero = np.float32(width - 1), np.float32(height - 1), np.float32(0)
-    corner, near = np.empty(width, np.uint32), np.empty((4, width), np.uint32)
-    rightwards, downwards = np.empty(width, np.float32), np.empty(width, np.float32)
-    # The lower pair is fetched as the end of a word, which then cannot lie beyond the image.
-    below = np.uint64(3 * width - 2)
-    for row in range(first_row, first_row + len(result)):
-        row_x, row_y, row_depth = down[0, row], down[1, row], down[2, row]
-        for at in range(width):
-            depth = across[2, at] + row_depth
-            x = min(max((across[0, at] + row_x) / depth + centre_x - rounder, zero), last_x)
-            y = min(max((across[1, at] + row_y) / depth + centre_y - rounder, zero), last_y)
-            left = np.int32(min(x, last_x - np.float32(1)))
-            top = np.int32(min(y, last_y - np.float32(1)))
-            rightwards[at], downwards[at] = x - np.float32(left), y - np.float32(top)
-            corner[at] = 3 * (top * width + left)
-        for at in range(width):
-            above, under = words[corner[at]], words[corner[at] + below]
-            near[0, at], near[1, at] = above, above >> np.uint64(24)
-            near[2, at], near[3, at] = under >> np.uint64(16), under >> np.uint64(40)
-        for at in range(width):
-            word = np.int32(0)
-            for shift in range(0, 24, 8):
-                a = np.float32(np.uint8(near[0, at] >> shift))
-                b = np.float32(np.uint8(near[1, at] >> shift))
-                c = np.float32(np.uint8(near[2, at] >> shift))
-                d = np.float32(np.uint8(near[3, at] >> shift))
-                upper, lower = a + (b - a) * rightwards[at], c + (d - c) * rightwards[at]
-                word |= np.int32(np.rint(upper + (lower - upper) * downwards[at])) << shift
-            result[row - first_row, at] = word
+def _interpolate_rows(grid: np.ndarray, height: int, weights: np.ndarray) -> np.ndarray:
+    result = np.empty((2, height, grid.shape[2]), np.float32)
+    for block, top in enumerate(range(0, height, len(weights))):
+        points = grid[:, block * _CELLS : (block + 1) * _CELLS + _SPARE]
+        np.matmul(
+            weights[: height - top, : points.shape[1]],
+            points,
+            out=result[:, top : top + len(weights)],
+        )
+    return result
+
+
+def smooth_field(seed: int, size: tuple[int, ...], spacing: int, kernel: str) -> np.ndarray:
+    """2×H×W float32: `white` noise on a grid, interpolated by `linear`, `cubic` or `gaussian`."""
+    height, width = size[:2]
+    weights = _cell_weights(spacing, kernel)
+    grid = white(seed, (2, width // spacing + _SPARE, height // spacing + _SPARE))
+    wide = np.rint(_interpolate_rows(grid.astype(np.float32), width, weights))
+    return _interpolate_rows(wide.transpose(0, 2, 1), height, weights)

@@ -76,7 +76,7 @@ class Webp(Operator):
     @staticmethod
     def apply(image: Pixels, quality: int, effort: int) -> Pixels:
         data = np.frombuffer(webp_file(image, quality, effort), np.uint8)
-        return cast(Pixels, cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
+        return cv2.cvtColor(cast(Pixels, cv2.imdecode(data, cv2.IMREAD_COLOR)), cv2.COLOR_BGR2RGB)
 
 
 class Avif(Operator):

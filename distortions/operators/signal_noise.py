@@ -93,7 +93,7 @@ class ShotNoise(Operator):
             index = part.astype(np.uint16)
             index <<= 8
             index |= exact.random_values(seed, part.shape, part=rows.start)
-            return cv2.LUT(index, table)
+            return exact.look_up_wide(index, table)
 
         return exact.in_bands(image, band)
 

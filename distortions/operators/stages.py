@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 
 from distortions import exact
-from distortions.exact.symmetric import convolve_symmetric
 from distortions.images import Pixels
 from distortions.operator import Operator
 from distortions.operators.signal_noise import photon_counts
@@ -48,7 +47,7 @@ class ShapedBlur(Operator):
         along, across = (x * cos + y * sin) / sigma, (y * cos - x * sin) / cross_sigma
         power = (along * along + across * across) ** beta
         weights = np.exp(-0.5 * power) if profile == "gaussian" else 1 / (1 + power)
-        return convolve_symmetric(image, weights)
+        return exact.convolve_symmetric(image, weights)
 
     @staticmethod
     def margin(radius: int, **_: object) -> int:
@@ -68,7 +67,7 @@ class SincFilter(Operator):
         x = np.arange(-radius, radius + 1.0)
         phase = math.pi * cutoff * np.sqrt(x * x + x[:, None] ** 2)
         phase[radius, radius] = 1e-9  # J1(t) / t has a limit at 0
-        return convolve_symmetric(image, j1(phase) / phase)
+        return exact.convolve_symmetric(image, j1(phase) / phase)
 
     @staticmethod
     def margin(radius: int, **_: object) -> int:
@@ -131,7 +130,7 @@ class PoissonNoise(Operator):
             index = levels.astype(np.uint16)
             index <<= 8
             index |= exact.random_values(seed, levels.shape, part=rows.start)
-            errors = cv2.LUT(index, _poisson_table())
+            errors = exact.look_up_wide(index, _poisson_table())
             return exact.blend(
                 image[rows], 1.0, cv2.merge([errors] * 3) if gray else errors, gain / 16
             )

@@ -1,13 +1,15 @@
 """The primitives against SciPy and Pillow, on an image large enough to be taken in bands."""
 
+import platform
+
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage, signal
 
-from distortions import exact
-from distortions.exact import compiling, opencv_resizing
+from distortions import SpecError, exact, get
+from distortions.exact import resizing
 
 
 @pytest.fixture(scope="module")
@@ -136,13 +138,13 @@ def test_aliased_cubic_is_opencvs_cubic(image, size):
     assert error(exact.resize(muted, size, "aliased_cubic"), expected)[4:-4, 4:-4].max() <= 1
 
 
-@pytest.mark.skipif(not opencv_resizing._ON_X86, reason="OpenCV gives other bytes on other CPUs")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="OpenCV gives other bytes on other CPUs")
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (opencv_resizing.nearest, cv2.INTER_NEAREST_EXACT),
-        (opencv_resizing.portable_linear, cv2.INTER_LINEAR),
-        (opencv_resizing.area, cv2.INTER_AREA),
+        (resizing.nearest, cv2.INTER_NEAREST_EXACT),
+        (resizing.linear, cv2.INTER_LINEAR),
+        (resizing.area, cv2.INTER_AREA),
     ],
 )
 def test_our_own_resizing_gives_the_bytes_of_opencv_on_x86(ours, theirs):
@@ -158,29 +160,10 @@ def test_our_own_resizing_gives_the_bytes_of_opencv_on_x86(ours, theirs):
         assert np.array_equal(ours(pixels, *size.tolist()), expected), (pixels.shape, size)
 
 
-@pytest.mark.parametrize(
-    "work",
-    [
-        lambda image: exact.warp_affine(image, 1.3, -0.4, 0.21, 0.8),
-        lambda image: exact.warp_perspective(image, 0.31, -0.17),
-        lambda image: exact.convolve(image, exact.motion_kernel(13, 33)),
-        lambda image: exact.convolve(image, np.array([[1, -2, 0], [3, 5, 1], [0, 2, 0]])),
-        lambda image: exact.resize(image, (97, 410), "lanczos"),
-        lambda image: exact.resize(image, (390, 111), "cubic"),
-    ],
-)
-def test_the_loops_for_large_images_give_the_bytes_of_the_libraries(image, work, monkeypatch):
-    harsh = image * np.uint8(7)
-    expected = work(harsh)
-    monkeypatch.setattr(compiling, "_LARGE_PIXELS", 0)
-    assert np.array_equal(work(harsh), expected)
-
-
-@pytest.mark.parametrize("sigma", [0, 0.03, 13.3, 255])
-@pytest.mark.parametrize("shape", [(1, 1, 3), (37, 53, 3), (300, 301, 3)])
-def test_the_compiled_white_noise_has_the_bytes_of_the_plain_one(sigma, shape, monkeypatch):
-    image, results = exact.random_values(0, shape), []
-    for loaded in (False, True):
-        monkeypatch.setattr("distortions.exact.noise.is_loaded", lambda loaded=loaded: loaded)
-        results.append(exact.add_white_noise(image, 7, sigma))
-    assert np.array_equal(*results)
+def test_opencv_4_gives_the_same_noise_and_refuses_to_warp(image, monkeypatch):
+    expected = exact.add_white_noise(image, 7, 20)
+    for module in ("pointwise", "warps"):
+        monkeypatch.setattr(f"distortions.exact.{module}.HAS_OPENCV_5", False)
+    assert np.array_equal(exact.add_white_noise(image, 7, 20), expected)
+    with pytest.raises(SpecError, match="need OpenCV 5"):
+        get("jitter")(image)

@@ -10,8 +10,7 @@ from scipy import ndimage, special, stats
 from torch.nn import functional
 
 from distortions import Recipe, SpecError, apply_many, from_spec, get
-from distortions.exact import convolve
-from distortions.exact.symmetric import convolve_symmetric
+from distortions.exact import convolve, convolve_symmetric
 
 
 def filtered(image, kernel):
