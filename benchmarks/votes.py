@@ -21,11 +21,9 @@ from bapps.evaluation import row_distances
 from bapps.evaluation.scores import agreement, disagree
 from bapps.evaluation.statistics import sampled_difference
 from bapps.store.folder import Store
-from bapps.study import choosing
 from bapps.study.database import open_database, transaction
-from bapps.study.plan import Plan, lot_of
+from bapps.study.plan import Plan, disputed, lot_of
 from bapps.study.screening import Standing
-from bapps.study.serving import with_choices
 from bapps.study.sessions import Sessions
 from bapps.study.settings import StudySettings
 from bapps.study.stimuli import ANSWERS, RIGHT_CHOICE, ROW, answer_of, sentinels
@@ -50,7 +48,7 @@ def kept_share(kind: str, rows: int, person: str, leaves: bool) -> float:
             else:
                 given = chance.choice(keys) if person == "guesser" else keys[1]
             standing.add(role, right, given)
-        kept += standing.passes(SETTINGS.min_pass)
+        kept += not standing.fault(SETTINGS.min_pass)
     return kept / PEOPLE
 
 
@@ -71,9 +69,9 @@ def screening() -> None:
 
 def through_the_study(root: Path, votes: dict[str, int], budget: int) -> tuple[float, ...]:
     """The difference and its interval, where scripted participants give these votes."""
-    picked = choosing.disputed(Store(root), [SUBSET], METRICS)
+    picked = disputed(Store(root), [SUBSET], METRICS)
     with open_database(root) as db:
-        sessions = Sessions(db, root, with_choices(db, Plan(budget=budget), picked), SETTINGS)
+        sessions = Sessions(db, root, Plan(budget=budget).serving(db, picked), SETTINGS)
         for person in range(bapps.study.status(root).sessions_needed):
             with transaction(db):
                 token = sessions.join("2afc", f"replay {person}", "")["token"]
@@ -90,7 +88,7 @@ def comparing(root: Path) -> None:
     dataset = bapps.load(root, SUBSET)
     ids, shares = dataset.rows.ids(), dataset.rows.table["label"].astype(float)
     first, second = (row_distances(metric, dataset) for metric in METRICS)
-    disputed = disagree(first, second)
+    differing = disagree(first, second)
 
     def gaps(labels: np.ndarray) -> np.ndarray:
         return agreement(*second.T, labels) - agreement(*first.T, labels)
@@ -98,7 +96,7 @@ def comparing(root: Path) -> None:
     def votes(seed: int) -> np.ndarray:
         return (np.random.default_rng(seed).random(len(ids)) < shares).astype(int)
 
-    ways = {"`--compare`": disputed, "Random rows": np.ones(len(ids), bool)}
+    ways = {"`--compare`": differing, "Random rows": np.ones(len(ids), bool)}
     found = {(budget, way): [] for budget in BUDGETS for way in ways}
     for seed in range(REPLAYS):
         order, replayed = np.argsort([lot_of(row, seed) for row in ids]), gaps(votes(seed))
@@ -121,7 +119,7 @@ def comparing(root: Path) -> None:
         )
     table(
         f"{METRICS[1]} minus {METRICS[0]}: {100 * answer:+.2f} points on all {len(ids):,} rows, "
-        f"of which they dispute {disputed.mean():.1%}; {REPLAYS:,} replays",
+        f"of which they dispute {differing.mean():.1%}; {REPLAYS:,} replays",
         ("Votes", "Rows", "Interval, points", "Covers the answer", "Worth in random votes"),
         lines,
     )

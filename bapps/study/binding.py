@@ -77,7 +77,7 @@ def bind(db: sqlite3.Connection, hashes: dict[str, str]) -> None:
 def check_pixels(db: sqlite3.Connection, dataset: RowsById) -> None:
     """Refuse a dataset in which a row that was dealt or voted on is gone, or has other pixels.
 
-    Nothing is read while the dataset keeps every shard that it had at the last check. Votes of
+    No pixel is read while the dataset keeps every shard that it had at the last check. Votes of
     format version 1 name no pixels, and are bound here to those that their rows have now.
     """
     subsets = dataset.store.index.subsets.values()

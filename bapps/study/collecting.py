@@ -3,25 +3,29 @@
 import sqlite3
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from typing import Any
+
+import numpy as np
 
 from bapps._support.console import aligned, note
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, AnyPaths, as_paths
 from bapps.loading.opening import DatasetLike
+from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, Labels
 from bapps.store.subsets import Patterns
 from bapps.study import votes_csv
 from bapps.study.binding import RowsById, check_pixels, folder_of_study
-from bapps.study.database import open_database, path_of, snapshot, transaction
-from bapps.study.labelling import agreement, label_sets_for, some_of, tally, write_all
-from bapps.study.plan import Plan
+from bapps.study.database import label_source, open_database, path_of, snapshot, transaction
+from bapps.study.plan import LISTED, Plan, other_source, samples_of
 from bapps.study.progress import Status, status_of
-from bapps.study.screening import IN_TIME, standing_of
+from bapps.study.screening import COUNTED_VOTES, IN_TIME, standing_of
 from bapps.study.settings import target_of
 
-_MOST_PEOPLE_SHOWN = 10
+_MOST_KEPT_SHOWN = 10
+# "0" is the character after "/", so this range is one subset's part of the index.
+_VOTES_BY_ROW = f"{COUNTED_VOTES} AND t.row > ?1 || '/' AND t.row < ?1 || '0' GROUP BY t.row"
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Participant:
     completion_codes: str
     too_fast: int
     """How many of their votes came too soon to count."""
+    reason: str
+    """Why their votes do not count. Empty if they do."""
 
 
 _PARTICIPANT_COLUMNS = [field.name for field in fields(Participant)]
@@ -76,12 +82,15 @@ class Collection:
 
     def __str__(self) -> str:
         parts = [str(self.status)]
-        if tested := [person for person in self.participants if person.pass_rate is not None]:
+        ordered = sorted(self.participants, key=lambda person: person.pass_rate or 0)
+        shown = [p for p in ordered if not p.counted]
+        shown += [p for p in ordered if p.counted and p.pass_rate is not None][:_MOST_KEPT_SHOWN]
+        if shown:
             table = [["observer", "study", "votes", "too fast", "sentinels", "pass rate", "kept"]]
-            for p in sorted(tested, key=lambda p: p.pass_rate or 0)[:_MOST_PEOPLE_SHOWN]:
+            for p in shown:
                 counts = (f"{count:,}" for count in (p.votes, p.too_fast, p.sentinels))
-                rate, kept = _percent(p.pass_rate), "yes" if p.counted else "no"
-                table.append([p.observer, p.study.upper(), *counts, rate, kept])
+                kept = "yes" if p.counted else f"no: {p.reason}"
+                table.append([p.observer, p.study.upper(), *counts, _percent(p.pass_rate), kept])
             threshold = _percent(self.min_pass)
             parts.append(f"The lowest pass rates (threshold {threshold}):\n{aligned(table)}")
         table = [["subset", "labelled", "of", "agreement"]]
@@ -167,13 +176,13 @@ def collect(
         dataset = RowsById(store.root)  # It may have grown, and the new rows may have votes.
         plan = Plan.stored(db)
         plan = plan if min_pass is None else plan.model_copy(update={"min_pass": min_pass})
-        status, people = status_of(db, dataset, plan, time.time()), _participants(db)
+        status, people = status_of(db, dataset, plan, time.time()), _participants(db, plan.min_pass)
         files: dict[tuple[str, str], Labels] = {}
         figures = []
         for subset in subsets:
-            counted = tally(db, subset)
-            kept = some_of(counted, counted.votes >= min_votes)
-            sets = label_sets_for(db, dataset.store, subset, labels, kept)
+            counted = _tally(db, subset)
+            kept = _some_of(counted, counted.votes >= min_votes)
+            sets = _label_sets_for(db, dataset.store, subset, labels, kept)
             files |= {(name, subset): held for name, held in sets.items()}
             target = target_of(subset, plan.votes)
             figures.append(
@@ -184,10 +193,10 @@ def collect(
                     labelled=len(kept.names),
                     complete=int((counted.votes >= target).sum()),
                     votes=int(counted.votes.sum()),
-                    agreement=agreement(db, subset),
+                    agreement=_agreement(db, subset),
                 )
             )
-        write_all(dataset.store, files)
+        _write_all(dataset.store, files)
         if votes_file:
             votes = votes_csv.vote_rows(db, subsets)
             votes_csv.save(votes_file, votes_csv.VOTE_COLUMNS, votes)
@@ -204,28 +213,100 @@ def _set_excluded(db: sqlite3.Connection, names: str | Sequence[str], excluded: 
             raise BappsError(f"nobody is called {name!r}: --participants FILE lists everyone")
 
 
-def _participants(db: sqlite3.Connection) -> list[Participant]:
+def _participants(db: sqlite3.Connection, min_pass: float) -> list[Participant]:
     votes = "SELECT count(choice) FROM trials t WHERE session = s.id AND role = 'row'"
     people = db.execute(
-        f"""SELECT person, pseudonym, name, kind, (person, kind) NOT IN failing AS counted,
+        f"""SELECT person, pseudonym, name, kind, excluded, max(state = 'open') AS is_working,
         group_concat(iif(state = 'done', code, NULL), ' ') AS codes,
         sum(({votes})) AS votes, sum(({votes} AND NOT {IN_TIME})) AS too_fast
         FROM sessions s JOIN people p ON p.id = s.person GROUP BY person, kind"""
     )
-    return [
-        Participant(
-            observer=person["pseudonym"],
-            participant=person["name"],
-            study=person["kind"],
-            votes=person["votes"],
-            sentinels=(standing := standing_of(db, person["person"], person["kind"])).answered,
-            pass_rate=standing.rate,
-            counted=bool(person["counted"]),
-            completion_codes=person["codes"] or "",
-            too_fast=person["too_fast"],
+    found = []
+    for person in people.fetchall():
+        standing = standing_of(db, person["person"], person["kind"])
+        reason = standing.fault(min_pass)
+        if reason and person["is_working"]:
+            reason = "still at work"
+        if person["excluded"]:
+            reason = "excluded with --exclude"
+        found.append(
+            Participant(
+                observer=person["pseudonym"],
+                participant=person["name"],
+                study=person["kind"],
+                votes=person["votes"],
+                sentinels=standing.answered,
+                pass_rate=standing.rate,
+                counted=not reason,
+                completion_codes=person["codes"] or "",
+                too_fast=person["too_fast"],
+                reason=reason,
+            )
         )
-        for person in people.fetchall()
-    ]
+    return found
+
+
+def _tally(db: sqlite3.Connection, subset: str) -> Labels:
+    query = f"SELECT t.row, avg(t.choice), count(*) FROM {_VOTES_BY_ROW}"
+    counts = db.execute(query, [subset]).fetchall()
+    names = _names(subset, [row for row, _, _ in counts])
+    values = np.array([share for _, share, _ in counts], float)
+    return Labels(names, values, np.array([votes for *_, votes in counts], int), label_source(db))
+
+
+def _agreement(db: sqlite3.Connection, subset: str) -> float | None:
+    """The chance that two different votes on a row agree. "Not sure" counts as a coin toss."""
+    return db.execute(
+        f"""SELECT avg(1 - 2 * (yes * (n - yes) - halves) / (n * (n - 1))) FROM (
+            SELECT count(*) AS n, total(choice) AS yes, total(choice * (1 - choice)) AS halves
+            FROM {_VOTES_BY_ROW} HAVING n > 1
+        )""",
+        [subset],
+    ).fetchone()[0]
+
+
+def _label_sets_for(
+    db: sqlite3.Connection, store: Store, subset: str, label_set: str, labels: Labels
+) -> dict[str, Labels]:
+    """A subset's labels under the name `label_set`, marked with how their rows were picked.
+
+    Rows that were picked in several ways are together a fair sample for no comparison of metrics.
+    Each comparison then gets a further label set, of its own sample.
+    """
+    samples = samples_of(db, subset)
+    choice = None
+    if samples and len(labels.names) < store.count(subset):
+        choice = samples[0].choice if len(samples) == 1 else LISTED
+    sets = {label_set: replace(labels, choice=choice)}
+    for ids, choice in samples:
+        if len(samples) > 1 and choice != LISTED:
+            sample = _some_of(labels, np.isin(labels.names, _names(subset, ids)))
+            sets[f"{label_set}:{'-vs-'.join(choice['metrics'])}"] = replace(sample, choice=choice)
+    return sets
+
+
+def _some_of(labels: Labels, kept: np.ndarray) -> Labels:
+    names, values, votes = labels.names[kept], labels.values[kept], labels.votes[kept]
+    return replace(labels, names=names, values=values, votes=votes)
+
+
+def _write_all(store: Store, files: dict[tuple[str, str], Labels]) -> None:
+    """Write labels by label set and subset: all, or none if one would replace another source's."""
+    ours = {}
+    for (label_set, subset), labels in files.items():
+        if not (other := other_source(store, label_set, subset, labels.source)):
+            ours[label_set, subset] = labels
+        elif len(labels.names):
+            raise BappsError(
+                f"{subset} already has the labels {label_set!r} from {other}, which stay: "
+                "name another set, as in --labels my-study, or choose subsets with --only"
+            )
+    for (label_set, subset), labels in ours.items():
+        store.write_labels(label_set, subset, labels)
+
+
+def _names(subset: str, ids: Sequence[str]) -> np.ndarray:
+    return np.array([row[len(subset) + 1 :].encode() for row in ids], bytes)
 
 
 def _percent(share: float | None) -> str:

@@ -10,8 +10,8 @@ from bapps.loading.opening import DatasetLike
 from bapps.study.binding import RowsById, check_pixels, folder_of_study
 from bapps.study.database import snapshot
 from bapps.study.plan import Plan
-from bapps.study.pool import RowQueue
-from bapps.study.screening import COUNTED_VOTES, screen
+from bapps.study.queue import RowQueue
+from bapps.study.screening import AWAITS_SCREENING, COUNTED_VOTES, screen
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,15 @@ class Status:
 
     votes: int
     """Those that count, on the rows that are served."""
+    awaiting: int
+    """Further votes, by people at work, that will count once those people pass the screening."""
     to_go: int
     budget: int | None
     complete: bool
     finished: int
     working: int
     gone: int
-    """People who left before the end of their first session."""
+    """People who did not get to the end of a session."""
     dropped: int
     """People who finished and failed the screening, or were excluded."""
     sessions_needed: int
@@ -59,13 +61,14 @@ class Status:
             table = [line[:-1] for line in table]
         share = self.votes * 100 // max(1, self.votes + self.to_go)
         within = f", within a budget of {self.budget:,}" if self.budget else ""
+        awaiting = f" Awaiting screening: {self.awaiting:,} more." if self.awaiting else ""
         kinds = ", ".join(f"{n:,} {kind.upper()}" for kind, n in self.sessions_by_kind.items())
         needed = f"Sessions still needed: {self.sessions_needed:,}" + (
             f" ({kinds})" if kinds else ""
         )
         return (
             f"{aligned(table)}\n"
-            f"Votes: {self.votes:,} in ({share}%), {self.to_go:,} to go{within}.\n"
+            f"Votes: {self.votes:,} in ({share}%), {self.to_go:,} to go{within}.{awaiting}\n"
             f"People: {self.finished:,} finished, {self.working:,} working, {self.gone:,} gone, "
             f"{self.dropped:,} dropped.\n"
             f"{'The study is complete' if self.complete else needed}."
@@ -106,17 +109,22 @@ def status_of(db: sqlite3.Connection, dataset: RowsById, plan: Plan, now: float)
             sum(max(0, target - votes))
         FROM (
             SELECT subset, target,
-                (SELECT count(*) FROM {COUNTED_VOTES} AND t.row = pool.row) AS votes
-            FROM pool
+                (SELECT count(*) FROM {COUNTED_VOTES} AND t.row = queue.row) AS votes
+            FROM queue
         ) GROUP BY subset"""
     )
     subsets = [SubsetStatus(*figures) for figures in by_subset]
     votes, to_go = sum(s.votes for s in subsets), sum(s.to_go for s in subsets)
     if plan.budget is not None:
         to_go = max(0, min(to_go, plan.budget - votes))
+    (awaiting,) = db.execute(
+        f"""SELECT count(*) FROM trials t JOIN sessions s ON s.id = t.session
+        WHERE t.role = 'row' AND t.row IN (SELECT row FROM queue) AND {AWAITS_SCREENING}"""
+    ).fetchone()
     people = _people(db)
     return Status(
         votes=votes,
+        awaiting=awaiting,
         to_go=to_go,
         budget=plan.budget,
         complete=not to_go and not people["working"],
@@ -135,7 +143,7 @@ def _people(db: sqlite3.Connection) -> Counter[str]:
         """SELECT CASE
             WHEN excluded THEN 'dropped'
             WHEN max(state = 'open') THEN 'working'
-            WHEN NOT max(state = 'done') THEN 'gone'
+            WHEN NOT max(state = 'done' AND answered = total) THEN 'gone'
             WHEN (person, kind) IN failing THEN 'dropped'
             ELSE 'finished' END
         FROM sessions JOIN people ON people.id = person GROUP BY person, kind"""

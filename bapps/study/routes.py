@@ -1,31 +1,51 @@
-"""The HTTP interface: the page's files, and three calls."""
+"""The HTTP interface: the page's files, three calls, and limits on how often they may be made."""
 
+import sqlite3
+import time
+from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import Annotated
-from urllib.parse import urlsplit
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from bapps.study.commits import GroupCommit
-from bapps.study.limits import TOO_MANY, LimitRequests, RateLimit, address_of, token_of
+from bapps._support.console import note
+from bapps._support.errors import BappsError
+from bapps.study.database import transaction
 from bapps.study.screening import LEAST_RESPONSE_MS
 from bapps.study.sessions import NO_ROWS, Refusal, Sessions
+from bapps.study.stimuli import size_of
 
-MOST_BODY_BYTES = 4096
+_MOST_BODY_BYTES = 4096
+_RATE_SECONDS = 60
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_TOO_MANY = "Too many requests. Please wait a minute."
+_STOPPED = (
+    "The study has stopped, because its pictures were changed or removed. "
+    "Reload this page later, or tell the researcher."
+)
 
 _Id = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 _Measurement = Annotated[float, Field(ge=0, le=1e12)] | None
+
+
+class Visit(BaseModel):
+    participant: _Id = ""
+    study: str | None = None
 
 
 class Join(BaseModel):
@@ -48,77 +68,116 @@ class Vote(BaseModel):
     repeats: _Measurement = None
 
 
-def make_app(sessions: Sessions, on_idle: Callable[[], None]) -> FastAPI:
+def make_app(sessions: Sessions, on_idle: Callable[[], None]) -> Starlette:
     """Every route is a coroutine, so that one thread owns the database.
 
     `on_idle` is called when the last person at work has finished.
     """
-    settings = sessions.settings
-    saved = GroupCommit(sessions.db, sessions.follow_disk)
-    joins = RateLimit(settings.joins_per_minute)
+    joins, errors_told = RateLimit(sessions.settings.joins_per_minute), set[str]()
     page = {
         file.name: (file.read_bytes(), media_type)
         for suffix, media_type in _MEDIA_TYPES.items()
         for file in Path(__file__).with_name("page").glob(f"*{suffix}")
     }
-    # The page asks whether the return address is up before it leaves for it.
-    back = urlsplit(settings.completion_url or "")
-    policy = "default-src 'self'; img-src data:; base-uri 'none'; connect-src 'self' "
-    policy += f"{back.scheme}:" if back.scheme else ""
-    page_headers = _HEADERS | {"Content-Security-Policy": policy.strip()}
-    app = FastAPI(debug=False, openapi_url=None, max_body_size=MOST_BODY_BYTES)
-    app.add_middleware(
-        LimitRequests, per_minute=settings.requests_per_minute, is_known=sessions.with_token
-    )
 
-    @app.exception_handler(Refusal)
-    async def refuse(_: Request, refusal: Refusal) -> Response:
-        return _json({"detail": str(refusal)}, refusal.status)
+    def saved(change: Callable[[], Any]) -> Any:
+        """The result of a change, once it is on disk and the dataset is known to be unchanged."""
+        try:
+            sessions.follow_disk()
+            with transaction(sessions.db):
+                result = change()
+            sessions.follow_disk()
+        except (sqlite3.Error, BappsError, OSError) as error:
+            if str(error) not in errors_told:
+                errors_told.add(str(error))
+                note(f"error: votes are being refused: {error}")
+            if isinstance(error, sqlite3.Error):
+                unsaved = "Your answer could not be saved yet."
+                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, unsaved) from error
+            raise Refusal(HTTPStatus.GONE, _STOPPED) from error
+        return result
 
-    @app.exception_handler(RequestValidationError)
-    async def refuse_malformed(_: Request, error: RequestValidationError) -> Response:
-        fault = error.errors()[0]
-        return _json({"detail": f"{fault['loc'][-1]}: {fault['msg']}"}, HTTPStatus.BAD_REQUEST)
-
-    @app.post("/api/vote")
-    async def vote(body: Vote, request: Request) -> Response:
-        token, measured = token_of(request), body.model_dump()
-        state = await saved(lambda: sessions.vote(token, body.trial, body.answer, measured))
+    async def vote(request: Request) -> Response:
+        body, token = Vote.model_validate_json(await request.body()), _token_of(request)
+        state = saved(lambda: sessions.vote(token, body.trial, body.answer, body.model_dump()))
         if state["completion"] and sessions.is_idle():
             on_idle()
         return _json(state)
 
-    @app.post("/api/join")
-    async def join(body: Join, request: Request) -> Response:
-        if body.consent and not joins.allows(address_of(request)):
-            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, TOO_MANY)
+    async def join(request: Request) -> Response:
+        body = Join.model_validate_json(await request.body())
+        if body.consent and not joins.allows(_address_of(request)):
+            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, _TOO_MANY)
         enter = sessions.join if body.consent else sessions.resume
         who = body.participant, body.assignment
-        return _json(await saved(lambda: enter(sessions.served(body.study), *who)))
+        return _json(saved(lambda: enter(sessions.served(body.study), *who)))
 
-    @app.get("/api/study")
-    async def describe(study: str | None = None, participant: _Id = "") -> Response:
-        return _json(await saved(lambda: _describe(sessions, sessions.served(study), participant)))
+    async def describe(request: Request) -> Response:
+        visit = Visit.model_validate(dict(request.query_params))
+        return _json(saved(lambda: _describe(sessions, visit)))
 
-    @app.get("/{name:path}")
-    async def page_file(name: str) -> Response:
-        name = name or "index.html"
-        if name not in page:
+    async def page_file(request: Request) -> Response:
+        if (name := request.path_params["name"] or "index.html") not in page:
             raise Refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
         content, media_type = page[name]
-        return Response(content, headers=page_headers, media_type=media_type)
+        return Response(content, headers=_HEADERS, media_type=media_type)
 
-    return app
+    return Starlette(
+        routes=[
+            Route("/api/vote", vote, methods=["POST"]),
+            Route("/api/join", join, methods=["POST"]),
+            Route("/api/study", describe),
+            Route("/{name:path}", page_file),
+        ],
+        middleware=[
+            Middleware(_LimitRequests, sessions),
+            Middleware(RequestBodyLimitMiddleware, _MOST_BODY_BYTES),
+        ],
+        exception_handlers={Refusal: _refuse, ValidationError: _refuse_malformed},
+    )
 
 
-def _describe(sessions: Sessions, kind: str, participant: str) -> dict[str, object]:
+class RateLimit:
+    """So many a minute for each key. Counts last only that minute, so memory stays bounded."""
+
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._per_minute, self._clock = per_minute, clock
+        self._began = clock()
+        self._counts: Counter[str] = Counter()
+
+    def allows(self, key: str) -> bool:
+        if self._clock() - self._began >= _RATE_SECONDS:
+            self._began, self._counts = self._clock(), Counter()
+        self._counts[key] += 1
+        return self._counts[key] <= self._per_minute
+
+
+class _LimitRequests:
+    """Counts by session where there is one, so that a classroom can share an address."""
+
+    def __init__(self, app: ASGIApp, sessions: Sessions) -> None:
+        self._app, self._sessions = app, sessions
+        self._limit = RateLimit(sessions.settings.requests_per_minute)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = HTTPConnection(scope)
+        token = _token_of(request)
+        if self._limit.allows(token if self._sessions.with_token(token) else _address_of(request)):
+            await self._app(scope, receive, send)
+        else:
+            await _json({"detail": _TOO_MANY}, HTTPStatus.TOO_MANY_REQUESTS)(scope, receive, send)
+
+
+def _describe(sessions: Sessions, visit: Visit) -> dict[str, object]:
     """All that the page needs to tell someone before they consent."""
-    protocol, trials = sessions.settings.protocol(kind), sessions.length_for(kind, participant)
+    kind = sessions.served(visit.study)
+    protocol = sessions.settings.protocol(kind)
+    trials = sessions.length_for(kind, visit.participant)
     return {
         **sessions.settings.model_dump(include={"title", "consent", "display_size"}),
         **protocol.model_dump(include={"instructions", "exposure_ms", "gap_ms"}),
         "kind": kind,
-        "size": sessions.sizes[kind],
+        "size": size_of(sessions.largest[kind]),
         "trials": trials,
         "minutes": protocol.minutes_for(trials),
         "no_rows": NO_ROWS,
@@ -127,5 +186,23 @@ def _describe(sessions: Sessions, kind: str, participant: str) -> dict[str, obje
     }
 
 
+async def _refuse(_: Request, refusal: Any) -> Response:
+    return _json({"detail": str(refusal)}, refusal.status)
+
+
+async def _refuse_malformed(_: Request, error: Any) -> Response:
+    fault = error.errors()[0]
+    field = fault["loc"][-1] if fault["loc"] else "body"
+    return _json({"detail": f"{field}: {fault['msg']}"}, HTTPStatus.BAD_REQUEST)
+
+
 def _json(content: object, status: int = HTTPStatus.OK) -> Response:
     return JSONResponse(content, status, _HEADERS)
+
+
+def _address_of(request: HTTPConnection) -> str:
+    return request.client.host if request.client else ""
+
+
+def _token_of(request: HTTPConnection) -> str:
+    return request.headers.get("authorization", "").removeprefix("Bearer ")

@@ -19,12 +19,16 @@ IN_TIME = f"(s.kind = '{Kind.JND}' OR t.response_ms ISNULL OR t.response_ms >= {
 COUNTS = f"""(t.choice NOTNULL AND {IN_TIME}
 AND NOT EXISTS (SELECT 1 FROM failing f WHERE f.person = s.person AND f.kind = s.kind))"""
 """Likewise: the trial has an answer that counts. Call `screen` first."""
+AWAITS_SCREENING = f"""(t.choice NOTNULL AND {IN_TIME} AND NOT {COUNTS} AND EXISTS (
+    SELECT 1 FROM sessions o WHERE o.person = s.person AND o.kind = s.kind AND o.state = 'open'
+))"""
+"""Likewise: the trial's answer does not count yet, and its person is still at work."""
 COUNTED_VOTES = f"""trials t JOIN sessions s ON s.id = t.session JOIN people p ON p.id = s.person
 WHERE t.role = 'row' AND {COUNTS}"""
 """What follows FROM in a query over the votes that count."""
 
 _MOST_LUCK = 0.02
-# From this many trials on, nobody who looks gives the same answer to all.
+# Nobody who looks gives the same answer to this many trials.
 _TRIALS_ON_ONE_KEY = 10
 
 
@@ -40,6 +44,8 @@ class Standing:
     """By the right answer and the given one."""
     answers: Counter[str] = field(default_factory=Counter)
     """To all trials, sentinels or not."""
+    was_hasty: bool = False
+    """Whether they answered a sentinel too fast for it to count."""
 
     def add(self, role: str, right: str, given: str, times: int = 1) -> None:
         self.results[role] += [given == right] * times
@@ -51,16 +57,20 @@ class Standing:
 
     @property
     def rate(self) -> float | None:
-        """The mean over the types. Pooled, always saying "same" would score 32 of 40."""
+        """The mean over the types of sentinel: pooled, always "same" would pass 32 of 40."""
         return round(fmean(map(fmean, self.results.values())), 9) if self.results else None
 
-    def passes(self, min_pass: float) -> bool:
+    def fault(self, min_pass: float) -> str:
+        """Why the person's votes do not count. Empty if they do."""
         if not self.due or not min_pass:
-            return True
-        on_one_key = len(self.answers) == 1 and self.answers.total() >= _TRIALS_ON_ONE_KEY
-        if on_one_key or (self.rate or 0) < min_pass:
-            return False
-        return self.answered >= self.due or self._luck() <= _MOST_LUCK
+            return ""
+        if len(self.answers) == 1 and self.answers.total() >= _TRIALS_ON_ONE_KEY:
+            return "gave one answer throughout"
+        if self.rate is not None and self.rate < min_pass:
+            return "missed too many sentinels"
+        if self.answered < self.due and (not self.answered or self._luck() > _MOST_LUCK):
+            return "answered too few sentinels in time" if self.was_hasty else "stopped too early"
+        return ""
 
     def _luck(self) -> float:
         """The chance of doing this well without looking, whichever key a person favours.
@@ -91,6 +101,7 @@ def standing_of(db: sqlite3.Connection, person: int, kind: str) -> Standing:
         if role != ROW:
             dealt[session] += times
         if choice is None or not in_time:
+            standing.was_hasty |= role != ROW and not in_time
             continue
         given = answer_of(kind, choice, swapped)
         standing.answers[given] += times
@@ -109,11 +120,10 @@ def screen(db: sqlite3.Connection, min_pass: float) -> None:
         rescreen(db, person, kind, min_pass)
 
 
-def rescreen(db: sqlite3.Connection, person: int, kind: str, min_pass: float) -> bool:
-    """Bring one person's entry in `failing` up to date, and say whether it changed."""
+def rescreen(db: sqlite3.Connection, person: int, kind: str, min_pass: float) -> None:
+    """Bring one person's entry in `failing` up to date."""
     (is_excluded,) = db.execute("SELECT excluded FROM people WHERE id = ?", [person]).fetchone()
-    if not is_excluded and standing_of(db, person, kind).passes(min_pass):
-        change = "DELETE FROM failing WHERE person = ? AND kind = ?"
+    if is_excluded or standing_of(db, person, kind).fault(min_pass):
+        db.execute("INSERT OR IGNORE INTO failing VALUES (?, ?)", [person, kind])
     else:
-        change = "INSERT OR IGNORE INTO failing VALUES (?, ?)"
-    return db.execute(change, [person, kind]).rowcount > 0
+        db.execute("DELETE FROM failing WHERE person = ? AND kind = ?", [person, kind])

@@ -1,7 +1,6 @@
 """Running the study server."""
 
 import socket
-import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,12 +16,11 @@ from bapps._support.files import AnyPath
 from bapps._support.ranges import ValueRange
 from bapps._support.staging import locked_folder
 from bapps.loading.opening import DatasetLike, open_store, range_for
-from bapps.store.subsets import Patterns
-from bapps.study import choosing
+from bapps.store.index import Shape
+from bapps.store.subsets import Kind, Patterns
 from bapps.study.binding import RowsById, check_pixels, folder_of_study
-from bapps.study.choosing import Picked
 from bapps.study.database import FOLDER, open_database, transaction
-from bapps.study.plan import Plan
+from bapps.study.plan import Picked, Plan, disputed, listed, triplet_subsets
 from bapps.study.progress import status
 from bapps.study.sessions import Sessions
 from bapps.study.settings import FEWEST_SENTINELS, StudySettings, read_settings
@@ -33,6 +31,8 @@ if TYPE_CHECKING:
 # Prolific fills in these placeholders, and adds none of its own accord.
 _PROLIFIC = "&".join(f"{n}={{{{%{n}%}}}}" for n in ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID"))
 _SECONDS_BETWEEN_REPORTS = 30
+# What a browser on a laptop of 1366×768 leaves for the pictures.
+_COMMON_ROOM = Shape(height=450, width=1300)
 
 
 class Server(NamedTuple):
@@ -90,7 +90,7 @@ def serve(
         >>> bapps.study.serve("data", compare=["l2", "ssim"], budget=500)  # doctest: +SKIP
         2AFC study: http://127.0.0.1:8000/?study=2afc
     """
-    require("fastapi", "study", "serving a study")
+    require("starlette", "study", "serving a study")
     if compare is not None and (isinstance(compare, str) or len(compare) != 2):
         raise BappsError("compare takes two metrics, as in compare=['lpips-alex', 'ssim']")
     root, chosen = folder_of_study(source), read_settings(settings, votes=votes, trials=trials)
@@ -103,7 +103,7 @@ def serve(
         if rows is not None:
             raise BappsError("give a selection or rows, not both")
         rows = [row for subset in subsets for row in selection.unlabelled(subset).ids()]
-    picked = {} if rows is None else _within(choosing.listed(dataset, rows), subsets)
+    picked = {} if rows is None else _within(listed(dataset, rows), subsets)
     if picked and compare:
         raise BappsError("compare takes whole subsets, so it cannot be joined with a list of rows")
 
@@ -113,8 +113,8 @@ def serve(
         with transaction(db):
             check_pixels(db, dataset)
         if compare:
-            triplets = choosing.triplet_subsets(db, dataset.store, plan.only)
-            picked = choosing.disputed(
+            triplets = triplet_subsets(db, dataset.store, plan.only)
+            picked = disputed(
                 dataset.store,
                 triplets,
                 compare,
@@ -122,18 +122,11 @@ def serve(
                 higher_is_closer=higher_is_closer,
                 device=device,
             )
-        sessions = Sessions(db, root, with_choices(db, plan, picked), chosen)
+        sessions = Sessions(db, root, plan.serving(db, picked), chosen)
         with running(sessions, listener) as server, suppress(KeyboardInterrupt):
             _print_links(server, chosen)
+            _note_screens(sessions)
             _report_progress(server, root)
-
-
-def with_choices(db: sqlite3.Connection, plan: Plan, picked: Mapping[str, Picked]) -> Plan:
-    """The plan that serves only these rows, if any are given."""
-    with transaction(db):
-        choices = choosing.remember(db, picked, plan.seed)
-    is_sample = any(each.choice != choosing.LISTED for each in picked.values())
-    return plan.model_copy(update={"choices": choices, "is_sample": is_sample})
 
 
 @contextmanager
@@ -182,6 +175,18 @@ def _print_links(server: Server, settings: StudySettings) -> None:
     note("Ctrl+C stops the server. Every vote is saved as it comes.")
 
 
+def _note_screens(sessions: Sessions) -> None:
+    """Pictures are never shrunk, so tell the researcher if a common screen is too small."""
+    for kind, shape in sessions.largest.items():
+        width = shape.width * (3 if kind == Kind.TWO_AFC else 1)
+        if width > _COMMON_ROOM.width or shape.height > _COMMON_ROOM.height:
+            outcome = "drag to see the rest" if kind == Kind.TWO_AFC else "cannot take part"
+            note(
+                f"A {kind.upper()} trial takes {width:,}×{shape.height:,} pixels of a screen. "
+                f"People with less room {outcome}. `bapps import --size` makes smaller pictures."
+            )
+
+
 def _report_progress(server: Server, root: Path) -> None:
     """Print the status when it has changed: now and then, and at once if the study is complete."""
     told, due = "", 0.0
@@ -195,7 +200,8 @@ def _report_progress(server: Server, root: Path) -> None:
         if text != told and (is_urgent or began >= due):
             note(f"\n{text}")
             told, due = text, began + _SECONDS_BETWEEN_REPORTS
-        time.sleep(5 * (time.monotonic() - began))  # Leaves most of the time to the votes.
+        # A large study is slow to count, and the votes need most of the time.
+        time.sleep(5 * (time.monotonic() - began))
         server.fell_idle.wait(_SECONDS_BETWEEN_REPORTS)
         server.fell_idle.clear()
 

@@ -16,12 +16,13 @@ from typing import Any
 
 from bapps._support.errors import BappsError
 from bapps._support.own_folders import INDEX_FILE
+from bapps.store.index import Shape
 from bapps.store.subsets import kind_of
 from bapps.study import stimuli
 from bapps.study.binding import RowsById, bind, check_pixels
 from bapps.study.database import path_of, person_named, transaction
 from bapps.study.plan import Plan
-from bapps.study.pool import RowQueue
+from bapps.study.queue import RowQueue
 from bapps.study.screening import rescreen, screen
 from bapps.study.settings import StudySettings
 from bapps.study.stimuli import ANSWERS, ROW, choice_of
@@ -75,17 +76,18 @@ class Sessions:
         screen(self.db, self._plan.min_pass)
         by_subset = self._plan.rows(self.db, dataset)
         rows: dict[str, list[str]] = {}
-        self.sizes: dict[str, int] = {}
+        self.largest: dict[str, Shape] = {}
+        """By kind: the greatest height and width of a patch."""
         for subset, ids in by_subset.items():
-            kind, size = kind_of(subset), dataset.store.index.subsets[subset].size
+            kind, shape = kind_of(subset), dataset.store.index.subsets[subset].shape
             rows.setdefault(kind, []).extend(ids)
-            self.sizes[kind] = max(size, self.sizes.get(kind, 0))
+            self.largest[kind] = Shape(*map(max, shape, self.largest.get(kind, shape)))
         self.practice = {
             kind: stimuli.practice(dataset, kind, self.settings.protocol(kind).practice, rows[kind])
             for kind in rows
         }
         self._dataset, self._rows = dataset, rows
-        self._pool = RowQueue(self.db, self._plan, by_subset)
+        self._queue = RowQueue(self.db, self._plan, by_subset)
 
     def served(self, kind: str | None) -> str:
         """The kind of study that a link means."""
@@ -146,8 +148,7 @@ class Sessions:
         choice = choice_of(session["kind"], answer, trial["swapped"])
         if trial["choice"] not in (None, choice):
             raise Refusal(HTTPStatus.CONFLICT, "That trial has an answer already.")
-        self._hear_from(session)
-        if trial["choice"] is None:
+        if self._hear_from(session) and trial["choice"] is None:
             self.db.execute(
                 f"""UPDATE trials SET choice = ?, time = ?, {" = ?, ".join(MEASUREMENTS)} = ?
                 WHERE session = ? AND number = ?""",
@@ -155,39 +156,48 @@ class Sessions:
             )
             advance = "UPDATE sessions SET answered = answered + 1 WHERE id = ? RETURNING total"
             if self.db.execute(advance, [session["id"]]).fetchone()["total"] == number + 1:
-                # The code that is in force now, and not the one at the session's start.
-                fix = "UPDATE sessions SET code = ifnull(?, code) WHERE id = ?"
-                self.db.execute(fix, [self.settings.fixed_code, session["id"]])
-                self._close(session, "done")
+                self._set_state(session, "done")
         return self._state(token)
 
     def _rows_for(self, kind: str, name: str) -> list[str]:
-        """The rows of a new session. Someone who was dropped gets none."""
+        """The rows of a new session. Someone who was dropped gets none.
+
+        Under a budget, nor does someone who left unscreened votes: passing would make them count.
+        """
         self._release_abandoned()
         known = self.db.execute(
             """SELECT id, excluded OR ((id, ?1) IN failing AND EXISTS (
-                SELECT 1 FROM sessions
-                WHERE person = people.id AND kind = ?1 AND state = 'done' AND token NOTNULL
+                SELECT 1 FROM sessions WHERE person = people.id AND kind = ?1 AND token NOTNULL
+                AND (state = 'done' OR (state = 'away' AND answered AND ?3 NOTNULL))
             )) FROM people WHERE name = ?2""",
-            [kind, name],
+            [kind, name, self._plan.budget],
         ).fetchone()
-        person, is_dropped = known or (None, False)
-        return [] if is_dropped else self._pool.draw(kind, person, self._plan.trials[kind])
+        person, is_refused = known or (None, False)
+        return [] if is_refused else self._queue.draw(kind, person, self._plan.trials[kind])
 
-    def _hear_from(self, session: sqlite3.Row) -> None:
-        """Note a request. Someone who was away keeps their current trial, and gets new rows."""
+    def _hear_from(self, session: sqlite3.Row) -> bool:
+        """Note a request, and say whether the session goes on.
+
+        Someone who was away keeps their current trial, and gets new rows. If the budget was spent
+        meanwhile and has no room for their votes, they get their completion code at once.
+        """
         if session["state"] != "away":
             seen = [self._clock(), session["id"]]
             self.db.execute("UPDATE sessions SET seen = ? WHERE id = ?", seen)
-            return
+            return session["state"] == "open"
         self._release_abandoned()
+        self._set_state(session, "open")
+        if self._queue.budget_left() < 0:
+            self._set_state(session, "done")
+            return False
         removed = self.db.execute(
             "DELETE FROM trials WHERE session = ? AND number > ? RETURNING role, swapped",
             [session["id"], session["answered"]],
         ).fetchall()
         sentinels = [(role, swapped) for role, swapped in removed if role != ROW]
-        rows = self._pool.draw(session["kind"], session["person"], len(removed) - len(sentinels))
+        rows = self._queue.draw(session["kind"], session["person"], len(removed) - len(sentinels))
         self._deal(session, session["answered"] + 1, rows, sentinels)
+        return True
 
     def _deal(
         self,
@@ -196,7 +206,7 @@ class Sessions:
         rows: Sequence[str],
         sentinels: Sequence[tuple[str, bool]],
     ) -> None:
-        # A session outlives a restart that serves other subsets, so there may be no other rows.
+        # Sentinels are made from served rows. After a restart there may be none of this kind.
         sources = self._rows.get(session["kind"]) or [self._trial(session["id"], start - 1)["row"]]
         chance = self._chance
         trials = [(ROW, row, chance.random() < 0.5) for row in rows]
@@ -211,31 +221,33 @@ class Sessions:
             ],
         )
         self.db.execute(
-            "UPDATE sessions SET state = 'open', total = ?, seen = ? WHERE id = ?",
+            "UPDATE sessions SET total = ?, seen = ? WHERE id = ?",
             [start + len(trials), self._clock(), session["id"]],
         )
-        self._pool.hold(session["id"])
+        self._queue.note_dealt(session["id"])
+        self._queue.recount(session["person"])
 
     def _release_abandoned(self) -> None:
         idle = "SELECT * FROM sessions WHERE state = 'open' AND seen < ?"
         since = self._clock() - 60 * self._plan.abandon_minutes
         for session in self.db.execute(idle, [since]).fetchall():
-            self._close(session, "away")
+            self._set_state(session, "away")
             # They never saw these rows, so another session of theirs may have them.
             self.db.execute(
                 "UPDATE trials SET row = NULL WHERE session = ? AND number > ?",
                 [session["id"], session["answered"]],
             )
 
-    def _close(self, session: sqlite3.Row, state: str) -> None:
-        """Give the pool back the rows that went unanswered, and all of them if the person fails."""
-        self.db.execute("UPDATE sessions SET state = ? WHERE id = ?", [state, session["id"]])
-        who, affected = (session["person"], session["kind"]), [session]
-        if rescreen(self.db, *who, self._plan.min_pass):
-            theirs = "SELECT id FROM sessions WHERE person = ? AND kind = ?"
-            affected = self.db.execute(theirs, who).fetchall()
-        for each in affected:
-            self._pool.recount(each["id"])
+    def _set_state(self, session: sqlite3.Row, state: str) -> None:
+        """Screen the person anew, and let the queue follow.
+
+        The session gets the completion code that is in force now, which a restart may have changed.
+        """
+        change = "UPDATE sessions SET state = ?, code = ifnull(?, code) WHERE id = ?"
+        code = self.settings.fixed_code if state == "done" else None
+        self.db.execute(change, [state, code, session["id"]])
+        rescreen(self.db, session["person"], session["kind"], self._plan.min_pass)
+        self._queue.recount(session["person"])
 
     def _trial(self, session: int, number: int) -> sqlite3.Row:
         query = "SELECT * FROM trials WHERE session = ? AND number = ?"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bapps.store.index import Shape
 from bapps.store.subsets import Kind
 from bapps.study.binding import RowsById
 from bapps.study.settings import FEWEST_SENTINELS
@@ -38,11 +39,12 @@ def sentinels(kind: str, count: int, noised_share: float = 8 / 40) -> list[tuple
 
 def choice_of(kind: str, answer: str, swapped: bool) -> int:
     """An answer in the dataset's terms: 1 for p1 or "same"."""
-    return ANSWERS[kind].index(answer) ^ (swapped and kind == Kind.TWO_AFC)
+    place = ANSWERS[kind].index(answer)
+    return Kind(kind).swapped(place) if swapped else place
 
 
 def answer_of(kind: str, choice: int, swapped: bool) -> str:
-    return ANSWERS[kind][choice ^ (swapped and kind == Kind.TWO_AFC)]
+    return ANSWERS[kind][Kind(kind).swapped(choice) if swapped else choice]
 
 
 def show(dataset: RowsById, role: str, row: str, swapped: bool, seed: int) -> dict[str, Any]:
@@ -54,10 +56,15 @@ def show(dataset: RowsById, role: str, row: str, swapped: bool, seed: int) -> di
         noise = np.random.default_rng(seed)
         sides = [_noised(patches[rows.columns[0]], sigma, noise) for sigma in _NOISE[role]]
     placed = dict(zip(_PLACES[rows.kind], sides[::-1] if swapped else sides, strict=True))
-    if rows.kind.has_reference:
-        placed["reference"] = patches["ref"]
+    for column in rows.kind.references:
+        placed["reference"] = patches[column]
     encoded = {place: base64.b64encode(patch.data).decode() for place, patch in placed.items()}
-    return {"size": rows.size, "patches": encoded}
+    return {"size": size_of(rows.shape), "patches": encoded}
+
+
+def size_of(shape: Shape) -> int | Shape:
+    """A shape as the page is told it: a square's side, or else the height and the width."""
+    return shape.width if shape.height == shape.width else shape
 
 
 def practice(dataset: RowsById, kind: str, count: int, rows: Sequence[str]) -> list[dict[str, Any]]:

@@ -16,8 +16,8 @@ from bapps.formats import responses
 from bapps.formats.folders import UNLABELLED
 from bapps.store.subsets import SIDES, Kind, kind_of
 from bapps.study.binding import RowsById, bind, subset_of_id
-from bapps.study.choosing import mark_as_listed
 from bapps.study.database import person_named
+from bapps.study.plan import mark_as_listed
 from bapps.study.screening import COUNTED_VOTES
 from bapps.study.sessions import MEASUREMENTS
 
@@ -37,12 +37,9 @@ _ALIASES = {
 }
 # It keeps a spreadsheet from reading a hash such as 1234e567 as a number.
 _HASH_PREFIX = "xxh3:"
-# Of the votes and of the participants, by their second column.
-_VERSION_1_HEADERS = {
-    "session": "observer,session,scene,condition_1,condition_2,selection,p1_first,"
-    "response_ms,pixel_ratio,scale,first_ms,gap_ms,second_ms",
-    "participant": "observer,participant,study,votes,sentinels,pass_rate,counted,completion_codes",
-}
+# An earlier export is known by its first columns, which later versions have only added to.
+_TELLING_COLUMNS = 8
+_VERSION_1_COLUMNS = "observer,session,scene,condition_1,condition_2,selection,p1_first,response_ms"
 
 
 def vote_rows(db: sqlite3.Connection, subsets: Sequence[str]) -> Iterator[Sequence[object]]:
@@ -69,7 +66,10 @@ def replaceable(file: AnyPath | None, header: Sequence[str]) -> Path | None:
     if (path := as_path(file).resolve()).exists():
         with path.open("rb") as present:
             first = present.readline(4096).decode(errors="replace").strip()
-        if first not in ("", ",".join(header), _VERSION_1_HEADERS[header[1]]):
+        earlier = ["", ",".join(header[:_TELLING_COLUMNS])]
+        if header == VOTE_COLUMNS:
+            earlier.append(_VERSION_1_COLUMNS)
+        if ",".join(first.split(",")[:_TELLING_COLUMNS]) not in earlier:
             raise BappsError(f"{file} exists and is not an earlier export: give a new name")
     return path
 

@@ -4,7 +4,6 @@ import pytest
 
 from bapps.study.database import open_database
 from bapps.study.plan import Plan
-from bapps.study.serving import with_choices
 from bapps.study.settings import read_settings
 from tests.study.scripted import Study, shown_rows
 
@@ -25,7 +24,7 @@ def start(dataset):
             chosen = read_settings({"2afc": session, "jnd": session, **settings})
             db = databases.enter_context(open_database(dataset))
             db.execute("PRAGMA synchronous = OFF")
-            plan = with_choices(db, Plan(**plan or {}), picked or {})
+            plan = Plan(**plan or {}).serving(db, picked or {})
             return Study(db, dataset, chosen, plan)
 
         yield started

@@ -1,9 +1,11 @@
 """A dataset whose right answers can be seen, a script that sees them, and a server to run it on."""
 
 import base64
+import http.server
 import random
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -44,7 +46,7 @@ def expected(subset, count):
 
 
 def patches_of(trial):
-    shape = (trial["size"], trial["size"], 3)
+    shape = (*np.broadcast_to(trial["size"], 2), 3)
     return {
         place: np.frombuffer(base64.b64decode(data), np.uint8).reshape(shape)
         for place, data in trial["patches"].items()
@@ -106,7 +108,7 @@ class Study:
                 self.take_part(f"filler {self.db.total_changes}", kind)
             except Refusal:
                 return number
-        raise AssertionError("the pool never ran out")
+        raise AssertionError("the queue never ran out")
 
 
 @contextmanager
@@ -134,6 +136,28 @@ def server(root, *options, settings=None, port=0):
             yield process
         finally:
             process.kill()
+
+
+class _Prolific(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.visited.append(self.path)
+        self.send_response(self.server.status)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(b"<link rel=icon href=data:,><p id=status>%d" % self.server.status)
+
+
+@contextmanager
+def prolific(status):
+    """A stand-in on loopback that answers with `status`. It has a `url`, and what was `visited`."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Prolific) as platform:
+        platform.status, platform.visited = status, []
+        platform.url = f"http://127.0.0.1:{platform.server_port}/complete?cc=C0DE%261"
+        threading.Thread(target=platform.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield platform
+        finally:
+            platform.shutdown()
 
 
 def recorded(root):

@@ -70,6 +70,9 @@ class Chromium:
         self._send("Target.createTarget", url="about:blank")
         wait_for(lambda: self.evaluate("document.hidden"))
         yield
+        self.come_back()
+
+    def come_back(self):
         self._send("Target.activateTarget", **self._tab)
 
     def _send(self, method, session=(), /, **params):
@@ -95,6 +98,7 @@ class Firefox:
         preferences = {
             "marionette.port": 0,
             "network.dns.disabled": True,  # Keeps Firefox from calling its makers' servers.
+            "dom.disable_open_during_load": True,  # The pop-up blocker, which people have on.
             "focusmanager.testmode": False,
         }
         profile.mkdir()
@@ -137,6 +141,9 @@ class Firefox:
         self._send("NewWindow", type="tab", focus=True)
         wait_for(lambda: self.evaluate("document.hidden"))
         yield
+        self.come_back()
+
+    def come_back(self):
         self._send("SwitchToWindow", handle=self._tab, focus=True)
 
     def _send(self, command, **parameters):

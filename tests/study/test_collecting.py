@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -56,6 +57,23 @@ def test_another_threshold_relabels_from_the_raw_votes(start, dataset):
     assert [person.pass_rate for person in collection.participants] == [1, 0.8, 0.6]
     # Of the three pairs of people, one agrees.
     assert collection.subsets[0].agreement == pytest.approx(1 / 3)
+
+
+def test_everyone_who_is_not_kept_has_a_reason(start, dataset, tmp_path):
+    study = start(sentinels=None, votes=50)
+    study.now -= 601
+    study.answer(study.join("stopped too early"), most=6)
+    study.now += 601
+    study.take_part("gave one answer throughout", look=lambda seen: "left")
+    study.take_part("excluded with --exclude")
+    study.answer(study.join("answered too few sentinels in time"), response_ms=90)
+    study.answer(study.join("still at work"), most=6)
+    for number in range(11):
+        study.take_part(f"missed too many sentinels{' ' * number}", look=contrary)
+    done = collect(dataset, exclude="excluded with --exclude", participants=tmp_path / "all.csv")
+    for person, line in zip(done.participants, read_csv(tmp_path / "all.csv"), strict=True):
+        assert person.reason == line["reason"] == person.participant.strip()
+        assert re.search(f"{person.observer} .* no: {person.reason}\n", str(done))
 
 
 def test_the_default_threshold_is_the_servers(start, dataset):

@@ -1,7 +1,5 @@
 """The page in Chromium, on the clock of clock.js. The participant answers from screenshots."""
 
-import http.server
-import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from tests.study.scripted import (
     contrary,
     expected,
     is_sentinel,
+    prolific,
     recorded,
     server,
     shown_rows,
@@ -152,7 +151,7 @@ def test_both_studies_with_a_reload(dataset, open_page, ratio, viewport, by, her
         if is_jnd:
             lasted = [vote["first_ms"], vote["gap_ms"], vote["second_ms"]]
             assert lasted == pytest.approx([1000, 250, 1000], abs=500 / hertz + 0.1)
-            assert vote["repeats"] == 0
+            assert vote["repeats"] == (vote["number"] in (0, 2)), "a reload began these again"
 
 
 def test_pixels_stay_whole_on_a_screen_with_an_awkward_ratio(dataset, browser):  # noqa: F811
@@ -329,40 +328,31 @@ def test_a_volunteer_goes_on_until_no_row_is_left_and_keeps_every_code(dataset, 
     assert (person.votes, person.completion_codes) == (ROWS, " ".join(codes))
 
 
-class Prolific(http.server.BaseHTTPRequestHandler):
-    """A stand-in, which keeps the addresses that are visited."""
-
-    def do_HEAD(self):
-        self.send_response(200)
-        self.send_header("Content-Type", "text/html")
-        self.end_headers()
-
-    def do_GET(self):
-        self.server.visited.append(self.path)
-        self.do_HEAD()
-        self.wfile.write(b"<link rel=icon href=data:,><p id=paid>Paid")
+def test_whoever_is_too_late_for_the_last_rows_is_told_to_return_the_study(dataset, open_page):
+    with site(dataset, sessions(votes=1)) as url:
+        first, second = (open_page(f"{url}/?PROLIFIC_PID={name}") for name in "ab")
+        until(second, "shows('#agree')")
+        click(first, "#agree")
+        until(first, "asks()")
+        click(second, "#agree")
+        expect(second.locator("#message")).to_contain_text("return the study on Prolific")
 
 
-def test_prolific_gets_its_code_and_the_code_outlasts_a_failure(dataset, open_page):
-    platform = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Prolific, bind_and_activate=False)
-    platform.server_bind()  # It refuses connections until it is activated.
-    platform.visited, back = [], f"http://127.0.0.1:{platform.server_port}/complete?cc=C0DE%261"
-    with platform, site(dataset, sessions(trials=1, completion_url=back)) as url:
-        page = open_page(f"{url}/?PROLIFIC_PID=p1&STUDY_ID=s&SESSION_ID=x")
-        click(page, "#agree")
-        answer_anything(page)
-        run(page, 5000)
-        assert page.inner_text("#code") == "C0DE&1"
-        assert page.is_visible("#return") and page.get_attribute("#return", "href") == back
-
-        platform.server_activate()
-        threading.Thread(target=platform.serve_forever, args=[0.02], daemon=True).start()
-        page.reload()
-        page.evaluate("void run(5000, 60)")
-        expect(page.locator("#paid")).to_be_visible()
-        page.go_back()
-        run(page, 5000)
-        assert page.is_visible("#code")
-        platform.shutdown()
-    assert platform.visited == ["/complete?cc=C0DE%261"]
+@pytest.mark.parametrize("status", [200, 503])
+def test_prolific_gets_its_code_once_and_the_code_stays(dataset, open_page, status):
+    with prolific(status) as platform:
+        with site(dataset, sessions(trials=1, completion_url=platform.url)) as url:
+            page = open_page(f"{url}/?PROLIFIC_PID=p1&STUDY_ID=s&SESSION_ID=x")
+            click(page, "#agree")
+            answer_anything(page)
+            with page.context.expect_page() as opened:
+                run(page, 5000)
+            expect(opened.value.locator("#status")).to_have_text(str(status))
+            for _ in range(2):
+                assert page.inner_text("#code") == "C0DE&1"
+                assert page.is_visible("#return")
+                page.reload()
+                run(page, 5000)
+            assert page.get_attribute("#return", "href") == platform.url
+        assert platform.visited == ["/complete?cc=C0DE%261"]
     assert collect(dataset).participants[0].participant == "p1"

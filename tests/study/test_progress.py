@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from bapps.study import collect, status
-from tests.study.scripted import TRIPLETS, contrary
+from tests.study.scripted import TRIPLETS, careful, contrary, is_sentinel
 
 
 def files_of(root):
@@ -46,6 +46,18 @@ def test_the_sessions_needed_are_those_that_complete_the_study(start, dataset, o
     assert (now.to_go, now.sessions_needed, now.complete) == (0, 0, True)
     assert str(now).endswith("The study is complete.")
     assert "The study is complete." in str(collect(dataset))
+
+
+def test_votes_that_await_screening_show(start, dataset):
+    study, rows = start(votes=1, sentinels=None), []
+    state = study.answer(
+        study.join("ada"), lambda seen: rows.append(not is_sentinel(seen)) or careful(seen), most=7
+    )
+    now = status(dataset)
+    assert (now.votes, now.awaiting) == (0, sum(rows)) and any(rows)
+    assert f"Awaiting screening: {sum(rows)} more." in str(now)
+    study.answer(state)
+    assert (status(dataset).votes, status(dataset).awaiting) == (12, 0)
 
 
 def test_it_writes_nothing(start, dataset, tmp_path):

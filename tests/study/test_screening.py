@@ -33,7 +33,7 @@ def chance_of_passing(kind, met, due, chance_right):
             standing.add(role, key, other, count - right)
             p = chance_right(key)
             chance *= math.comb(count, right) * p**right * (1 - p) ** (count - right)
-        total += chance * standing.passes(DEFAULTS.min_pass)
+        total += chance * (not standing.fault(DEFAULTS.min_pass))
     return total
 
 

@@ -10,8 +10,10 @@ import pytest
 
 import bapps
 from bapps.store.folder import Store
+from bapps.study import serving
 from bapps.study.collecting import collect
-from bapps.study.limits import RateLimit
+from bapps.study.database import open_database
+from bapps.study.routes import RateLimit
 from tests.study.scripted import TRIPLETS, careful, expected, patches_of, server, shown_rows, site
 
 
@@ -140,7 +142,7 @@ def test_the_command_prints_prolifics_link_and_says_when_the_study_is_complete(d
 
 
 def test_rate_limits_count_by_session_and_otherwise_by_address(dataset, monkeypatch):
-    monkeypatch.setattr("bapps.study.limits._SECONDS", float("inf"))
+    monkeypatch.setattr("bapps.study.routes._RATE_SECONDS", float("inf"))
     settings = {"joins_per_minute": 2, "requests_per_minute": 5}
     with site(dataset, settings) as url, httpx.Client(base_url=url, timeout=None) as http:
         joins = [join(http, name) for name in "abc"]
@@ -148,6 +150,26 @@ def test_rate_limits_count_by_session_and_otherwise_by_address(dataset, monkeypa
         assert [http.get("/").status_code for _ in range(3)] == [200, 200, 429]
         assert [vote(http, joins[0].json()).status_code for _ in range(6)] == [200] * 5 + [429]
         assert vote(http, joins[1].json()).status_code == 200
+
+
+def test_a_vote_that_cannot_be_saved_is_not_acknowledged(start):
+    study = start()
+    with (
+        serving.listen("127.0.0.1", 0) as listener,
+        serving.running(study.sessions, listener) as live,
+        httpx.Client(base_url=live.url, timeout=None) as http,
+    ):
+        state = join(http, "ada").json()
+        study.db.execute("PRAGMA query_only = ON")
+        assert vote(http, state).status_code == 503
+        study.db.execute("PRAGMA query_only = OFF")
+        assert vote(http, state, trial=1).status_code == 409
+        assert vote(http, state).json()["answered"] == 1
+
+
+def test_a_commit_waits_for_the_disk(dataset):
+    with open_database(dataset) as db:
+        assert db.execute("PRAGMA synchronous").fetchone()[0] == 2  # FULL
 
 
 def test_a_rate_limit_lifts_after_a_minute():

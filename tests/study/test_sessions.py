@@ -1,4 +1,3 @@
-import asyncio
 import json
 from collections import Counter
 
@@ -9,7 +8,6 @@ from bapps.store.drafts import claim
 from bapps.store.folder import Store
 from bapps.store.shards import write_shard
 from bapps.study.collecting import collect
-from bapps.study.commits import GroupCommit
 from bapps.study.database import open_database
 from bapps.study.plan import Plan
 from bapps.study.sessions import Refusal
@@ -170,25 +168,6 @@ def test_the_dataset_can_grow_during_a_session(start, dataset):
     assert study.take_part("late")["total"] == 4 + 6
     study.answer(state)
     assert np.array_equal(collected(dataset)["label"], expected(TRIPLETS, 16))
-
-
-def test_votes_that_cannot_be_saved_are_not_acknowledged(start, dataset):
-    study = start()
-    token, saved = study.join("ada")["token"], GroupCommit(study.db, study.sessions.follow_disk)
-
-    def vote(number):
-        return saved(lambda: study.sessions.vote(token, number, "left", {}))
-
-    async def together(*numbers):
-        return await asyncio.gather(*map(vote, numbers), return_exceptions=True)
-
-    study.db.execute("PRAGMA query_only = ON")
-    assert [refusal.status for refusal in asyncio.run(together(0, 1))] == [503, 503]
-    study.db.execute("PRAGMA query_only = OFF")
-    first, refused, second = asyncio.run(together(0, 9, 1))
-    assert (first["answered"], refused.status, second["answered"]) == (1, 409, 2)
-    with open_database(dataset) as db:
-        assert db.execute("PRAGMA synchronous").fetchone()[0] == 2  # FULL
 
 
 @pytest.mark.parametrize("budget", [None, 1000])

@@ -1,11 +1,11 @@
-"""Both studies in real time, in both browsers, with a real switch to another tab."""
+"""Both studies in real time, in both browsers, with a real switch of tabs and a hand-over."""
 
 import pytest
 
 from bapps.store.folder import Store
 from bapps.study import collect
 from tests.study.screens import KEYS, patches_on
-from tests.study.scripted import TRIPLETS, careful, expected, recorded, shown_rows, site
+from tests.study.scripted import TRIPLETS, careful, expected, prolific, recorded, shown_rows, site
 from tests.study.tabs import Chromium, Firefox, wait_for
 
 SHORT = {"sentinels": 0, "practice": 0}
@@ -26,7 +26,11 @@ BLANK = "0,0,0,0"
 def test_a_pair_that_was_left_is_shown_again_whole(make_store, tmp_path, kind):
     root = make_store(tmp_path / "data", shown_rows(2)).root
     settings = {"2afc": SHORT, "jnd": SHORT | {"trials": 1}}
-    with site(root, settings) as url, kind.launched(tmp_path / "profile") as browser:
+    with (
+        prolific(503) as platform,
+        site(root, settings | {"completion_url": platform.url}) as url,
+        kind.launched(tmp_path / "profile") as browser,
+    ):
 
         def shows(selector):
             return browser.evaluate(f"document.querySelector('{selector}')?.checkVisibility()")
@@ -56,6 +60,9 @@ def test_a_pair_that_was_left_is_shown_again_whole(make_store, tmp_path, kind):
         first, gap, second, after = drawn[-4:]
         assert (drawn[-5], gap, after) == (BLANK, BLANK, BLANK)
         assert drawn[1] == first != second
+        wait_for(lambda: platform.visited and browser.evaluate("document.hidden"))
+        assert shows("#code")
+        browser.come_back()
 
         begin("2afc")
         for number in (1, 2):

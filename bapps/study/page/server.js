@@ -1,6 +1,6 @@
 // Calls to the server. Each is safe to repeat, so each is repeated until it gets through.
 
-import { pause, showTrouble } from "./elements.js";
+import { pause, showTrouble } from "./page.js";
 
 const PATIENCE_MS = 20000;
 
@@ -15,9 +15,9 @@ export async function call(path, body, token) {
   const headers = { "Content-Type": "application/json" };
   if (token) headers.Authorization = `Bearer ${token}`;
   const request = body ? { method: "POST", headers, body: JSON.stringify(body) } : {};
-  for (let wait = 250; ; wait = Math.min(2 * wait, 5000)) {
+  for (let tries = 1; ; tries++) {
     const slow = setTimeout(showTrouble, 1500, "Waiting for the server. Keep this page open.");
-    const reply = await attempt(path, request);
+    const reply = await attempt(path, request, tries * PATIENCE_MS); // Large pictures take long.
     clearTimeout(slow);
     if (reply) {
       showTrouble();
@@ -25,14 +25,14 @@ export async function call(path, body, token) {
       return reply.content;
     }
     showTrouble("Cannot reach the server. Trying again: keep this page open.");
-    await pause(wait);
+    await pause(Math.min(125 * 2 ** tries, 5000));
   }
 }
 
 /** The reply, or null if trying again may help. */
-async function attempt(path, request) {
+async function attempt(path, request, patience) {
   try {
-    const response = await fetch(path, { ...request, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(path, { ...request, signal: AbortSignal.timeout(patience) });
     if (response.status >= 500 || response.status === 429) return null;
     return { ok: response.ok, status: response.status, content: await response.json() };
   } catch {

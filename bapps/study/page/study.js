@@ -1,9 +1,16 @@
 // A study from consent to completion. The server knows where each person is, so a reload resumes.
 
-import { interrupt, regainAttention } from "./attention.js";
-import { element, next, pause, showSection, showTrouble } from "./elements.js";
-import * as link from "./link.js";
-import { recall, remember } from "./memory.js";
+import {
+  element,
+  interrupt,
+  next,
+  pause,
+  regainAttention,
+  showSection,
+  showTrouble,
+} from "./page.js";
+import * as person from "./participant.js";
+import { recall, remember } from "./participant.js";
 import { Refusal, call } from "./server.js";
 import { NO_ROOM } from "./stage.js";
 import { Trials } from "./trials.js";
@@ -11,31 +18,36 @@ import { Trials } from "./trials.js";
 const FEEDBACK_MS = { right: 900, wrong: 2200 };
 const DOUBLE_CLICK_MS = 500;
 const CODE_SHOWN_MS = 2000;
-const RETURN_IT = "\n\nPlease return the study on Prolific.";
+const RETURN_IT = person.isRecruited ? "\n\nPlease return the study on Prolific." : "";
+const OR_RETURN_IT = person.isRecruited ? " If you cannot, return the study on Prolific." : "";
 
 let study;
 let trials;
 
-function join(consent, assignment = link.assignment(study.kind)) {
-  const who = { study: study.kind, participant: link.participant(), assignment };
+function join(consent, assignment = person.assignment(study.kind)) {
+  const who = { study: study.kind, participant: person.participant(), assignment };
   return call("api/join", { ...who, consent });
 }
 
 async function main() {
-  const participant = link.isPreview ? "" : link.participant();
-  study = await call(`api/study?${new URLSearchParams({ study: link.studyName, participant })}`);
+  const participant = person.isPreview ? "" : person.participant();
+  study = await call(`api/study?${new URLSearchParams({ study: person.studyName, participant })}`);
   document.title = study.title;
   trials = new Trials(study);
-  if (link.isPreview) return preview();
+  if (person.isPreview) return preview();
   let state = await join(false);
   if (state) {
     interrupt(); // After a reload, a JND pair is shown only once a key is pressed.
   } else {
-    if (!study.trials) return tell(study.no_rows + (link.isRecruited ? RETURN_IT : ""));
+    if (!study.trials) return tell(study.no_rows + RETURN_IT);
     await welcome();
-    state = await join(true);
+    try {
+      state = await join(true);
+    } catch (refusal) {
+      return tell(refusal.message + RETURN_IT); // Someone else took the last rows meanwhile.
+    }
   }
-  if (!state.answered && study.practice.length && recall("practised") !== state.token) {
+  if (state.trial && !state.answered && study.practice.length && recall("practised") !== state.token) {
     await practise();
     remember("practised", state.token);
     await tell("That was the practice. From here on there is no feedback.", { wait: true });
@@ -65,7 +77,7 @@ async function welcome() {
   element("length").hidden = !study.trials;
   const checkRoom = () => {
     element("agree").disabled = !trials.fits(study.size);
-    showTrouble(element("agree").disabled ? NO_ROOM : "");
+    showTrouble(element("agree").disabled ? NO_ROOM + OR_RETURN_IT : "");
   };
   checkRoom();
   addEventListener("resize", checkRoom);
@@ -92,7 +104,8 @@ async function judge(state) {
   while (state.trial) {
     showProgress("Trial", state.answered, state.total);
     await blank;
-    const vote = { trial: state.trial.number, ...(await trials.ask(state.trial)) };
+    const asked = await trials.ask(state.trial, showingCounter(state));
+    const vote = { trial: state.trial.number, ...asked };
     blank = trials.blank();
     state = await call("api/vote", vote, state.token).catch((refusal) => {
       if (refusal.status === 409) return join(false); // Another tab answered first.
@@ -102,36 +115,43 @@ async function judge(state) {
   return state.completion;
 }
 
-/** Show the code, and send the participant back if there is an address and it answers. */
+/** A function that notes a showing of the current trial, and returns how many came before. */
+function showingCounter({ token, trial }) {
+  return () => {
+    const [number, count] = JSON.parse(recall(`shown ${token}`) ?? "[]");
+    const before = number === trial.number ? count : 0;
+    remember(`shown ${token}`, JSON.stringify([trial.number, before + 1]));
+    return before;
+  };
+}
+
+/**
+ * Show the code, and hand it in if there is an address for that. The address opens in another tab:
+ * a page cannot tell whether another site answers with an error, and the code must stay in sight.
+ */
 async function complete({ code, url }, token) {
   element("code").textContent = code;
-  element("more").hidden = link.isRecruited || Boolean(url);
+  element("more").hidden = person.isRecruited || Boolean(url);
   element("more").disabled = true;
-  Object.assign(element("return"), { href: url ?? "", hidden: !url });
+  element("return").href = url ?? "";
+  element("hand-in").hidden = !url;
   showSection("done");
   await pause(url ? CODE_SHOWN_MS : DOUBLE_CLICK_MS);
   element("more").disabled = false;
-  // Only once, so that the Back button leads to the code.
-  if (url && recall("returned") !== token && (await isUp(url))) {
+  if (url && recall("returned") !== token) {
     remember("returned", token);
-    location.assign(url);
+    open(url, "_blank", "noopener"); // Browsers allow this for some seconds after an answer.
   }
-}
-
-/** Whether the site's home page answers. A request to `url` itself would hand in the code. */
-function isUp(url) {
-  const probe = fetch(new URL("/", url), { method: "HEAD", mode: "no-cors" });
-  return probe.then(Boolean, () => false);
 }
 
 /** Wait for "Judge another set", and return the new session. A refusal leaves the code showing. */
 async function anotherSet() {
   for (;;) {
     await next(element("more"), "click");
-    const assignment = link.nextAssignment(study.kind);
+    const assignment = person.nextAssignment(study.kind);
     try {
       const state = await join(true, assignment);
-      link.keepAssignment(study.kind, assignment);
+      person.keepAssignment(study.kind, assignment);
       element("no-more").textContent = "";
       regainAttention();
       return state;

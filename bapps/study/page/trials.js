@@ -1,7 +1,6 @@
 // The two kinds of trial: how each is shown, and how it is answered.
 
-import { attention, regainAttention } from "./attention.js";
-import { element, pause } from "./elements.js";
+import { attention, element, pause, regainAttention } from "./page.js";
 import { Stage, decode } from "./stage.js";
 
 const frame = () => new Promise((resolve) => requestAnimationFrame(resolve));
@@ -16,6 +15,7 @@ const KINDS = {
       right: { label: "Right →", key: "arrowright", why: "The right side is closer." },
     },
     blankMs: 250,
+    canDrag: true,
   },
   jnd: {
     canvases: ["patch"],
@@ -25,6 +25,7 @@ const KINDS = {
       different: { label: "Different (D)", key: "d", why: "The pictures were different." },
     },
     blankMs: 500,
+    canDrag: false, // A pair is gone after a second.
   },
 };
 
@@ -74,13 +75,13 @@ export class Trials {
   constructor(study) {
     this.#study = study;
     this.#kind = KINDS[study.kind];
-    this.#stage = new Stage(this.#kind.canvases, study.display_size);
+    this.#stage = new Stage(this.#kind.canvases, study.display_size, this.#kind.canDrag);
     this.#buttons = Object.entries(this.#kind.answers).map(([answer, { label, key }]) => {
       const give = () => this.#stage.scale && this.#onAnswer?.(answer);
       const button = document.createElement("button");
       Object.assign(button, { textContent: label, value: answer, disabled: true });
       button.addEventListener("click", give);
-      element(answer)?.addEventListener("click", give);
+      element(answer)?.addEventListener("click", () => this.#stage.wasDragged || give());
       addEventListener("keydown", (event) => keyOf(event) === key && give());
       return button;
     });
@@ -95,12 +96,17 @@ export class Trials {
     return this.#stage.scaleFor(size) > 0;
   }
 
-  /** Present a trial, and return the answer with what was measured. */
-  async ask({ size, patches }) {
+  /**
+   * Present a trial, and return the answer with what was measured. `noteShowing` is called each
+   * time that a JND pair begins, and tells how often it had begun before.
+   */
+  async ask({ size, patches }, noteShowing = () => 0) {
     const entries = Object.entries(patches).map(([place, data]) => [place, decode(data, size)]);
     const decoded = Object.fromEntries(entries);
     await this.#stage.prepare(size);
-    const vote = await (decoded.reference ? this.#askTriplet(decoded) : this.#askPair(decoded));
+    const vote = await (decoded.reference
+      ? this.#askTriplet(decoded)
+      : this.#askPair(decoded, noteShowing));
     return { ...vote, pixel_ratio: devicePixelRatio, scale: this.#stage.scale };
   }
 
@@ -124,10 +130,11 @@ export class Trials {
   }
 
   /** A pair is shown briefly. After any interruption before its answer, it is shown again. */
-  async #askPair(patches) {
-    for (let repeats = 0; ; repeats++) {
+  async #askPair(patches, noteShowing) {
+    for (;;) {
       while (attention().aborted) await this.#waitUntilReady();
       const signal = attention();
+      const repeats = noteShowing();
       const interrupted = new Promise((resolve) => (signal.onabort = () => resolve(null)));
       const shown = flash(this.#stage, patches, this.#study, signal);
       const lasted = await Promise.race([interrupted, shown]);

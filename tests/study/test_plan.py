@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -5,10 +7,13 @@ import bapps
 from bapps import BappsError
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, label_sets, read_labels
-from bapps.study import choosing, collect, serve, serving, status
+from bapps.study import collect, serve, serving, status
 from bapps.study.binding import RowsById
-from bapps.study.plan import lot_of
-from tests.study.scripted import PAIRS, TRIPLETS, contrary, shown_rows
+from bapps.study.database import open_database
+from bapps.study.plan import Plan, disputed, listed, lot_of
+from bapps.study.sessions import Refusal
+from bapps.study.settings import read_settings
+from tests.study.scripted import PAIRS, TRIPLETS, Study, contrary, shown_rows
 
 IDS = [f"{TRIPLETS}/{row:06d}" for row in range(12)]
 SOME = [IDS[7], IDS[2], IDS[4]]
@@ -55,7 +60,7 @@ def serve_once(monkeypatch):
     ],
 )
 def test_a_list_as_people_save_it(dataset, votes_file, text):
-    assert choosing.listed(RowsById(dataset), votes_file(text))[TRIPLETS].ids == SOME
+    assert listed(RowsById(dataset), votes_file(text))[TRIPLETS].ids == SOME
 
 
 @pytest.mark.parametrize(
@@ -84,7 +89,7 @@ def test_a_selection_is_served_as_a_list(dataset, serve_once):
 
 
 def test_labels_remember_a_list_until_every_row_has_one(start, dataset, make_store, tmp_path):
-    start(votes=2, picked=choosing.listed(RowsById(dataset), SOME)).fill()
+    start(votes=2, picked=listed(RowsById(dataset), SOME)).fill()
     assert votes_of(dataset) == [2 * (row in SOME) for row in IDS]
     collect(dataset, export=tmp_path / "votes.csv")
     copy = make_store(tmp_path / "copy", shown_rows(12, size=16)).root
@@ -115,6 +120,38 @@ def test_a_budget_finishes_rows_before_it_begins_more(start, dataset):
     assert sorted(votes_of(dataset)) == [0] * 5 + [3] * 7
 
 
+@pytest.mark.parametrize("comes_back_by", ["reload", "vote", "another session"])
+@pytest.mark.parametrize(("budget", "answered"), [(8, 1), (8, 5), (8, 12), (10, 5), (20, 5)])
+def test_the_budget_holds_when_someone_comes_back(start, dataset, budget, answered, comes_back_by):
+    study = start(votes=2, trials=8, sentinels=None, plan={"budget": budget, "only": [TRIPLETS]})
+    state = study.answer(study.join("leaver"), most=answered)
+    study.now += 601
+    study.take_part("stayer")
+    if comes_back_by == "another session":
+        with suppress(Refusal):
+            study.answer(study.join("leaver", assignment="2"))
+    state = study.answer(state if comes_back_by == "vote" else study.join("leaver"))
+    assert state["completion"]["code"], "they can still be paid"
+    study.fill()
+    assert sum(votes_of(dataset)) == budget
+    assert status(dataset).dropped == 0
+
+
+def test_a_comparison_names_every_served_subset_whatever_got_votes(make_store, tmp_path):
+    rows = shown_rows(12, size=16)[TRIPLETS]
+    is_odd = rows["ref"][:, 0, 0, 0] % 2 == 1
+    agreed = {column: patches[~is_odd] for column, patches in rows.items()}
+    subsets = {"2afc/val/a": rows, "2afc/val/b": rows, "2afc/val/agreed": agreed}
+    store = make_store(tmp_path / "three", subsets)
+    with open_database(store.root) as db:
+        plan = Plan(budget=1).serving(db, disputed(store, list(subsets), [FAIR, ODD]))
+        Study(db, store.root, read_settings(None, votes=1), plan).fill()
+    collect(store.root)
+    (labels,) = filter(None, (read_labels(store.root, HUMAN, subset) for subset in subsets))
+    odd = is_odd.sum()
+    assert list(labels.choice["served"].values()) == [[12, odd], [12, odd], [12 - odd, 0]]
+
+
 def test_people_at_work_together_stay_within_the_budget(start, dataset):
     study = start(votes=2, trials=4, plan={"budget": 10})
     states = [study.join(name, kind) for name, kind in [("a", "2afc"), ("b", "jnd"), ("c", "2afc")]]
@@ -131,7 +168,7 @@ def compare(start, dataset):
     levels = Store(dataset).rows(TRIPLETS).pixels(range(12))["ref"][:, 0, 0, 0]
 
     def judged(metric, **plan):
-        picked = choosing.disputed(Store(dataset), [TRIPLETS], [FAIR, metric])
+        picked = disputed(Store(dataset), [TRIPLETS], [FAIR, metric])
         start(votes=1, trials=2, picked=picked, plan=plan).fill()
         return np.array(votes_of(dataset)) > 0
 
@@ -145,14 +182,14 @@ def difference(root, metric, labels=None):
 
 
 def test_a_comparison_serves_disagreements_and_tells_the_whole_subsets_difference(compare, dataset):
-    disputed = compare.levels % 2 == 1
-    first = sorted(np.flatnonzero(disputed), key=lambda row: lot_of(IDS[row], seed=5))[:3]
-    assert 3 < disputed.sum() < 12
+    differing = compare.levels % 2 == 1
+    first = sorted(np.flatnonzero(differing), key=lambda row: lot_of(IDS[row], seed=5))[:3]
+    assert 3 < differing.sum() < 12
     assert np.flatnonzero(compare(ODD, budget=3, seed=5)).tolist() == sorted(first)
     # People side with the fair metric wherever the two differ.
-    assert difference(dataset, ODD) == (TRIPLETS, disputed.mean())
-    assert compare(ODD, seed=6).tolist() == disputed.tolist()
-    assert difference(dataset, ODD) == (TRIPLETS, disputed.mean())
+    assert difference(dataset, ODD) == (TRIPLETS, differing.mean())
+    assert compare(ODD, seed=6).tolist() == differing.tolist()
+    assert difference(dataset, ODD) == (TRIPLETS, differing.mean())
     assert label_sets(dataset, TRIPLETS) == [HUMAN]
 
 
@@ -162,6 +199,6 @@ def test_each_of_two_comparisons_gets_its_own_sample(compare, dataset):
     assert collect(dataset).comparisons == ["human:fair-vs-odd", "human:fair-vs-thirds"]
     assert difference(dataset, ODD)[0].endswith("(chosen rows)")
     assert len(read_labels(dataset, "human:fair-vs-odd", TRIPLETS).names) == 2
-    for metric, disputed in [(ODD, compare.levels % 2 == 1), (THIRDS, compare.levels % 3 == 0)]:
+    for metric, differing in [(ODD, compare.levels % 2 == 1), (THIRDS, compare.levels % 3 == 0)]:
         own = f"human:fair-vs-{metric.__name__}"
-        assert difference(dataset, metric, own) == (TRIPLETS, disputed.mean())
+        assert difference(dataset, metric, own) == (TRIPLETS, differing.mean())

@@ -1,6 +1,4 @@
-// Who the participant is, by the link that brought them or else by their browser.
-
-import { recall, remember } from "./memory.js";
+// Who the participant is, and what the page remembers of them across a reload.
 
 const query = new URLSearchParams(location.search);
 const named = query.get("PROLIFIC_PID") || query.get("participant");
@@ -33,4 +31,21 @@ export const keepAssignment = (kind, name) => remember(setKey(kind), name);
 
 function setKey(kind) {
   return `set ${kind} ${named ?? ""}`;
+}
+
+// Some browsers deny local storage. The tab's history entry then serves until the tab is closed.
+export function recall(key) {
+  try {
+    return localStorage.getItem(`bapps ${key}`) ?? history.state?.[key];
+  } catch {
+    return history.state?.[key];
+  }
+}
+
+export function remember(key, text) {
+  try {
+    localStorage.setItem(`bapps ${key}`, text);
+  } catch {
+    history.replaceState({ ...history.state, [key]: text }, "");
+  }
 }

@@ -1,6 +1,4 @@
-// The page's parts, and waiting on them.
-
-import { interrupt } from "./attention.js";
+// The page's parts, waiting on them, and whether the participant may have looked away.
 
 export const element = (id) => document.getElementById(id);
 
@@ -21,3 +19,17 @@ export function showTrouble(text = "") {
   element("trouble").textContent = text;
   element("trouble").hidden = !text;
 }
+
+let controller = new AbortController();
+
+/** A signal that is aborted at the next interruption, or already by the last one. */
+export const attention = () => controller.signal;
+
+export const interrupt = () => controller.abort();
+
+export function regainAttention() {
+  controller = new AbortController();
+}
+
+document.addEventListener("visibilitychange", interrupt);
+addEventListener("blur", interrupt); // Another window may cover this one without hiding it.
