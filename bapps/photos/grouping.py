@@ -12,7 +12,7 @@ import numpy as np
 
 from bapps._support.groups import Groups
 from bapps.photos.landmarks import TURNS, codes_of, reordered_bits, turned_codes
-from bapps.photos.signatures import Signature
+from bapps.photos.signatures import SIDE, Signature
 
 _SORTS = 8
 _SORTS_OF_TURNED = 2
@@ -29,6 +29,8 @@ def group_by_scene(signatures: Sequence[str]) -> list[int]:
     texts = sorted(set(signatures))
     photos = [Signature.from_text(text) for text in texts]
     scenes = Groups()
+    for first, second in _overlapping_tiles(photos):
+        scenes.join(first, second)
     failures: Counter[int] = Counter()
     for first, second, turn in _candidates(photos):
         has_tries = min(failures[first], failures[second]) < _MOST_FAILED_CHECKS
@@ -39,6 +41,24 @@ def group_by_scene(signatures: Sequence[str]) -> list[int]:
                 failures.update((first, second))
     numbers = {text: scenes.least(position) for position, text in enumerate(texts)}
     return [numbers[text] for text in signatures]
+
+
+def _overlapping_tiles(photos: Sequence[Signature]) -> Iterator[tuple[int, int]]:
+    """Two photos, of which the second's miniature begins with the last lines of the first's.
+
+    Tiles that are cut from one picture overlap like this, also where they are too smooth to have
+    landmarks, if their stride is a whole number of the miniature's pixels.
+    """
+    for order in ("C", "F"):  # Row by row, then column by column.
+        texts = [photo.miniature.tobytes(order) for photo in photos]
+        by_start = {text[: 2 * SIDE]: position for position, text in enumerate(texts)}
+        for first, text in enumerate(texts):
+            for end in (text[line * SIDE :] for line in range(1, SIDE - 1)):
+                second = by_start.get(end[: 2 * SIDE])
+                # Flat parts and stripes are equal in unrelated pictures too.
+                is_match = second is not None and texts[second].startswith(end)
+                if is_match and len(set(end)) > 2 and end[SIDE:] != end[:-SIDE]:
+                    yield first, by_start[end[: 2 * SIDE]]
 
 
 def _candidates(photos: Sequence[Signature]) -> Iterator[tuple[int, int, int]]:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from bapps.photos.landmarks import LANDMARK, find_landmarks, overlap
 
-_SIDE = 16
+SIDE = 16
 _WORKING_SIDE = 256
 _MOST_GRADIENT_ERROR = 0.1
 """Of the two miniatures' gradient energy: about a correlation of 0.9."""
@@ -31,14 +31,14 @@ class Signature(NamedTuple):
         """The signature of an H×W×3 picture."""
         grey = Image.fromarray(pixels).convert("L")
         grey = grey.reduce(max(1, min(grey.size) // _WORKING_SIDE))
-        miniature = grey.resize((_SIDE, _SIDE), Image.Resampling.BOX)
+        miniature = grey.resize((SIDE, SIDE), Image.Resampling.BOX)
         return cls(np.asarray(miniature), find_landmarks(grey))
 
     @classmethod
     def from_text(cls, text: str) -> Self:
         miniature, has_landmarks, landmarks = text.partition(".")
         return cls(
-            np.frombuffer(base64.urlsafe_b64decode(miniature), np.uint8).reshape(_SIDE, _SIDE),
+            np.frombuffer(base64.urlsafe_b64decode(miniature), np.uint8).reshape(SIDE, SIDE),
             np.frombuffer(base64.urlsafe_b64decode(landmarks), LANDMARK) if has_landmarks else None,
         )
 

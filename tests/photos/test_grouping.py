@@ -62,6 +62,19 @@ def test_a_pan_is_one_scene_in_any_order(photos):
     assert group_by_scene(shots[::-1]) == group_by_scene(shots)
 
 
+@pytest.mark.parametrize(("side", "stride"), [(160, 80), (128, 96), (96, 48)])
+def test_overlapping_tiles_are_one_scene_even_where_they_are_smooth(photos, side, stride):
+    def tiles(photo):
+        lefts, tops = (range(0, length - side + 1, stride) for length in photo.size)
+        boxes = ((left, top, left + side, top + side) for left in lefts for top in tops)
+        return [Signature.of(np.asarray(photo.crop(box))).to_text() for box in boxes]
+
+    rocket, coffee = tiles(photos[3]), tiles(photos[2])
+    scenes = group_by_scene(rocket + coffee)
+    assert len(set(scenes[: len(rocket)])) == len(set(scenes[len(rocket) :])) == 1
+    assert scenes[0] != scenes[-1]
+
+
 @pytest.mark.parametrize("size", [(8, 8), (3000, 9), (9, 3000), (64, 64)])
 def test_odd_and_plain_pictures_have_signatures(size):
     text = signed(Image.new("RGB", size, "grey"))
