@@ -1,8 +1,11 @@
-"""Where tasks run: local processes, or a Dask cluster."""
+"""Where tasks run: in local processes or on a Dask cluster, with networks on which device."""
 
 import gc
+import importlib
+import json
 import math
 import multiprocessing
+import operator
 import os
 import signal
 import sys
@@ -12,8 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import cv2
 import loky
@@ -23,10 +26,16 @@ import threadpoolctl
 
 from bapps._support.errors import BappsError, require
 from bapps._support.threads import core_count
+from bapps.store.record import Record
+from generators.modules.placement import Placement, chosen_device, hosting
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 20
+_TORCH_OPERATORS = ("module", "spandrel", "vae")
+_DEVICES_OF_EACH_WORKER = {"cpu"}
+"""There every worker runs a copy on one thread, so the number of workers changes no pixel."""
 _may_fork = ContextVar("may_fork", default=False)
 
 
@@ -34,19 +43,24 @@ _may_fork = ContextVar("may_fork", default=False)
 class Workers:
     executor: Executor
     count: Callable[[], int]
+    run: Callable[[Callable[[], Any]], Any] = operator.call
+    """Makes each call, in the worker."""
 
     def each(
-        self, items: Iterable[Item], submit: Callable[[Executor, Item], Future]
-    ) -> Iterator[tuple[Item, Future]]:
-        """Yield each item as it ends. Only a few wait at a time, however many there are."""
+        self, items: Iterable[Item], call_for: Callable[[Item], Callable[[], Result]]
+    ) -> Iterator[tuple[Item, Result]]:
+        """Run each item's call in a worker, and yield the results as they come.
+
+        Only a few calls wait at a time, however many items there are.
+        """
         running: dict[Future, Item] = {}
 
-        def finished() -> Iterator[tuple[Item, Future]]:
+        def finished() -> Iterator[tuple[Item, Result]]:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(future), future
+                yield running.pop(future), future.result()
 
         for item in items:
-            running[submit(self.executor, item)] = item
+            running[self.executor.submit(self.run, call_for(item))] = item
             if len(running) > 2 * max(1, self.count()):
                 yield from finished()
         while running:
@@ -93,16 +107,29 @@ def local_workers(count: int | None) -> Iterator[Workers]:
 
 
 @contextmanager
-def cluster_workers(address: str) -> Iterator[Workers]:
+def cluster_workers(address: str, device: str | None) -> Iterator[Workers]:
     distributed = require("distributed", "cluster", "--scheduler")
     with distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False) as client:
         try:
-            yield Workers(client.get_executor(pure=False), lambda: sum(client.nthreads().values()))
+            executor, run = client.get_executor(pure=False), Placement(device).run
+            yield Workers(executor, lambda: sum(client.nthreads().values()), run)
         except distributed.KilledWorker as error:
             raise ChildProcessError(
                 "one task killed several workers, perhaps for lack of memory; the same command "
                 "resumes"
             ) from error
+
+
+@contextmanager
+def sharing_networks(workers: Workers, record: Record, device: str | None) -> Iterator[Workers]:
+    """Local workers whose networks run on `device`. On a GPU they share this process's copy."""
+    specs = json.dumps([design.distortion for design in record.designs.values()])
+    uses_torch = any(f'"name": "{name}"' in specs for name in _TORCH_OPERATORS)
+    if uses_torch and chosen_device(device).type not in _DEVICES_OF_EACH_WORKER:
+        with hosting(device) as placement:
+            yield replace(workers, run=placement.run)
+    else:
+        yield replace(workers, run=Placement(device).run)
 
 
 @contextmanager
@@ -121,7 +148,8 @@ def _holding_ctrl_c() -> Iterator[None]:
 def _start(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the parent ends its workers.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    import bapps.building.worker  # noqa: F401
+    # Loaded now, while the photos are being hashed, and so that the limits below reach its BLAS.
+    importlib.import_module("bapps.building.worker")
 
     os.environ["OMP_NUM_THREADS"] = "1"  # For torch, should an operator load it.
     threadpoolctl.threadpool_limits(1)

@@ -1,22 +1,23 @@
 """Manifests: the TOML files that say what to build."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from bapps._support.documents import read_toml, validated
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
 from bapps._support.own_folders import INDEX_FILE, MANIFEST_FILE, is_export
+from bapps.store.export_record import shareable_record
 from bapps.store.folder import Store
 from bapps.store.index import Index, read_index
 from bapps.store.record import PatchChoice
 from bapps.store.rows import Rows
-from bapps.store.sharing import shareable_record
 from bapps.store.subsets import check_name, split_of
 from distortions import Distortion
 
@@ -25,6 +26,14 @@ MOST_ROWS = 10**10
 Size = Annotated[int, Field(ge=8, le=4096)]
 Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
+
+def _checked_scales(scales: list[float]) -> list[float]:
+    if not scales or not all(0 < scale <= 1 and math.frexp(scale)[0] == 0.5 for scale in scales):
+        raise ValueError("must list some of 1, 0.5, 0.25 and so on, since photos are only halved")
+    return sorted(set(scales), reverse=True)
+
+
+Scales = Annotated[list[float], AfterValidator(_checked_scales)]
 
 ManifestLike = Any
 """A file's path, a shipped name, a dict of the same keys, or a dataset to regenerate."""
@@ -48,6 +57,8 @@ class SubsetTable(_ManifestTable):
     rows: int = Field(gt=0, le=MOST_ROWS)
     size: Size | None = None
     patches: PatchChoice | None = None
+    scales: Scales | None = None
+    grey: bool | None = None
     distortion: Any = None
     margin: int = Field(80, ge=0, le=512)
     interpolation: list[str] | None = Field(None, min_length=2)
@@ -55,6 +66,7 @@ class SubsetTable(_ManifestTable):
     truth: str | None = None
     outputs: Any = None
     crop: bool = False
+    pattern: str | None = None
 
     @field_validator("outputs")
     @classmethod
@@ -67,8 +79,10 @@ class SubsetTable(_ManifestTable):
             raise ValueError("needs exactly one of the keys distortion, interpolation and outputs")
         if (self.truth is None) != (self.outputs is None):
             raise ValueError("the keys truth and outputs go together")
-        if self.crop and self.outputs is None:
-            raise ValueError("the key crop goes with outputs")
+        if (self.crop or self.pattern) and self.outputs is None:
+            raise ValueError(f"the key {'crop' if self.crop else 'pattern'} goes with outputs")
+        if self.scales and self.distortion is None:
+            raise ValueError("the key scales goes with distortion: other sources are never halved")
         if self.videos is not None and self.interpolation is None:
             raise ValueError("the key videos goes with interpolation")
         return self
@@ -78,6 +92,10 @@ class Manifest(_ManifestTable):
     seed: int = 0
     size: Size = 64
     patches: PatchChoice | None = None
+    scales: Scales | None = None
+    grey: bool | None = None
+    white: int | None = Field(None, ge=255, le=65535)
+    group_scenes: bool = True
     photos: Any = None
     max_side: int | None = Field(None, ge=8, lt=2**63)
     plugins: list[str] = []

@@ -1,78 +1,132 @@
-"""The user's own operators and networks: sending them to workers, and noticing an edit."""
+"""The user's own operators and networks: loading them, sending them to workers, and hashing them.
 
-import contextlib
+One rule covers them all, whether they come from a plugin, a script or a notebook. A shard notes a
+hash of the user's code that was loaded when its rows were made. If that hash has changed by the
+time that the dataset grows, `replay` makes those rows again.
+"""
+
 import functools
-import inspect
+import hashlib
 import io
 import json
 import marshal
 import pickle
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
 import distortions
+import generators
 from bapps._support.errors import BappsError
 from bapps._support.files import short_hash
-from bapps.store.record import Design, Record
-from distortions.definition import Definition
-from distortions.registry import SHIPPED_PACKAGES, package_of
+from bapps._support.user_code import installed_packages_hash, loaded_file_hashes, run_file
+from bapps.building.executors import Item, Result, Workers
+from bapps.store.index import WEIGHTS_FOLDER
+from bapps.store.record import Record
 from generators.modules.solver import user_networks
 
 _CachedFunction = type(functools.cache(int))
+_RANDOM_ID = re.compile(rb"\x8c\x20[0-9a-f]{32}")
+"""A UUID in a pickle. Each class and network that is sent by value gets a new one in every run."""
+_MARSHAL_VERSION = 2
+"""Later versions write other bytes for the same code, depending on what else refers to it."""
 
 
-def user_operators(design: Design) -> list[type[Definition]]:
-    """Those that a subset's distortion names, as far as this process knows them."""
-    spec = json.dumps(design.distortion)
-    return [op for op in distortions.custom_operators() if json.dumps(op.name) in spec]
+def load_plugins(paths: Iterable[Path]) -> None:
+    """Run the user's files. Their operators register themselves, and their networks get known."""
+    for path in paths:
+        generators.add_network_makers(run_file(path))
 
 
-def source_hash(design: Design) -> str | None:
-    """Hash the files or notebook cells that define a subset's `user_operators`, if it has any."""
-    classes = {base for operator in user_operators(design) for base in operator.__mro__}
-    sources = set()
-    for cls in (cls for cls in classes if package_of(cls) not in SHIPPED_PACKAGES):
-        # By its methods, since Python cannot find the source of a class in a plugin file.
-        for method in filter(inspect.isfunction, map(inspect.unwrap, vars(cls).values())):
-            with contextlib.suppress(OSError):  # It was typed at a prompt.
-                sources.add("".join(inspect.findsource(method)[0]))
-    return short_hash("".join(sorted(sources)), 16) if sources else None
+def use_weights_of(root: Path) -> None:
+    """Let recipes find the weights that a dataset or an export keeps."""
+    if (root / WEIGHTS_FOLDER).is_dir():
+        generators.add_weights_folder(root.absolute() / WEIGHTS_FOLDER)
 
 
-def pack_user_code(record: Record) -> bytes:
-    """The code of plugins and notebooks, by value, since a worker cannot import it."""
-    networks = user_networks([design.distortion for design in record.designs.values()])
-    parcel = io.BytesIO()
+class UserCode:
+    """Runs work that may need the user's code, and observes which code that is."""
+
+    def __init__(self, root: Path, record: Record, workers: Workers) -> None:
+        self._root, self._workers = root, workers
+        specs = [design.distortion for design in record.designs.values()]
+        operators, networks = distortions.custom_operators(), user_networks(specs)
+        self._names = {json.dumps(each.name) for each in [*operators, *networks]}
+        self._is_used = bool(self.names_in(json.dumps(specs)))
+        self._pickled = _pickled((operators, networks) if self._is_used else ([], []))
+        self._hashes: set[str] = set()
+        if self._is_used:
+            # The pickle holds what no file does: a notebook's cells, and the values of variables.
+            sent = hashlib.sha256(_RANDOM_ID.sub(b"", self._pickled)).hexdigest()
+            self._hashes = {sent, installed_packages_hash()}
+
+    def names_in(self, text: str) -> set[str]:
+        """The user's operators and networks that a spec's or a row's JSON names."""
+        return {name for name in self._names if name in text}
+
+    @property
+    def hash(self) -> str | None:
+        """Of the user's code that has been loaded so far, here and in the workers."""
+        if not self._is_used:
+            return None
+        return short_hash(" ".join(sorted(self._hashes | loaded_file_hashes())), 16)
+
+    def each(
+        self, items: Iterable[Item], call_for: Callable[[Item], Callable[[], Result]]
+    ) -> Iterator[tuple[Item, Result]]:
+        """As `Workers.each`, in workers that know the user's code and the dataset's weights."""
+        run = functools.partial(_run, self._root, self._pickled, self._is_used)
+        for item, (result, hashes) in self._workers.each(
+            items, lambda item: functools.partial(run, call_for(item))
+        ):
+            self._hashes |= hashes
+            yield item, result
+
+
+def _run(
+    root: Path, pickled: bytes, hashes_files: bool, call: Callable[[], Result]
+) -> tuple[Result, set[str]]:
+    _register(pickled)
+    use_weights_of(root)
+    result = call()
+    # Only now, since an operator may import a file when it first runs.
+    return result, loaded_file_hashes() if hashes_files else set()
+
+
+@functools.lru_cache(maxsize=1)
+def _register(pickled: bytes) -> None:
+    """Once for each worker, so that the caches of the user's code last from task to task."""
+    operators, _ = pickle.loads(pickled)  # Networks register themselves as they are unpickled.
+    for operator in operators:
+        distortions.register(operator)
+
+
+def _pickled(value: object) -> bytes:
+    """The code of plugins, scripts and notebooks goes by value, since a worker cannot import it."""
+    file = io.BytesIO()
     try:
-        _Pickler(parcel).dump((distortions.custom_operators(), networks))
+        _Pickler(file).dump(value)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise BappsError(
             f"your code uses an object that cannot be sent to a worker ({error}): make it "
             "inside a function, under functools.cache"
         ) from error
-    return parcel.getvalue()
-
-
-@functools.lru_cache(maxsize=1)
-def unpack_user_code(parcel: bytes) -> None:
-    """Register the operators. A worker does so once, so their caches last from task to task."""
-    operators, _ = pickle.loads(parcel)  # The networks register themselves as they arrive.
-    for operator in operators:
-        distortions.register(operator)
+    return file.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        # cloudpickle sends a cached function by name, which a plugin's does not have.
+        # cloudpickle sends a cached function by name, and a worker cannot import a plugin's.
         if isinstance(value, _CachedFunction) and not _is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         # cloudpickle drops the name of the code's file, which a traceback needs.
         if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value),)
+            return marshal.loads, (marshal.dumps(value, _MARSHAL_VERSION),)
         return super().reducer_override(value)
 
 

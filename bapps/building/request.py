@@ -1,20 +1,51 @@
-"""What a run is asked to build: a manifest or a record, with the command's options applied."""
+"""What a run is asked to build: a manifest or a record, with the command's options applied.
 
+Each subset of a manifest becomes a `Design`. Presets and shipped manifests change from release to
+release, so a subset keeps the design that it was begun with while its table stays as it was.
+"""
+
+import contextlib
+import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+import distortions
 import generators
+from bapps._support.documents import key_path
 from bapps._support.errors import BappsError, unknown
-from bapps._support.files import as_path
-from bapps._support.user_code import run_file
-from bapps.building.designs import design_of, outline_of, read_distortion
-from bapps.building.manifest import MOST_ROWS, Manifest, ManifestLike, Origin, open_manifest
-from bapps.store.index import WEIGHTS_FOLDER, Index
-from bapps.store.record import NEWEST_DEFAULTS, Record
-from bapps.store.subsets import Patterns, select
-from distortions.spec import from_stored_spec
+from bapps._support.files import as_path, sha256_of, short_hash
+from bapps.building.manifest import (
+    MOST_ROWS,
+    Manifest,
+    ManifestLike,
+    Origin,
+    SubsetTable,
+    open_manifest,
+)
+from bapps.building.plugins import load_plugins, use_weights_of
+from bapps.store.index import Index
+from bapps.store.record import NEWEST_DEFAULTS, RECORD_SETTINGS, Design, PatchChoice, Record
+from bapps.store.subsets import Patterns, select, split_of
+from distortions.registry import PRESETS
+from distortions.spec import from_stored_spec, without_versions
+
+_NOT_OF_THE_DESIGN = {"rows", "videos", "truth", "outputs", "pattern"}
+_COMMON_KEYS = {"size", "patches", "scales", "grey"}
+_KEYS_OF_FILES = ("zoo", "path", "network")
+_MOST_ROWS_A_TILE = 16
+"""More rows with the same photo and recipes would make a dataset monotonous."""
+
+
+class Outputs(NamedTuple):
+    """The folders of a subset whose sides the user has made already."""
+
+    truth: Path
+    methods: dict[str, Path]
+    crop: bool
+    pattern: str | None
 
 
 @dataclass
@@ -26,10 +57,11 @@ class Request:
     """Folders by split. Those under None are divided among the splits."""
     videos: dict[str | None, list[Path]] = field(default_factory=dict)
     """Videos and frame folders by subset. Those under None serve every other subset."""
-    outputs: dict[str, tuple[Path, dict[str, Path], bool]] = field(default_factory=dict)
-    """By subset, the folder of ground truth, each method's folder, and whether to crop."""
+    outputs: dict[str, Outputs] = field(default_factory=dict)
     weights: dict[str, list[Path]] = field(default_factory=dict)
     """By subset, the files of the user's own networks."""
+    may_be_grey: list[str] = field(default_factory=list)
+    """The new subsets for which the manifest does not state `grey`. Their photos decide."""
     original: Index | None = None
     """The dataset being regenerated."""
 
@@ -69,17 +101,6 @@ def read_request(
     return request
 
 
-def load_plugins(paths: Iterable[Path]) -> None:
-    """Run the user's files, whose operators register themselves, and whose networks get known."""
-    for path in paths:
-        generators.add_network_makers(run_file(path))
-
-
-def use_weights_of(root: Path) -> None:
-    if (root / WEIGHTS_FOLDER).is_dir():
-        generators.add_weights_folder(root.absolute() / WEIGHTS_FOLDER)
-
-
 def _from_manifest(
     manifest: Manifest, origin: Origin, begun: Record | None, only: Patterns
 ) -> Request:
@@ -87,7 +108,7 @@ def _from_manifest(
         return origin.home / as_path(folder)
 
     load_plugins(map(at, manifest.plugins))
-    record = Record(seed=manifest.seed, max_side=manifest.max_side, splits=manifest.splits)
+    record = Record(**manifest.model_dump(include={*RECORD_SETTINGS, "splits"}))
     record.defaults = begun.defaults if begun else NEWEST_DEFAULTS
     request = Request(record, {name: table.rows for name, table in manifest.subsets.items()})
     if manifest.photos is not None:
@@ -96,9 +117,16 @@ def _from_manifest(
     wanted = select(manifest.subsets, only or "*")
     for name, table in manifest.subsets.items():
         if table.distortion is not None and name not in wanted:
-            record.designs[name] = outline_of(name, manifest, begun)
+            record.designs[name] = _outline_of(name, manifest, begun)
             continue
-        record.designs[name], request.weights[name] = design_of(name, manifest, origin, begun)
+        design, request.weights[name] = _design_of(name, manifest, origin, begun)
+        record.designs[name] = design
+        if (grey := manifest.grey if table.grey is None else table.grey) is not None:
+            design.grey = grey
+        elif begun and name in begun.designs:
+            design.grey = begun.designs[name].grey
+        elif table.distortion is not None:
+            request.may_be_grey.append(name)
         if table.videos is not None:
             request.videos[name] = [at(table.videos)]
         if table.truth is not None:
@@ -110,7 +138,7 @@ def _from_manifest(
                 raise BappsError(
                     f"outputs = {table.outputs!r} needs a folder for each of two or more methods"
                 )
-            request.outputs[name] = at(table.truth), methods, table.crop
+            request.outputs[name] = Outputs(at(table.truth), methods, table.crop, table.pattern)
     return request
 
 
@@ -129,8 +157,118 @@ def _from_record(index: Index, origin: Origin) -> Request:
         if design.distortion is not None:
             where = origin.name, "record", "designs", name
             try:
-                distortion = read_distortion(from_stored_spec, design.distortion, *where)
+                distortion = _read_distortion(from_stored_spec, design.distortion, *where)
             except BappsError as error:
-                raise BappsError(f"{error} (a custom operator needs --plugin FILE)") from error
+                raise BappsError(
+                    f"{error} (a subset needs the weights of every network that it could draw, and "
+                    "--plugin FILE for operators of your own)"
+                ) from error
             request.weights[name] = generators.custom_weights(distortion)
     return request
+
+
+def _design_of(
+    subset: str, manifest: Manifest, origin: Origin, begun: Record | None
+) -> tuple[Design, list[Path]]:
+    """The subset's design, and the user's weights files that it needs."""
+    stored = begun.designs.get(subset) if begun else None
+    usual_patches = _usual_patches(begun)
+    if begun and begun.defaults == 1:
+        # If this fails, the subset asks for something that format version 1 did not have.
+        with contextlib.suppress(BappsError):
+            return _design(subset, manifest, origin, usual_patches, first_presets=True)
+    design, weights = _design(subset, manifest, origin, usual_patches, first_presets=False)
+    design.wording = _wording(subset, manifest, origin, design)
+    if stored and design.wording and design.wording == stored.wording:
+        return stored.model_copy(), weights
+    if stored and without_versions(design.distortion) == without_versions(stored.distortion):
+        design.distortion = stored.distortion  # Keep the operators' older versions.
+    return design, weights
+
+
+def _outline_of(subset: str, manifest: Manifest, begun: Record | None) -> Design:
+    """Stands in for a subset that is not being built, so that its network need not be fetched.
+
+    Its patch size still decides which photos are large enough.
+    """
+    if begun and subset in begun.designs:
+        return begun.designs[subset]
+    table = manifest.subsets[subset]
+    size, patches = table.size or manifest.size, table.patches or manifest.patches
+    patches = patches or _usual_patches(begun)
+    return Design(pool=split_of(subset), size=size, margin=0, patches=patches, distortion={})
+
+
+def _read_distortion(
+    read: Callable[[object], distortions.Distortion], spec: object, where: object, *keys: str
+) -> distortions.Distortion:
+    """Read a spec. An error names the file, and the key at fault."""
+    try:
+        return read(spec)
+    except ValueError as error:
+        inner, reason = getattr(error, "path", ()), getattr(error, "reason", error)
+        raise BappsError(f"{where}: {key_path(*keys, 'distortion', *inner)}: {reason}") from error
+
+
+def _usual_patches(begun: Record | None) -> PatchChoice:
+    return "uniform" if begun and begun.defaults == 1 else "detailed"
+
+
+def _design(
+    subset: str, manifest: Manifest, origin: Origin, patches: PatchChoice, *, first_presets: bool
+) -> tuple[Design, list[Path]]:
+    table, read = manifest.subsets[subset], distortions.from_spec
+    if first_presets:
+        from bapps.building import version_1
+
+        changes = version_1.subsets_of_shipped(origin.shipped or "").get(subset)
+        table = table.model_copy(update=changes)
+
+        def read(spec: object) -> distortions.Distortion:
+            return from_stored_spec(version_1.with_first_presets(spec))
+
+    patches = table.patches or manifest.patches or patches
+    design = Design(pool=subset, size=table.size or manifest.size, margin=0, patches=patches)
+    if table.distortion is None:
+        design.interpolation = table.interpolation and _methods(table, origin, subset)
+        return design, []
+    with contextlib.chdir(origin.home):
+        distortion = _read_distortion(read, table.distortion, origin.name, "subsets", subset)
+        weights = [file.absolute() for file in generators.custom_weights(distortion)]
+    design.weights = sorted(map(sha256_of, weights))
+    design.pool, design.margin = split_of(subset), table.margin
+    design.distortion = distortion.spec()
+    design.run = min(max((distortion.tile_side // design.size) ** 2, 1), _MOST_ROWS_A_TILE)
+    if patches == "detailed":
+        design.scales = table.scales or manifest.scales
+    elif table.scales or (manifest.scales and not table.patches):
+        raise BappsError(
+            f"{origin.name}: {subset} has uniform patches, which are always at the photos' own "
+            'size: leave out scales, or set patches = "detailed"'
+        )
+    return design, weights
+
+
+def _methods(table: SubsetTable, origin: Origin, subset: str) -> list[str]:
+    from generators.interpolation import METHODS
+
+    where = f"{origin.name}: {key_path('subsets', subset, 'interpolation')}"
+    methods = sorted(set(table.interpolation or ()))
+    for method in methods:
+        if method not in METHODS:
+            raise BappsError(f"{where}: {unknown('method', method, METHODS)}")
+    if len(methods) < 2:
+        raise BappsError(f"{where}: needs two different methods")
+    return methods
+
+
+def _wording(subset: str, manifest: Manifest, origin: Origin, design: Design) -> str | None:
+    """A hash of the subset's table. None if it names a file, network or preset of the user's."""
+    table = manifest.subsets[subset].model_dump(exclude=_NOT_OF_THE_DESIGN, exclude_unset=True)
+    common = manifest.model_dump(include=_COMMON_KEYS, exclude_unset=True)
+    words = json.dumps(origin.shipped or [common, table], sort_keys=True, default=str)
+    ours = ("distortions.", "generators.")
+    presets = [name for name, make in PRESETS.items() if not make.__module__.startswith(ours)]
+    if design.weights or any(f'"{word}"' in words for word in (*_KEYS_OF_FILES, *presets)):
+        return None
+    return short_hash(words, 16)

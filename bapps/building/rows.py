@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 import distortions
 from bapps._support.errors import BappsError
-from bapps.building.boxes import Place
+from bapps.building.sources.boxes import Place
 from bapps.building.sources.decoding import Picture
 from bapps.photos.photo import Box, Photo
 from bapps.store.record import Design
@@ -56,14 +57,14 @@ class Renderer:
                     patches[column, at] = self._picture.version(side).cut(box)
                 else:
                     margins.append(min(side.margin, self._design.margin))
-                    contexts.append(photo.cut(box, margins[-1]))
+                    contexts.append(self._toned(photo.cut(box, margins[-1])))
                     recipes.append(side)
                     targets.append((column, at))
         # One call, so that the patches of one network run as a batch.
         results = distortions.apply_many(recipes, contexts, margins)
         for target, result in zip(targets, results, strict=True):
             patches[target] = result
-        return patches
+        return self._toned(patches)
 
     def distorted_tile(self, photo: Photo, tile: Box, sides: Sequence[Any]) -> list[np.ndarray]:
         keys = [(photo.factor, tile, recipe.to_json()) for recipe in sides]
@@ -71,9 +72,17 @@ class Renderer:
         lacking = sorted(set(keys) - self._tiles.keys())
         if lacking:
             recipes = [sides[keys.index(key)] for key in lacking]
-            results = distortions.apply_many(recipes, [photo.cut(tile).copy()] * len(recipes))
-            self._tiles.update(zip(lacking, results, strict=True))
+            clean = self._toned(photo.cut(tile)).copy()
+            results = distortions.apply_many(recipes, [clean] * len(recipes))
+            self._tiles.update(zip(lacking, map(self._toned, results), strict=True))
         return [self._tiles[key] for key in keys]
+
+    def _toned(self, pixels: np.ndarray) -> np.ndarray:
+        """The pixels; or in a grey subset their luma, which Pillow computes in whole numbers."""
+        if not self._design.grey:
+            return pixels
+        rows = Image.fromarray(pixels.reshape(-1, *pixels.shape[-2:]))
+        return np.array(rows.convert("L").convert("RGB")).reshape(pixels.shape)
 
 
 def provenance_of(row: Row, picture: Picture, design: Design) -> str:
@@ -82,10 +91,12 @@ def provenance_of(row: Row, picture: Picture, design: Design) -> str:
     scene = "" if source.scene is None else f'"scene":{json.dumps(source.scene)},'
     scale = "" if design.patches == "uniform" else f'"scale":{1 / row.place.photo.factor},'
     tile = "" if row.tile is None else f'"tile":{list(row.tile)},'
+    grey = '"grey":true,' if design.grey else ""
     p0, p1 = (json.dumps({"method": s}) if isinstance(s, str) else s.to_json() for s in row.sides)
     return (
         f'{{"photo":{json.dumps(source.name)},"photo_sha256":"{source.sha256}",{scene}{frame}'
-        f'{scale}{tile}"box":{list(row.place.box)},"margin":{design.margin},"p0":{p0},"p1":{p1}}}'
+        f'{scale}{tile}"box":{list(row.place.box)},"margin":{design.margin},{grey}'
+        f'"p0":{p0},"p1":{p1}}}'
     )
 
 

@@ -2,7 +2,8 @@
 
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import distortions
 from bapps._support.console import note
@@ -10,22 +11,24 @@ from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, AnyPaths, as_path, as_paths, sha256_of
 from bapps._support.staging import scratch_folder
 from bapps.building import planning
-from bapps.building.executors import cluster_workers, local_workers
-from bapps.building.journal import forgetting_bad_input, unfinished_plan
+from bapps.building.executors import Workers, cluster_workers, local_workers, sharing_networks
 from bapps.building.manifest import ManifestLike
-from bapps.building.missing_rows import Filling
-from bapps.building.request import Request, load_plugins, read_request, use_weights_of
-from bapps.building.sources.dividing import enrol
-from bapps.building.sources.examining import KEPT_FOLDER, Survey
-from bapps.building.sources.finding import gather
+from bapps.building.missing_rows import MissingRows, forgetting_bad_input, unfinished_plan
+from bapps.building.plugins import load_plugins, use_weights_of
+from bapps.building.replay import library_versions, version_changes
+from bapps.building.request import Request, read_request
+from bapps.building.sources.decoding import longest_unhalved_side
+from bapps.building.sources.dividing import add_sources
+from bapps.building.sources.examining import KEPT_FOLDER, Examiner
+from bapps.building.sources.finding import find_sources
 from bapps.building.sources.hashing import Scan
-from bapps.building.versions import library_versions, version_changes
 from bapps.store.drafts import Draft, claim
 from bapps.store.folder import Store
 from bapps.store.index import Skipped
 from bapps.store.record import Record
 from bapps.store.subsets import Patterns, folder_of, kind_of
 from distortions.spec import from_stored_spec
+from generators.modules.placement import Placement
 
 _PROVENANCE_BYTES = 1024
 
@@ -42,6 +45,7 @@ def build(
     plugins: AnyPaths = (),
     workers: int | None = None,
     scheduler: str | None = None,
+    device: str | None = None,
 ) -> Store:
     """Build a dataset from photos; or resume, extend or repair the one in `out`.
 
@@ -59,6 +63,8 @@ def build(
         plugins: Python files that define operators.
         workers: How many local processes; by default one a core.
         scheduler: The address of a Dask scheduler, to run there instead.
+        device: Where floating-point networks run, such as "cpu" or "cuda:1". By default on a GPU
+            if there is one, where all local workers share one copy of each.
 
     Returns:
         The dataset, which `bapps.load` and every other function take.
@@ -68,9 +74,11 @@ def build(
         >>> len(bapps.load(bapps.build(manifest, "out", photos="photos", workers=1)))
         12
     """
-    load_plugins(as_paths(plugins))
     folders = photos if isinstance(photos, Mapping) else {None: photos} if photos else {}
-    with claim(as_path(out)) as draft, forgetting_bad_input(draft):
+    # On a cluster this process only tries the networks, and its machine may have no GPU.
+    placement = Placement("cpu" if scheduler else _checked(device))
+    with placement.applied(), claim(as_path(out)) as draft, forgetting_bad_input(draft):
+        load_plugins(as_paths(plugins))
         built, unfinished = draft.index.record, unfinished_plan(draft)
         request = read_request(
             manifest,
@@ -88,16 +96,37 @@ def build(
         _check_operators(request, record)
         with (
             scratch_folder(draft.work / KEPT_FOLDER) as kept,
-            cluster_workers(scheduler) if scheduler else local_workers(workers) as running,
+            _workers(record, workers, scheduler, device) as running,
         ):
-            survey = Survey(record, scan, running, unfinished)
-            survey.keep_pictures(kept, spare_bytes)
-            _plan(request, record, survey, scan)
+            examiner = Examiner(record, scan, running, unfinished)
+            examiner.keep_pictures(kept, spare_bytes)
+            _plan(request, record, examiner, scan)
             _keep_weights(request, record, draft)
-            Filling(draft, record).run(running, scan)
+            MissingRows(draft, record).build(running, scan)
         _finish(draft, record, scan)
-    _compare_with_original(request, draft)
+    placement.run(lambda: _compare_with_original(request, draft))
     return Store(draft.root)
+
+
+def _checked(device: str | None) -> str | None:
+    """Asking torch takes seconds, which most builds can do without."""
+    if device not in (None, "cpu"):
+        from bapps._support.devices import choose_device
+
+        choose_device(device)
+    return device
+
+
+@contextmanager
+def _workers(
+    record: Record, count: int | None, scheduler: str | None, device: str | None
+) -> Iterator[Workers]:
+    if scheduler:
+        with cluster_workers(scheduler, device) as workers:
+            yield workers
+    else:
+        with local_workers(count) as local, sharing_networks(local, record, device) as workers:
+            yield workers
 
 
 def _check_compatible(
@@ -149,17 +178,51 @@ def _check_operators(request: Request, record: Record) -> None:
         note(f"warning: {warning.message}")
 
 
-def _plan(request: Request, record: Record, survey: Survey, scan: Scan) -> None:
+def _plan(request: Request, record: Record, examiner: Examiner, scan: Scan) -> None:
     """Bring the record up to the request."""
-    offers = gather(request, record, scan)
+    found = find_sources(request, record, scan)
     if any(rows > record.rows(name) for name, rows in request.rows.items()):
-        enrol(record, offers, request.record.splits, survey, scan)
+        add_sources(record, found, request.record.splits, examiner, scan)
+        _follow_grey_photos(request, record)
+        _note_shrinking(request, record, scan)
         planning.add_round(record, request.rows, library_versions(), scan)
     elif not request.original:
         note(
             "The dataset has all of these rows. New photos join when --scale or a subset adds rows."
         )
     record.designs = {name: design for name, design in record.designs.items() if record.rows(name)}
+
+
+def _follow_grey_photos(request: Request, record: Record) -> None:
+    """Keep the sides of grey photos grey, unless the manifest says otherwise."""
+    undecided = [name for name in request.may_be_grey if name in request.rows]
+    if undecided and record.photos() and all(photo.grey for photo in record.photos()):
+        note("All photos are grey, so both sides are kept grey. grey = false allows colour.")
+        for name in undecided:
+            record.designs[name].grey = True
+    for name in list(request.rows):
+        if record.designs[name].grey and _only_colourises(record.designs[name].distortion):
+            note(f"{name} is left out, since grey pictures have no colour to restore.")
+            del request.rows[name]
+    if not request.rows:
+        raise BappsError("there is nothing to build in grey: use colour photos, or grey = false")
+
+
+def _only_colourises(spec: object) -> bool:
+    if not isinstance(spec, dict):
+        return False
+    return spec.get("name") == "color" or all(map(_only_colourises, spec.get("one_of", [None])))
+
+
+def _note_shrinking(request: Request, record: Record, scan: Scan) -> None:
+    new = (record.designs[name] for name in request.rows if not record.rows(name))
+    halving = [d for d in new if d.distortion and d.patches == "detailed" and not d.scales]
+    sides = [scan.shorter_sides.get(photo.sha256, 0) for photo in record.photos()]
+    if halving and sides and min(sides) > min(map(longest_unhalved_side, halving)):
+        note(
+            "Every picture is shrunk before its patches are cut, which suits photos. For "
+            "screenshots, drawings or text, set scales = [1] in the manifest."
+        )
 
 
 def _keep_weights(request: Request, record: Record, draft: Draft) -> None:

@@ -4,7 +4,16 @@ from typing import Annotated
 import typer
 
 import bapps
-from bapps.cli.options import Only, Photos, Plugins, SourceArgument, Videos, Workers, out_option
+from bapps.cli.options import (
+    Device,
+    Only,
+    Photos,
+    Plugins,
+    SourceArgument,
+    Videos,
+    Workers,
+    out_option,
+)
 
 app = typer.Typer()
 
@@ -26,6 +35,7 @@ def build(
     plugins: Plugins = None,
     workers: Workers = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDR", help="Run on Dask.")] = None,
+    device: Device = None,
     validate: Annotated[bool, typer.Option(help="Measure a sample, and write the report.")] = True,
 ) -> None:
     """Build a dataset from photos. The same command resumes, extends or repairs it."""
@@ -43,6 +53,7 @@ def build(
             plugins=plugins or (),
             workers=workers,
             scheduler=scheduler,
+            device=device,
         )
     print(bapps.info(store))
     if validate:

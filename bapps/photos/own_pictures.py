@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+NOT_A_PHOTO = "written by bapps, not a photo"
 PNG_MARK = ("Software", "bapps")
 """The key and value of a text chunk. It must be the first that a PNG file is given."""
 

@@ -5,12 +5,14 @@ It grows with the number of photos and of extensions, never with the number of r
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, field_serializer
 
 NEWEST_DEFAULTS = 2
+RECORD_SETTINGS = ("seed", "max_side", "white", "group_scenes")
+"""The keys of a manifest that hold for all of a dataset, and can never change."""
 Aligned = Literal["colour", "colour and border"]
 
 
@@ -23,7 +25,7 @@ class Source(BaseModel):
     others: dict[str, str] = {}
     """The hashes of each method's output, or of the frames `before` and `after`."""
     aligned: Aligned | None = None
-    """In what the outputs are made to match their truth: see `bapps.photos.aligning`."""
+    """In which respects the outputs are matched to their truth: see `bapps.photos.aligning`."""
     frame: int | None = None
     """Its place in a video."""
     signature: str | None = None
@@ -32,6 +34,8 @@ class Source(BaseModel):
     """Shared by the sources that show the same thing. They all serve one split."""
     plain: bool = False
     """Every patch of it is blank. Detailed subsets skip it, unless its whole pool is plain."""
+    grey: bool = False
+    """It has no colour."""
     unusable: str | None = None
     """Why it gives no rows. If it is already in a pool, its rows come from the next source."""
 
@@ -76,12 +80,21 @@ class Design(BaseModel):
     interpolation: list[str] | None = None
     patches: PatchChoice = "uniform"
     """Records of format version 1 lack this key, and all their patches are uniform."""
+    scales: list[float] | None = None
+    """The only scales of detailed patches, the largest first. Else each photo's size decides."""
+    grey: bool = False
+    """Whether the photo is made grey before it is distorted, and each side afterwards."""
     run: int = 1
     """How many consecutive rows share a photo, and one result of a model that sees it whole."""
     weights: list[str] | None = None
     """The hashes of the files in the dataset's `weights/` that it needs."""
     wording: str | None = None
     """A hash of the subset's manifest table. While that is unchanged, this design is kept."""
+
+    @property
+    def box_settings(self) -> tuple[Any, ...]:
+        """Equal for the designs that choose among the same boxes of a photo."""
+        return self.size, self.margin, *(self.scales or ())
 
 
 class Segment(BaseModel):
@@ -121,6 +134,11 @@ class Segment(BaseModel):
         """How many of the slots before this one get rows."""
         return slot - bisect_left(self.without, slot)
 
+    def slot_of(self, row: int) -> int:
+        """The slot whose source a row is cut from."""
+        turn = (row // self.run + self.offset) % self.turns
+        return bisect_left(range(self.slots), turn + 1, key=lambda slot: self.turn_of(slot + 1))
+
     def rows_of(self, slot: int) -> Sequence[int]:
         """The rows that are cut from a slot's source, before `kept` selects from them."""
         turn = self.turn_of(slot)
@@ -152,6 +170,10 @@ class Record(BaseModel):
     defaults: int = 1
     """The format version that the dataset was begun in, whose defaults it keeps."""
     max_side: int | None = None
+    white: int | None = None
+    """The sample that stands for white in 16-bit files, if it is not 65,535."""
+    group_scenes: bool = True
+    """If false, each file is a scene of its own, whatever it looks like."""
     splits: dict[str, float] = {}
     designs: dict[str, Design] = {}
     pools: dict[str, Pool] = {}
@@ -183,13 +205,22 @@ class Record(BaseModel):
     def sources(self) -> Iterator[tuple[Pool, Source]]:
         return ((pool, source) for pool in self.pools.values() for source in pool.sources)
 
+    def sources_of(self, subsets: Iterable[str]) -> Iterator[Source]:
+        pools = sorted({self.designs[subset].pool for subset in subsets})
+        return (source for pool in pools for source in self.pools[pool].sources)
+
+    def photos(self) -> list[Source]:
+        """The usable photos of all splits."""
+        pools = (pool for name, pool in self.pools.items() if name in self.splits)
+        return [source for pool in pools for source in pool.sources if not source.unusable]
+
     def is_moving(self, pool: str) -> bool:
         return pool in self.designs and self.designs[pool].interpolation is not None
 
     def differences(self, asked: "Record") -> Iterator[str]:
         """The settings that would change existing rows."""
-        yield from _differences("seed", self.seed, asked.seed)
-        yield from _differences("max_side", self.max_side, asked.max_side)
+        for key in RECORD_SETTINGS:
+            yield from _differences(key, getattr(self, key), getattr(asked, key))
         for name in sorted(self.designs.keys() & asked.designs.keys()):
             designs = self.designs[name], asked.designs[name]
             old, new = (

@@ -61,9 +61,11 @@ def _check_scenes(store: Store, result: Verification) -> int:
     compared = {source.sha256 for source in sources if source.has_landmarks}
     if uncompared := {sha256 for _, sha256 in used} - compared:
         result.add("no photo serves two splits", faults)
+        reason = "the dataset does not hold what they look like, so give them with --photos"
+        if record and not record.group_scenes:
+            reason = "the dataset was built with group_scenes = false"
         result.unchecked.append(
-            f"whether {len(uncompared):,} photos have crops or bursts in another split: the "
-            "dataset does not hold what they look like, so give them with --photos"
+            f"whether {len(uncompared):,} photos have crops or bursts in another split: {reason}"
         )
     else:
         result.add("no photo, nor a copy, crop or burst of one, was found in two splits", faults)
@@ -77,9 +79,9 @@ def _check_patches(store: Store, result: Verification) -> None:
         hashes = {column: part.hashes([column]).tolist() for column in part.columns}
         for position, row in enumerate(part.ids()):
             sides = sorted(hashes[side][position] for side in SIDES)
-            reference = hashes["ref"][position] if part.kind.has_reference else None
-            rows.add((reference, *sides), subset, row)
-            if reference:
+            own = [hashes[column][position] for column in part.kind.references]
+            rows.add((*own, *sides), subset, row)
+            for reference in own:
                 references.add(reference, subset, row)
     faults = (f"leakage: one row serves {splits}" for splits in rows.shared())
     result.add("no row stands in two splits", faults)

@@ -81,20 +81,25 @@ def _check_with_photos(
     replay: bool,
     workers: int | None,
 ) -> None:
-    from bapps.building.executors import local_workers
-    from bapps.building.replay import replay_store
-    from bapps.building.sources.examining import Survey
+    from bapps.building.executors import local_workers, sharing_networks
+    from bapps.building.plugins import UserCode, load_plugins, use_weights_of
+    from bapps.building.replay import replay_rows
+    from bapps.building.sources.examining import Examiner
     from bapps.building.sources.finding import find_again
 
     record = store.index.record
     if record is None:
         raise BappsError(f"{store.root} has only imported rows, which have no photos or recipes")
+    load_plugins(plugins)
     scan = find_again(record, photos, videos)
     with local_workers(workers) as running:
-        Survey(record, scan, running).complete_signatures()
+        Examiner(record, scan, running).complete_signatures()
         check_splits(store, result)
         if replay:
-            faults = replay_store(store, scan, plugins, running)
+            use_weights_of(store.root)
+            with sharing_networks(running, record, None) as sharing:
+                code = UserCode(store.root, record, sharing)
+                faults = replay_rows(store.root, store.index, record, scan, code)
             result.add("every generated row replays from its recipe", faults)
     if replay and (others := sorted(store.index.subsets.keys() - record.designs.keys())):
         result.unchecked.append(f"a replay of {', '.join(others)}, whose rows were imported")

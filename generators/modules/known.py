@@ -15,7 +15,8 @@ from typing import Any
 
 from distortions import SpecError
 from generators.modules.files import fill, read_tensors, temporary_folder, weights_for
-from generators.modules.running import Runner, chosen_device
+from generators.modules.placement import chosen_device
+from generators.modules.running import Runner
 from generators.networks.weights import find_weights
 
 _networks: dict[tuple[str, str], "UserNetwork"] = {}
@@ -48,8 +49,10 @@ class UserNetwork:
         return cls(name, frozen, hashlib.sha256(_serialised(frozen)).hexdigest(), True, device)
 
     def runner(self, value_range: tuple[float, float], multiple: int | None) -> Runner:
+        device = chosen_device(self.device)
+        # There is one copy, which moves if a build asks for another device.
+        self._runners = {key: each for key, each in self._runners.items() if each.device == device}
         if (value_range, multiple) not in self._runners:
-            device = chosen_device(self.device)
             runner = Runner(self._loaded.to(device), device, value_range).fitted(multiple)
             self._runners[value_range, multiple] = runner
             self._runners[value_range, runner.multiple] = runner

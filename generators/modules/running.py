@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from _bapps_common.devices import usable_device
 from distortions import SpecError
 from distortions.images import Pixels
 from generators.canvas import cut, mirrored, widened
@@ -30,10 +29,6 @@ _LIVE_TENSORS = 5
 _TRIAL_SIDE = 64
 _USUAL_STRIDES = (1, 2, 4, 8, 16, 32, 64)
 _USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
-
-
-def chosen_device(device: Any = None) -> Any:
-    return usable_device(device, SpecError)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from generators.canvas import Span, cut, margin_of, mirrored, whole, widened
 from generators.corruptions import Corruption
 from generators.modules import known
 from generators.modules.files import existing_file
-from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner, trial_images
+from generators.modules.placement import hosted
+from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, trial_images
 from generators.parameters import SHA256, Text
 from generators.solvers.base import Case, Solver, split_parameters
 
@@ -86,13 +87,14 @@ class Module(ScalingSolver):
                 self._network = known.add_network(known.made_network(name, file))
             else:
                 self._network = known.find_network(name, SHA256.check(sha256))
-            runner = self._network.runner((low, high), _checked_multiple(multiple))
+            given = _checked_multiple(multiple)
+            scale, multiple, batches = _tried(name, self._network.sha256, (low, high), given)
             if sha256 is None:  # A stored dataset has to replay, whatever its range was.
-                runner.check_range()
-        if runner.batches and "corruption" not in settings:
+                self._network.runner((low, high), multiple).check_range()
+        if batches and "corruption" not in settings:
             settings.setdefault("seed", 0)  # Nothing is random, so equal results get equal recipes.
-        found = {"sha256": self._network.sha256, "multiple": runner.multiple}
-        super().__init__(runner.scale, network=name, low=low, high=high, **found, **settings)
+        found = {"sha256": self._network.sha256, "multiple": multiple}
+        super().__init__(scale, network=name, low=low, high=high, **found, **settings)
 
     def spec(self) -> dict[str, Any]:
         spec = {key: value for key, value in self._settings.items() if value is not None}
@@ -126,7 +128,7 @@ class Module(ScalingSolver):
         # All cases share the network, and so the factor that decides the window.
         held = cls._window(rows, cases[0][1], own), cls._window(columns, cases[0][1], own)
         degraded = [corruption.degraded(clean, *held) for clean, corruption in cases]
-        restored = _runner(**own)(degraded, [corruption.seed for _, corruption in cases])
+        restored = _restored(degraded, [corruption.seed for _, corruption in cases], **own)
         return [cut(pixels, held, rows, columns) for pixels in restored]
 
     @classmethod
@@ -143,31 +145,43 @@ class Module(ScalingSolver):
         for values, rows in by_network.items():
             some = [images[row] for row in rows], [parameters[row] for row in rows]
             if dict(values)["context"] is None:
-                done = _whole_images(_runner(**dict(values)), *some)
+                done = _whole_images(*some, dict(values))
             else:
                 done = super().apply_batch(*some, [borders[row] for row in rows])
             results |= zip(rows, done, strict=True)
         return [results[row] for row in range(len(images))]
 
 
-def _runner(network: str, sha256: str, low: float, high: float, multiple: int, **_: Any) -> Runner:
-    return known.find_network(network, sha256).runner((low, high), multiple)
+@hosted
+def _tried(
+    network: str, sha256: str, value_range: tuple[float, float], multiple: int | None
+) -> tuple[int, int, bool]:
+    """What trial runs show: the network's scale, its stride, and whether it takes batches."""
+    runner = known.find_network(network, sha256).runner(value_range, multiple)
+    return runner.scale, runner.multiple, runner.batches
+
+
+@hosted
+def _restored(images: Sequence[Pixels], seeds: Sequence[int], **own: Any) -> list[Pixels]:
+    network = known.find_network(own["network"], own["sha256"])
+    return network.runner((own["low"], own["high"]), own["multiple"])(images, seeds)
 
 
 def _whole_images(
-    runner: Runner, images: Sequence[Pixels], parameters: Sequence[Mapping[str, Any]]
+    images: Sequence[Pixels], parameters: Sequence[Mapping[str, Any]], own: Mapping[str, Any]
 ) -> Sequence[Pixels]:
     """Corrupt and restore each image in one piece, with no context added."""
     corruptions = [split_parameters(each)[0] for each in parameters]
+    scale = corruptions[0].factor  # They all shrink by as much as the network enlarges.
     boxes = [
-        (widened(rows, 0, runner.scale), widened(columns, 0, runner.scale))
+        (widened(rows, 0, scale), widened(columns, 0, scale))
         for rows, columns in map(whole, images)
     ]
     degraded = [
         corruption.degraded(mirrored(image), *box)
         for corruption, image, box in zip(corruptions, images, boxes, strict=True)
     ]
-    restored = runner(degraded, [corruption.seed for corruption in corruptions])
+    restored = _restored(degraded, [corruption.seed for corruption in corruptions], **own)
     return [
         cut(pixels, box, *whole(image))
         for pixels, box, image in zip(restored, boxes, images, strict=True)

@@ -11,15 +11,26 @@ from distortions.images import Pixels
 from generators.canvas import mirrored, whole
 from generators.corruptions import Corruption
 from generators.modules.files import existing_file, read_tensors
-from generators.modules.running import Runner, chosen_device
+from generators.modules.placement import chosen_device, hosted
+from generators.modules.running import Runner
 from generators.modules.solver import ScalingSolver
 from generators.networks.weights import find_weights, pin
 from generators.parameters import SHA256
 from generators.solvers.base import split_parameters
 
 
+@hosted
+def _scale_of(sha256: str) -> int:
+    return _runner(sha256, chosen_device()).scale
+
+
+@hosted
+def _restored(image: Pixels, seed: int, sha256: str) -> Pixels:
+    return _runner(sha256, chosen_device())([image], [seed])[0]
+
+
 @cache
-def _runner(sha256: str) -> Runner:
+def _runner(sha256: str, device: Any) -> Runner:
     spandrel = require("spandrel", "spandrel", "a published checkpoint")
     path = find_weights(sha256)
     # spandrel's own reader would run the code in a TorchScript file.
@@ -31,7 +42,6 @@ def _runner(sha256: str) -> Runner:
     channels = model.input_channels, model.output_channels
     if not isinstance(model, spandrel.ImageModelDescriptor) or not {1, 3} >= set(channels):
         raise SpecError(f"{path} does not map one RGB or grey image to another")
-    device = chosen_device()
     return Runner(partial(_forward, model.to(device).eval()), device, scale=model.scale)
 
 
@@ -61,7 +71,7 @@ class Spandrel(ScalingSolver):
         with inside("sha256" if path is None else "path"):
             if path is not None:
                 settings["sha256"] = pin(existing_file(path))
-            scale = _runner(SHA256.check(settings["sha256"])).scale
+            scale = _scale_of(SHA256.check(settings["sha256"]))
         self.path = find_weights(settings["sha256"])
         super().__init__(scale, **settings)
 
@@ -84,4 +94,4 @@ class Spandrel(ScalingSolver):
 
     @staticmethod
     def restore(degraded: Pixels, corruption: Corruption, sha256: str, padding: int) -> Pixels:
-        return _runner(sha256)([degraded], [corruption.seed])[0]
+        return _restored(degraded, corruption.seed, sha256)

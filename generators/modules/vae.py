@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -12,7 +12,8 @@ from distortions import Graded, Operator, SpecError
 from distortions.errors import inside, require
 from distortions.images import Pixels
 from generators.modules.files import fill, read_tensors, temporary_folder
-from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner, chosen_device
+from generators.modules.placement import chosen_device, hosted
+from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner
 from generators.networks.weights import find_weights, pin
 from generators.parameters import SHA256, Text
 
@@ -81,9 +82,9 @@ class Vae(Operator):
         subfolder: str = "",
         **settings: Any,
     ) -> None:
-        require("diffusers", "vae", "the vae distortion")
         source = {"model": model, "revision": revision, "subfolder": subfolder}
         if "sha256" not in settings:
+            _require_diffusers()
             with inside("model"):
                 source = _pinned(str(model), str(revision), str(subfolder))
         super().__init__(severity, **source, **settings)
@@ -91,8 +92,7 @@ class Vae(Operator):
             raise SpecError("give `model` alone, and the hashes are filled in", ("sha256",))
         self._source = {key: self._settings[key] for key in self.parameters if key != "step"}
         with inside("model"):
-            self._paths = _located(**self._source)
-            _autoencoder(**self._source)
+            self._paths = _loaded_files(**self._source)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -107,17 +107,51 @@ class Vae(Operator):
         return WHOLE_IMAGE_TILE
 
     @staticmethod
-    def apply(image: Pixels, step: float, **source: str) -> Pixels:
-        autoencoder = _autoencoder(**source)
-        forward = partial(autoencoder.round_trip, step)
-        return Runner(forward, autoencoder.device, (-1, 1), autoencoder.stride)([image], [0])[0]
+    def apply(image: Pixels, **parameters: Any) -> Pixels:
+        return _round_trips([image], [parameters])[0]
+
+    @staticmethod
+    def batch_key(sha256: str, **_: Any) -> str:
+        """The two sides of a triplet run one after the other, so that they share one encoding."""
+        return sha256
+
+    @classmethod
+    def apply_batch(
+        cls,
+        images: Sequence[Pixels],
+        parameters: Sequence[Mapping[str, Any]],
+        borders: Sequence[int],
+    ) -> Sequence[Pixels]:
+        return _round_trips(images, parameters)
+
+
+def _require_diffusers() -> None:
+    require("diffusers", "vae", "the vae distortion")
+
+
+@hosted
+def _loaded_files(**source: str) -> tuple[Path, Path]:
+    """Load the model, so that a fault shows at once. Return its configuration and its weights."""
+    _autoencoder(chosen_device(), **source)
+    return _located(**source)
+
+
+@hosted
+def _round_trips(images: Sequence[Pixels], parameters: Sequence[Mapping[str, Any]]) -> list[Pixels]:
+    results = []
+    for image, each in zip(images, parameters, strict=True):
+        source = {key: value for key, value in each.items() if key != "step"}
+        model = _autoencoder(chosen_device(), **source)
+        forward = partial(model.round_trip, each["step"])
+        results += Runner(forward, model.device, (-1, 1), model.stride)([image], [0])
+    return results
 
 
 class _Autoencoder:
-    def __init__(self, config: Path, weights: Path) -> None:
+    def __init__(self, config: Path, weights: Path, device: Any) -> None:
         import torch
 
-        self.device = chosen_device()
+        self.device = device
         tensors = {
             _OLD_NAME.sub(lambda old: _OLD_NAMES[old[0]], key): tensor
             for key, tensor in read_tensors(weights).items()
@@ -165,8 +199,9 @@ def coarsened(latents: Any, step: float) -> Any:
 
 
 @cache
-def _autoencoder(**source: str) -> _Autoencoder:
-    return _Autoencoder(*_located(**source))
+def _autoencoder(device: Any, **source: str) -> _Autoencoder:
+    _require_diffusers()
+    return _Autoencoder(*_located(**source), device)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from skimage import data
 
-from bapps.building.boxes import DetailedBoxes, UniformBoxes
+from bapps.building.sources.boxes import DetailedBoxes, UniformBoxes
 from bapps.photos.photo import Photo
 from distortions import Stream
 

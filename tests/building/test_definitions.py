@@ -9,7 +9,7 @@ import pytest
 
 import bapps
 import distortions
-from bapps.building import missing_rows, plugins, proving, worker
+from bapps.building import missing_rows, plugins, replay, worker
 from bapps.building.manifest import shipped_manifests
 from bapps.building.request import read_request
 from bapps.store.record import Record
@@ -51,7 +51,7 @@ def forgetting_plugins():
 def forget_workers_caches():
     """Real workers end with their build, but the thread of `in_process` shares this process."""
     worker._load.cache_clear()
-    plugins.unpack_user_code.cache_clear()
+    plugins._register.cache_clear()
 
 
 def asking_for(distortion, subset=VAL, **settings):
@@ -107,11 +107,15 @@ def test_all_rows_are_checked_only_once_after_an_edit(plugin, photos, tmp_path, 
         bapps.build(manifest, tmp_path / "out", photos=photos, plugins=plugin)
         return len(checked)
 
-    checked, causes = [], proving._causes
-    monkeypatch.setattr(proving, "_causes", lambda *row: checked.append(row) or causes(*row))
-    assert [rows_checked(100), rows_checked(110)] == [0, 32]
+    def counting(rows, positions, made, compare=replay._drifts):
+        checked.update(rows.ids(positions))
+        return compare(rows, positions, made)
+
+    checked = set()
+    monkeypatch.setattr(replay, "_drifts", counting)
+    assert [rows_checked(100), rows_checked(110)] == [0, 2]
     plugin.write_text(PLUGIN + "# A harmless edit.")
-    assert [rows_checked(120), rows_checked(130)] == [110, 32]
+    assert [rows_checked(120), rows_checked(130)] == [110, 2]
 
 
 def test_a_build_does_not_resume_with_an_edited_plugin(plugin, photos, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bapps
-from bapps.building.tasks import tasks_of
+from bapps.building.planning import tasks_of
 from bapps.store.folder import Store
 from bapps.store.labels import HUMAN, Labels
 from bapps.store.record import Design, Record, Round, Segment

@@ -135,3 +135,14 @@ def test_ground_truth_of_val_is_kept_out_of_train(methods, photos, tmp_path):
     splits = photos_by_split(tmp_path / "out")
     assert splits["val"] >= {"00.png", "01.png", "02.png", "03.png"}
     assert not splits["val"] & splits["train"]
+
+
+def test_a_pattern_says_which_files_are_the_outputs(methods, tmp_path):
+    for path in list(tmp_path.glob("methods/soft*/*")):
+        path.with_name(f"{path.stem}_input.png").write_bytes(path.read_bytes())
+        path.rename(path.with_name(f"{path.stem}_rec.png"))
+    (tmp_path / "m.toml").write_text(OUTPUTS)
+    with pytest.raises(bapps.BappsError, match=r"soft: .*pattern = "):
+        bapps.build(tmp_path / "m.toml", tmp_path / "out", workers=1)
+    (tmp_path / "m.toml").write_text(OUTPUTS + 'pattern = "{}_rec"')
+    assert len(bapps.load(bapps.build(tmp_path / "m.toml", tmp_path / "out", workers=1))) == 24

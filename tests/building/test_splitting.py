@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import bapps
 from bapps.store.scenes import scenes_of
@@ -144,17 +144,53 @@ def test_clips_are_divided_among_the_splits(tmp_path):
     assert (len(clips["train"]), len(clips["val"]), clips["train"] & clips["val"]) == (3, 1, set())
 
 
-def test_our_own_outputs_are_never_photos(tmp_path, cli):
+def test_our_own_outputs_are_never_photos(tmp_path):
     photos = write_shots(tmp_path / "photos", range(3))
     manifest = manifest_of({TRAIN: 8, VAL: 4})
     store = bapps.build(manifest, photos / "dataset", photos=photos)
-    bapps.export(store, photos / "deep/export", format="folders")
-    bapps.load(store).show().save(store.root / "sheet.png")
-    cli("distort", photos / "0-o.jpg", "-d", "jpeg", "-o", tmp_path / "distorted.png")
-    shutil.move(tmp_path / "distorted.png", photos)
+    export = bapps.export(store, photos / "deep/export", format="folders").root
+    shutil.copytree(export / "2afc/val", photos / "part")
+    shutil.copy(export / VAL / "ref/000000.png", photos / "loose.png")
+    for patch in photos.glob("part/a/*/*.png"):  # As an earlier release wrote them, unmarked.
+        Image.open(patch).save(patch)
+    sheet = bapps.load(store).show()
+    sheet.save(photos / "sheet.png")
+    sheet.save(photos / "sheet.jpg")
+    sheet.resize((sheet.width * 2 // 3, sheet.height * 2 // 3)).save(photos / "smaller.webp")
+    bapps.distort(photos / "0-o.jpg", photos / "distorted.png", "jpeg")
     grown = bapps.build(manifest, store, photos=photos, scale=10)
-    assert rows_a_photo(grown.root, "*").keys() == {"0-o.jpg", "1-o.jpg", "2-o.jpg"}
-    assert [skipped.path for skipped in grown.index.skipped] == ["distorted.png"]
-    for own in (store.root, photos / "deep/export"):
-        with pytest.raises(bapps.BappsError, match="was written by bapps"):
+    assert {photo.name for photo in grown.index.record.photos()} == {f"{n}-o.jpg" for n in range(3)}
+    assert sum("written by bapps" in each.reason for each in grown.index.skipped) == 12 + 5
+    for own in (store.root, export, export / "2afc", export / VAL / "ref"):
+        with pytest.raises(bapps.BappsError, match="written by bapps"):
             bapps.build(manifest, tmp_path / "other", photos=own)
+
+
+def write_screenshots(folder, numbers):
+    """One window with a busy frame, and other text in each."""
+    folder.mkdir()
+    for number in numbers:
+        shot = landscape(0).resize((480, 360))
+        pen = ImageDraw.Draw(shot)
+        pen.rectangle((120, 100, 360, 260), "white")
+        words = np.random.default_rng(number).integers(10**15, size=8)
+        pen.text((130, 110), "\n".join(map(str, words)), "black")
+        shot.save(folder / f"{number}.png")
+    return folder
+
+
+@pytest.mark.parametrize("separate", [False, True])
+def test_screenshots_of_one_window_are_told_the_way_out(tmp_path, separate, capfd):
+    train, val = (write_screenshots(tmp_path / f"{n}", range(n, n + 4)) for n in (0, 4))
+    photos = {"train": train, "val": val} if separate else [train, val]
+    with pytest.raises(bapps.BappsError, match="set group_scenes = false"):
+        bapps.build(TWO_SPLITS, tmp_path / "out", photos=photos)
+    assert "set group_scenes = false" in capfd.readouterr().err
+
+    manifest = TWO_SPLITS | {"group_scenes": False}
+    bapps.build(manifest, tmp_path / "out", photos=photos)
+    write_screenshots(train / "more", [8, 9])
+    store = bapps.build(manifest, tmp_path / "out", photos=photos, scale=2)
+    assert (len(set(scenes_of(store.rows("2afc")))), store.index.skipped) == (10, [])
+    checked = bapps.verify(store, photos=[train, val])
+    assert (checked.faults, "group_scenes = false" in checked.unchecked[0]) == ([], True)

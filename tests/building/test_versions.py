@@ -1,6 +1,6 @@
 import pytest
 
-from bapps.building.versions import version_changes
+from bapps.building.replay import version_changes
 from bapps.store.record import Design, Record
 
 

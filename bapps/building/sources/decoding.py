@@ -2,18 +2,19 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bapps._support.errors import BappsError
-from bapps.building.boxes import Boxes, DetailedBoxes, Place, UniformBoxes
-from bapps.photos.aligning import align, why_sizes_differ
+from bapps.building.sources.boxes import Boxes, DetailedBoxes, Place, UniformBoxes
+from bapps.photos.aligning import align
 from bapps.photos.photo import Box, Photo
 from bapps.photos.reading import decode, read_bytes
 from bapps.photos.video import read_trio, why_no_motion
-from bapps.store.record import Design, Source
+from bapps.store.record import Design, Record, Source
 from distortions import Stream
 
 WORKING_SIDE = 720
@@ -33,8 +34,8 @@ class Picture:
         self.source = source
         self._read = read
         self._photos: dict[int | None, Photo] = {}
-        self._scales: dict[int, list[Photo]] = {}
-        self._boxes: dict[tuple[str, int, int], DetailedBoxes] = {}
+        self._scales: dict[tuple, list[Photo]] = {}
+        self._boxes: dict[tuple, DetailedBoxes] = {}
 
     def full(self) -> Photo:
         return self._within(None)
@@ -47,20 +48,16 @@ class Picture:
         """The photo at each scale that the subset may use, the largest first."""
         if design.patches == "uniform":
             return [self.full()]
-        if design.size not in self._scales:
-            largest = self._within(max(WORKING_SIDE, 4 * design.size))
-            scales = [largest.converted()]
-            # A scale under two and a half patches across would give much the same patch each time.
-            while min(scales[-1].width, scales[-1].height) >= 5 * design.size:
-                scales.append(scales[-1].reduced(2))
-            self._scales[design.size] = scales
-        return self._scales[design.size]
+        if design.box_settings not in self._scales:
+            choose = self._stated_scales if design.scales else self._usual_scales
+            self._scales[design.box_settings] = choose(design)
+        return self._scales[design.box_settings]
 
     def uniform_boxes(self, design: Design) -> UniformBoxes:
         return UniformBoxes(self.full(), design.size, design.margin)
 
     def detailed_boxes(self, design: Design) -> DetailedBoxes:
-        key = design.patches, design.size, design.margin
+        key = design.box_settings
         if key not in self._boxes:
             self._boxes[key] = DetailedBoxes(self.scales(design), design.size, design.margin)
         return self._boxes[key]
@@ -79,7 +76,7 @@ class Picture:
             if rows * (design.size + 2 * _USUAL_CONTEXT) ** 2 > full.width * full.height:
                 self._photos[None] = full.converted()
 
-    def examine(self) -> None:
+    def check_usable(self) -> None:
         """Raise a `BappsError` if this kind of source rules out rows from it."""
 
     def adopt(self, working: Photo) -> None:
@@ -87,6 +84,18 @@ class Picture:
         self._photos[WORKING_SIDE] = working
         if working.factor == 1:
             self._photos[None] = working
+
+    def _usual_scales(self, design: Design) -> list[Photo]:
+        scales = [self._within(longest_unhalved_side(design)).converted()]
+        # A scale under two and a half patches across would give much the same patch each time.
+        while min(scales[-1].size) >= 5 * design.size:
+            scales.append(scales[-1].reduced(2))
+        return scales
+
+    def _stated_scales(self, design: Design) -> list[Photo]:
+        full, (first, *others) = self.full(), (round(1 / scale) for scale in design.scales or ())
+        fitting = (factor for factor in others if min(full.size) // factor >= design.size)
+        return [full.reduced(min(factor, *full.size)).converted() for factor in (first, *fitting)]
 
     def _within(self, shorter_side: int | None) -> Photo:
         if shorter_side not in self._photos:
@@ -127,7 +136,7 @@ class Moment(Truth):
         places = [boxes.draw(stream) for _ in range(_MOTION_CANDIDATES)]
         return max(places, key=lambda place: self._motion(place.box))
 
-    def examine(self) -> None:
+    def check_usable(self) -> None:
         if reason := why_no_motion([self._before, self.full().pixels(), self._after]):
             raise BappsError(reason)
 
@@ -136,58 +145,70 @@ class Moment(Truth):
         return int(np.abs(self._before[window].astype(np.int16) - self._after[window]).sum())
 
 
-def open_picture(
-    source: Source,
-    paths: Mapping[str, str],
-    max_side: int | None,
-    *,
-    moving: bool,
-    is_new: bool = False,
-) -> Picture:
-    """Open a source. A `BappsError`, now or on decoding, means that it is unusable on any run."""
-    if source.frame is not None:
-        frames = read_trio(Path(paths[source.sha256]), source.frame)
-        return Moment(source, *(Photo.of(frame).shrunk(max_side) for frame in frames))
-    # A source that was once accepted stays so, since rows may have been cut from it.
-    read = functools.partial(_read, paths, max_side, not is_new)
-    if not source.others:
-        return Picture(source, functools.partial(read, source.sha256))
-    if source.aligned:
-        truth, *outputs = (_read(paths, None, not is_new, sha256, None) for sha256 in source.hashes)
-        for method, output in zip(source.others, outputs, strict=True):
-            if reason := why_sizes_differ(truth.size, output.size, source.aligned != "colour"):
-                raise BappsError(f"the output of {method} {reason}")
-        truth, *outputs = (photo.shrunk(max_side) for photo in align(truth, outputs))
-        return Truth(source, truth, dict(zip(source.others, outputs, strict=True)))
-    photo = read(source.sha256, None)
-    others = {role: read(sha256, None) for role, sha256 in source.others.items()}
-    for role, other in others.items():
-        if (other.width, other.height) != (photo.width, photo.height):
-            raise BappsError(
-                f"it is {photo.width}×{photo.height}, but {role!r} is {other.width}×{other.height}"
+class SourceFiles(NamedTuple):
+    """Where the sources' files are, by hash, and how a dataset decodes them."""
+
+    paths: Mapping[str, str]
+    max_side: int | None
+    white: int | None
+
+    @classmethod
+    def of(cls, record: Record, paths: Mapping[str, str]) -> Self:
+        return cls(paths, record.max_side, record.white)
+
+    def only(self, sources: Iterable[Source]) -> Self:
+        """With the files of these sources alone, which is less to send to a worker."""
+        return self._replace(paths={sha: self.paths[sha] for s in sources for sha in s.hashes})
+
+    def open(self, source: Source, *, is_moving: bool, is_new: bool = False) -> Picture:
+        """A `BappsError`, now or on decoding, means that the source is unusable on any run."""
+        if source.frame is not None:
+            frames = read_trio(Path(self.paths[source.sha256]), source.frame)
+            return Moment(source, *(Photo.of(frame).shrunk(self.max_side) for frame in frames))
+        # A source that was once accepted stays so, since rows may have been cut from it.
+        read = functools.partial(self._read, lenient=not is_new)
+        if not source.others:
+            return Picture(source, functools.partial(read, source.sha256))
+        if source.aligned:
+            unshrunk = self._replace(max_side=None)
+            truth, *outputs = (unshrunk._read(sha, lenient=not is_new) for sha in source.hashes)
+            try:
+                aligned = align(truth, outputs, crop=source.aligned != "colour")
+            except BappsError as error:
+                raise BappsError(f"an output {error}") from error
+            truth, *outputs = (photo.shrunk(self.max_side) for photo in aligned)
+            return Truth(source, truth, dict(zip(source.others, outputs, strict=True)))
+        photo = read(source.sha256)
+        others = {role: read(sha256) for role, sha256 in source.others.items()}
+        for role, other in others.items():
+            if other.size != photo.size:
+                raise BappsError(
+                    f"it is {photo.width}×{photo.height}, "
+                    f"but {role!r} is {other.width}×{other.height}"
+                )
+        if is_moving:
+            return Moment(source, others["before"], photo, others["after"])
+        return Truth(source, photo, others)
+
+    def _read(self, sha256: str, shorter_side: int | None = None, *, lenient: bool) -> Photo:
+        path = Path(self.paths[sha256])
+        try:
+            data = read_bytes(path)
+            if hashlib.sha256(data).hexdigest() != sha256:
+                raise OSError(f"{path} changed while it was in use: run the command again")
+            decoded = functools.partial(
+                decode, data, path.suffix, lenient=lenient, white=self.white
             )
-    if moving:
-        return Moment(source, others["before"], photo, others["after"])
-    return Truth(source, photo, others)
+            if self.max_side is None:
+                return decoded(shorter_side)
+            return decoded().shrunk(self.max_side).within(shorter_side)
+        except MemoryError:
+            # Not a skip: which photos a dataset uses must not depend on the machine.
+            raise OSError(
+                f"too little memory to decode {path}: move it away, or use fewer --workers"
+            ) from None
 
 
-def _read(
-    paths: Mapping[str, str],
-    max_side: int | None,
-    lenient: bool,
-    sha256: str,
-    shorter_side: int | None,
-) -> Photo:
-    path = Path(paths[sha256])
-    try:
-        data = read_bytes(path)
-        if hashlib.sha256(data).hexdigest() != sha256:
-            raise OSError(f"{path} changed while it was in use: run the command again")
-        if max_side is None:
-            return decode(data, path.suffix, shorter_side, lenient=lenient)
-        return decode(data, path.suffix, lenient=lenient).shrunk(max_side).within(shorter_side)
-    except MemoryError:
-        # Not a skip: which photos a dataset uses must not depend on the machine.
-        raise OSError(
-            f"too little memory to decode {path}: move it away, or use fewer --workers"
-        ) from None
+def longest_unhalved_side(design: Design) -> int:
+    """By default, a photo whose shorter side is longer than this is halved until it is not."""
+    return max(WORKING_SIDE, 4 * design.size)

@@ -7,68 +7,98 @@ from typing import NamedTuple
 
 from bapps._support.console import note
 from bapps.building.manifest import usual_share
-from bapps.building.sources.examining import Errand, Survey
-from bapps.building.sources.finding import Offer, check_present
+from bapps.building.sources.examining import Examiner, SourceToExamine
+from bapps.building.sources.finding import FoundSource, check_present
 from bapps.building.sources.hashing import Scan
 from bapps.store.record import Pool, Record, Source
 from bapps.store.scenes import find_scenes
 from bapps.store.subsets import split_of
 
+SHARED_FRAME_ADVICE = (
+    "If they are different pictures that only share a frame, as screenshots of one window do, set "
+    "group_scenes = false in the manifest, and build into a new folder"
+)
+_LARGE_SCENE = 8
+"""A scene of this many new photos is worth a note, if they are a tenth of all."""
+
 
 class _Scene(NamedTuple):
-    holders: dict[str, Source]
-    """By split, a source of this scene that serves it."""
-    offers: list[Offer]
+    by_split: dict[str, Source]
+    """For each split that the scene serves, one of its sources there."""
+    newcomers: list[FoundSource]
 
 
-def enrol(
-    record: Record, offers: Sequence[Offer], shares: Mapping[str, float], survey: Survey, scan: Scan
+def add_sources(
+    record: Record,
+    found: Sequence[FoundSource],
+    shares: Mapping[str, float],
+    examiner: Examiner,
+    scan: Scan,
 ) -> None:
     """Add the usable new sources to their pools. `shares` divides those that could join several."""
-    for name in sorted({*record.splits, *(name for offer in offers for name in offer.pools)}):
+    for name in sorted({*record.splits, *(name for each in found for name in each.pools)}):
         record.pools.setdefault(name, Pool(split=name if name in record.splits else split_of(name)))
-    offers = list(_new_offers(record, offers, scan))
-    untried = _untried(record, scan)
-    survey.examine(
-        [Errand(s, record.is_moving(pools[0]), is_new=True) for s, pools in offers + untried]
+    new, unexamined = list(_new_sources(record, found, scan)), _unexamined(record, scan)
+    examiner.examine(
+        [SourceToExamine(s, record.is_moving(pools[0]), True) for s, pools in new + unexamined]
     )
-    for source, _ in offers:
+    for source, _ in new:
         if source.unusable:
             scan.skip(source.name, _about(source, source.unusable))
-    offers, untried = ([o for o in some if not o.source.unusable] for some in (offers, untried))
-    if not offers and not untried:
+    new, unexamined = ([e for e in some if not e.source.unusable] for some in (new, unexamined))
+    if not new and not unexamined:
         return
 
-    scenes = _scenes(record, offers, untried, survey, scan)
-    for source, (name,) in untried:
-        holders = scenes[source.scene or ""].holders
-        if holders.keys() - {record.pools[name].split}:
-            source.unusable = _objection(holders)
+    scenes = _scenes(record, new, unexamined, examiner, scan)
+    for source, (name,) in unexamined:
+        by_split = scenes[source.scene or ""].by_split
+        if by_split.keys() - {record.pools[name].split}:
+            source.unusable = _objection(by_split)
         else:
-            holders.setdefault(record.pools[name].split, source)
-    _settle(record, list(scenes.values()), shares)
-    for source, pools in offers:
-        holders = scenes[source.scene or ""].holders
-        joined = [name for name in pools if holders.keys() == {record.pools[name].split}]
+            by_split.setdefault(record.pools[name].split, source)
+    _give_splits(record, list(scenes.values()), shares)
+    skipped = []
+    for source, pools in new:
+        by_split = scenes[source.scene or ""].by_split
+        joined = [name for name in pools if by_split.keys() == {record.pools[name].split}]
         for name in joined:
             record.pools[name].sources.append(source)
         if not joined:
-            scan.skip(source.name, _about(source, _objection(holders)))
+            scan.skip(source.name, _about(source, _objection(by_split)))
+            skipped.append(source)
+    _note_grouping([source for source, pools in new if pools[0] in record.splits], skipped, scan)
 
 
-def _new_offers(record: Record, offers: Sequence[Offer], scan: Scan) -> Iterator[Offer]:
+def _note_grouping(photos: Sequence[Source], skipped: Sequence[Source], scan: Scan) -> None:
+    """Shots of a fixed camera are one scene and screenshots are not, but both look so."""
+    for scene, count in Counter(photo.scene for photo in photos).most_common(1):
+        if skipped:
+            scan.has_skipped_scenes = True
+            note(
+                f"{len(skipped):,} pictures, such as {skipped[0].name}, are skipped, since another "
+                f"split has their scene. {SHARED_FRAME_ADVICE}."
+            )
+        elif count >= max(_LARGE_SCENE, len(photos) / 10):
+            first, second, *_ = sorted(photo.name for photo in photos if photo.scene == scene)
+            note(
+                f"{count:,} of {len(photos):,} photos, such as {first} and {second}, look like one "
+                f"scene, so they serve one split. {SHARED_FRAME_ADVICE}."
+            )
+
+
+def _new_sources(record: Record, found: Sequence[FoundSource], scan: Scan) -> Iterator[FoundSource]:
     """What the record lacks. Photos come once each, in an order that content and seed decide."""
     known = {(name, s.key) for name, pool in record.pools.items() for s in pool.sources}
     outputs = {sha256 for _, source in record.sources() for sha256 in source.others.values()}
-    photos: dict[str, Offer] = {}
-    for offer in sorted(offers, key=lambda offer: _claim(record, offer)):
-        source, pools = offer
+    photos: dict[str, FoundSource] = {}
+    for each in sorted(found, key=lambda each: _precedence(record, each)):
+        source, pools = each
         if pools[0] not in record.splits:
             outputs.update(source.others.values())
             if fresh := [name for name in pools if (name, source.key) not in known]:
                 known.update((name, source.key) for name in fresh)
-                yield Offer(source, fresh)
-        elif (first := photos.setdefault(source.key, offer)) is not offer:
+                yield FoundSource(source, fresh)
+        elif (first := photos.setdefault(source.key, each)) is not each:
             scan.skip(source.name, f"the same file as {first.source.name}")
     for key in sorted(photos, key=lambda k: hashlib.sha256(f"{record.seed} {k}".encode()).digest()):
         serves = [split for split in record.splits if (split, key) in known]
@@ -78,10 +108,10 @@ def _new_offers(record: Record, offers: Sequence[Offer], scan: Scan) -> Iterator
             yield photos[key]
 
 
-def _untried(record: Record, scan: Scan) -> list[Offer]:
+def _unexamined(record: Record, scan: Scan) -> list[FoundSource]:
     """Photos that format version 1 put in a split, but never decoded or cut a row from."""
     return [
-        Offer(source, [name])
+        FoundSource(source, [name])
         for name, pool in record.pools.items()
         for source in pool.sources
         if not (source.signature or source.scene or source.unusable) and scan.has(source)
@@ -89,29 +119,33 @@ def _untried(record: Record, scan: Scan) -> list[Offer]:
 
 
 def _scenes(
-    record: Record, offers: list[Offer], untried: list[Offer], survey: Survey, scan: Scan
+    record: Record,
+    new: list[FoundSource],
+    unexamined: list[FoundSource],
+    examiner: Examiner,
+    scan: Scan,
 ) -> dict[str, _Scene]:
-    """Name the scene of every source, old or new. The scenes come in the order of their offers."""
-    passed = {id(offer.source) for offer in untried}
+    """Name the scene of every source, old or new. The scenes come in the order of `new`."""
+    not_old = {id(each.source) for each in unexamined}
     old = [
         (name, source)
         for name, pool in record.pools.items()
         for source in pool.sources
-        if (source.signature or source.scene) and not source.unusable and id(source) not in passed
+        if (source.signature or source.scene) and not source.unusable and id(source) not in not_old
     ]
-    unsigned = [source for _, source in old if not source.signature]
+    unsigned = [source for _, source in old if record.group_scenes and not source.signature]
     check_present(unsigned, scan, "new photos must be compared with them")
-    survey.complete_signatures()
+    examiner.complete_signatures()
 
-    sources = [source for _, source in old] + [offer.source for offer in untried + offers]
+    sources = [source for _, source in old] + [each.source for each in unexamined + new]
     for source, name in zip(sources, find_scenes(sources), strict=True):
         source.scene = name
     scenes: dict[str, _Scene] = defaultdict(lambda: _Scene({}, []))
-    for offer in offers:
-        scenes[offer.source.scene or ""].offers.append(offer)
+    for each in new:
+        scenes[each.source.scene or ""].newcomers.append(each)
     for name, source in old:
-        scenes[source.scene or ""].holders.setdefault(record.pools[name].split, source)
-    if leaks := [scene.holders for scene in scenes.values() if len(scene.holders) > 1]:
+        scenes[source.scene or ""].by_split.setdefault(record.pools[name].split, source)
+    if leaks := [scene.by_split for scene in scenes.values() if len(scene.by_split) > 1]:
         note(
             f"warning: {len(leaks):,} scenes already serve two splits, such as that of "
             f"{_serving(leaks[0])}. Build into a new folder to keep them apart."
@@ -119,34 +153,34 @@ def _scenes(
     return scenes
 
 
-def _settle(record: Record, scenes: Sequence[_Scene], shares: Mapping[str, float]) -> None:
+def _give_splits(record: Record, scenes: Sequence[_Scene], shares: Mapping[str, float]) -> None:
     """Give a split to each scene that has none."""
     free: dict[tuple[str, ...], list[_Scene]] = defaultdict(list)
     for scene in scenes:
-        if scene.offers and not scene.holders:
-            first = min(scene.offers, key=lambda offer: _claim(record, offer))
+        if scene.newcomers and not scene.by_split:
+            first = min(scene.newcomers, key=lambda each: _precedence(record, each))
             splits = _splits_of(record, first)
             if len(splits) == 1:
-                scene.holders[splits[0]] = first.source
+                scene.by_split[splits[0]] = first.source
             else:
                 free[tuple(first.pools)].append(scene)
     for pools, waiting in free.items():
         wanted = shares if pools[0] in record.splits else _shares_of_clips(record, pools)
         have = Counter({record.pools[name].split: _usable(record.pools[name]) for name in pools})
         for scene in scenes:
-            if len(scene.holders) == 1:
-                offered = sum(not set(pools).isdisjoint(offer.pools) for offer in scene.offers)
-                have[next(iter(scene.holders))] += offered
+            if len(scene.by_split) == 1:
+                joining = sum(not set(pools).isdisjoint(each.pools) for each in scene.newcomers)
+                have[next(iter(scene.by_split))] += joining
         for split, scene in _divided(waiting, have, wanted):
-            scene.holders[split] = scene.offers[0].source
+            scene.by_split[split] = scene.newcomers[0].source
 
 
 def _divided(
     scenes: Sequence[_Scene], have: Counter[str], shares: Mapping[str, float]
 ) -> Iterator[tuple[str, _Scene]]:
-    """Smaller splits take scenes in order up to their share of sources, the largest the rest."""
+    """Each smaller split takes scenes until it has its share. The largest split takes the rest."""
     largest = max(shares, key=lambda split: (shares[split], split == "train"))
-    sizes = {position: len(scene.offers) for position, scene in enumerate(scenes)}
+    sizes = {position: len(scene.newcomers) for position, scene in enumerate(scenes)}
     total = sum(have[split] for split in shares) + sum(sizes.values())
     for split in (split for split in shares if split != largest):
         wanted = max(1, round(total * shares[split] / sum(shares.values())))
@@ -162,13 +196,17 @@ def _divided(
     yield from ((largest, scenes[position]) for position in sizes)
 
 
-def _splits_of(record: Record, offer: Offer) -> list[str]:
-    return sorted({record.pools[name].split for name in offer.pools})
+def _splits_of(record: Record, found: FoundSource) -> list[str]:
+    return sorted({record.pools[name].split for name in found.pools})
 
 
-def _claim(record: Record, offer: Offer) -> tuple[int, float, bool]:
-    """A sort key. A scene follows its first offer: one for a single split, the smaller first."""
-    splits = _splits_of(record, offer)
+def _precedence(record: Record, found: FoundSource) -> tuple[int, float, bool]:
+    """A sort key, which puts first the source that decides its scene's split.
+
+    A source that the user gave to one split goes before one that could join any. Between two
+    splits the smaller wins, since it can less afford to lose the scene.
+    """
+    splits = _splits_of(record, found)
     return len(splits), record.splits.get(splits[0], 0), splits[0] == "train"
 
 
@@ -186,9 +224,9 @@ def _about(source: Source, reason: str) -> str:
     return reason if source.frame is None else f"frame {source.frame}: {reason}"
 
 
-def _objection(holders: Mapping[str, Source]) -> str:
-    return f"the same scene as {_serving(holders)}"
+def _objection(by_split: Mapping[str, Source]) -> str:
+    return f"the same scene as {_serving(by_split)}"
 
 
-def _serving(holders: Mapping[str, Source]) -> str:
-    return " and ".join(f"{each.name}, which serves {split}" for split, each in holders.items())
+def _serving(by_split: Mapping[str, Source]) -> str:
+    return " and ".join(f"{each.name}, which serves {split}" for split, each in by_split.items())

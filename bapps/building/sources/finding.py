@@ -15,19 +15,19 @@ from bapps.store.record import Record, Source
 _MOST_NAMED = 10
 
 
-class Offer(NamedTuple):
-    """A source that was found, and the pools that may take it. Those of one split will."""
+class FoundSource(NamedTuple):
+    """A source, and the pools that it could join. It joins only those of the split that it gets."""
 
     source: Source
     pools: list[str]
 
 
-def gather(request: Request, record: Record, scan: Scan) -> list[Offer]:
-    """Every source on offer. Subsets of interpolation that have no video leave the request."""
-    offers = _photos(request, record, scan)
-    for subset, (truth, methods, crop) in request.outputs.items():
-        found = scan.outputs(truth, methods, record.designs[subset].size, crop)
-        offers += [Offer(source, [subset]) for source in found]
+def find_sources(request: Request, record: Record, scan: Scan) -> list[FoundSource]:
+    """Every source in the request's folders. Interpolation without a video leaves the request."""
+    found = _photos(request, record, scan)
+    for subset, outputs in request.outputs.items():
+        sources = scan.outputs(outputs, record.designs[subset].size)
+        found += [FoundSource(source, [subset]) for source in sources]
     sharing: dict[tuple[Path, ...], list[str]] = defaultdict(list)
     for subset, design in request.record.designs.items():
         places = request.videos.get(subset) or request.videos.get(None)
@@ -38,27 +38,29 @@ def gather(request: Request, record: Record, scan: Scan) -> list[Offer]:
             del request.rows[subset]
     for clips, subsets in sharing.items():
         size = max(record.designs[subset].size for subset in subsets)
-        offers += [Offer(source, subsets) for source in scan.moments(clips, size)]
+        found += [FoundSource(source, subsets) for source in scan.moments(clips, size)]
     if not request.rows:
         raise BappsError("there is nothing to build without --videos")
-    return offers
+    return found
 
 
-def _photos(request: Request, record: Record, scan: Scan) -> list[Offer]:
+def _photos(request: Request, record: Record, scan: Scan) -> list[FoundSource]:
     sizes = {name: d.size for name, d in request.record.designs.items() if d.distortion is not None}
     size, splits = max(sizes.values(), default=1), list(record.splits)
     if sizes.keys() & request.rows and not request.photos:
         note("No photos were given, so the sample photos of scikit-image are used.")
         samples = sample_photos()
-        return [Offer(photo, splits) for photo in scan.photos(samples[0].parent, size, samples)]
-    offers = []
+        return [
+            FoundSource(photo, splits) for photo in scan.photos(samples[0].parent, size, samples)
+        ]
+    found = []
     for split, folders in request.photos.items():
         for folder in folders:
             photos = scan.photos(folder, size)
             if not photos:
                 raise BappsError(f"there are no usable photos in {folder}{scan.first_skipped()}")
-            offers += [Offer(photo, [split] if split else splits) for photo in photos]
-    return offers
+            found += [FoundSource(photo, [split] if split else splits) for photo in photos]
+    return found
 
 
 def find_again(record: Record, photos: Sequence[Path], videos: Sequence[Path]) -> Scan:

@@ -12,8 +12,10 @@ from bapps._support.console import progress
 from bapps._support.errors import BappsError
 from bapps._support.files import sha256_of
 from bapps._support.threads import in_threads
+from bapps.building.request import Outputs
 from bapps.photos.aligning import why_sizes_differ
 from bapps.photos.finding import find_files, is_our_output, why_no_photo
+from bapps.photos.own_pictures import NOT_A_PHOTO, is_our_file
 from bapps.photos.pairing import pair_names
 from bapps.photos.photo import shrunk_size
 from bapps.photos.reading import measure, read_bytes
@@ -24,8 +26,6 @@ from bapps.store.scenes import scene_named_after
 
 MOMENTS_PER_CLIP = 32
 _MOST_FILES_IN_MEMORY = 4
-_MARK_OF_DISTORTED = b'tEXtrecipe\0{"version"'
-"""How a PNG file from `bapps distort` begins, after its header."""
 
 
 class ImageFile(NamedTuple):
@@ -33,11 +33,12 @@ class ImageFile(NamedTuple):
     sha256: str
     sides: tuple[int, int]
     """The shorter and the longer, since the header does not say which way is up."""
-    is_distorted: bool = False
+    is_ours: bool = False
+    """Whether bapps wrote it."""
 
 
 class Scan:
-    """Finds sources. It keeps where each file is, and what was left out and why."""
+    """Hashes files, and makes sources of them. It keeps where each is, and what was left out."""
 
     def __init__(self, max_side: int | None) -> None:
         self._max_side = max_side
@@ -46,6 +47,8 @@ class Scan:
         self.shorter_sides: dict[str, int] = {}
         """By hash, after any `max_side`."""
         self.skipped: list[Skipped] = []
+        self.has_skipped_scenes = False
+        """Whether a photo was left out since another split has its scene."""
 
     def skip(self, name: str, reason: str) -> None:
         self.skipped.append(Skipped(path=name, reason=reason))
@@ -63,19 +66,23 @@ class Scan:
             raise BappsError(f"{folder} was written by bapps, and holds no photos")
         photos = []
         for image in self._images(folder, find_files(folder) if files is None else files, size):
-            if image.is_distorted:
-                self.skip(image.name, "written by `bapps distort`, not a photo")
+            if image.is_ours:
+                self.skip(image.name, NOT_A_PHOTO)
             else:
                 photos.append(Source(name=image.name, sha256=image.sha256))
         return photos
 
-    def outputs(self, truth: Path, methods: dict[str, Path], size: int, crop: bool) -> list[Source]:
+    def outputs(self, given: Outputs, size: int) -> list[Source]:
         """Ground-truth images, each with the outputs that pair with it by name and size."""
+        truth, methods, crop, pattern = given
         references = self._by_name(truth, size)
         others: dict[str, dict[str, str]] = {name: {} for name in references}
         for method, folder in methods.items():
             outputs = self._by_name(folder, 1)
-            pairs = pair_names(references, outputs)
+            try:
+                pairs = pair_names(references, outputs, pattern)
+            except BappsError as error:
+                raise BappsError(f"{folder}: {error}") from error
             for name, reference in references.items():
                 if name not in pairs:
                     self.skip(f"{method}/{name}", f"missing from the outputs of {method}")
@@ -185,8 +192,8 @@ class Scan:
             return str(error)
         except PermissionError:
             return "no permission to read it"
-        is_distorted = _MARK_OF_DISTORTED in data[:100]
-        return hashlib.sha256(data).hexdigest(), (min(sides), max(sides)), is_distorted
+        is_ours = is_our_file(path.resolve(), data)
+        return hashlib.sha256(data).hexdigest(), (min(sides), max(sides)), is_ours
 
 
 def _name(path: Path, folder: Path) -> str:

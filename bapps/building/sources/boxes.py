@@ -57,8 +57,8 @@ class DetailedBoxes:
         for inset in (min(margin, size // 4), 0):
             # Smaller scales are measured more densely, so that each offers about as many boxes.
             self._grids = [
-                _Grid(photo, size, inset, max(1, size // 16 >> halvings))
-                for halvings, photo in enumerate(scales)
+                _Grid(photo, size, inset, max(1, size // 16 * scales[0].factor // photo.factor))
+                for photo in scales
             ]
             offered = np.flatnonzero(np.concatenate([~grid.blank.ravel() for grid in self._grids]))
             if len(offered):
