@@ -19,7 +19,13 @@ from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath
 from bapps._support.ranges import ValueRange, check_range
 from bapps._support.user_code import load_callable
-from bapps.evaluation.conventions import UNIT, Function, convention_inside, convention_of
+from bapps.evaluation.conventions import (
+    UNIT,
+    Convention,
+    Function,
+    convention_inside,
+    convention_of,
+)
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.evaluation.trial import Shape, Trial, run_trial, without_compiling
 from bapps.metrics import Metric, metric
@@ -52,8 +58,8 @@ class Candidate:
 
     @property
     def is_ours(self) -> bool:
-        """Whether it is a `Metric`, which takes `uint8` batches of any length."""
-        return isinstance(self.function, Metric)
+        """Whether it is a plain `Metric`, which takes `uint8` batches of any length."""
+        return isinstance(self.function, Metric) and not _has_own_call(self.function)
 
     def within(self, value_range: ValueRange | None) -> "Candidate":
         """The metric with this range, unless it has its own. A range is never assumed."""
@@ -90,9 +96,7 @@ class Candidate:
     def on_unit_range(self) -> Metric:
         """Our own metric, sharing its weights, but taking floats on [0, 1]."""
         assert isinstance(self.function, Metric)
-        shallow = copy.copy(self.function)
-        shallow.value_range = UNIT
-        return shallow
+        return _on_unit_range(self.function)
 
     def _direction(self, trial: Trial) -> bool:
         seen, stated = trial.higher_is_closer, self.higher_is_closer
@@ -178,7 +182,11 @@ def candidate(
     else:
         raise BappsError(f"a metric is a name, a path or a callable, not {type(given).__name__}")
     place, usual = _place(function, device), convention_of(function)
-    if isinstance(function, nn.Module) and not (usual.value_range or isinstance(function, Metric)):
+    if isinstance(function, Metric):
+        if _has_own_call(function) and not usual.value_range:
+            ours = function
+            usual = Convention(lambda x, y: _on_unit_range(ours)(x, y), UNIT, False)
+    elif isinstance(function, nn.Module) and not usual.value_range:
         with torch.no_grad(), _in_eval_mode(function), without_compiling():
             usual = convention_inside(function, place) or usual
     check_range(usual.value_range)
@@ -220,6 +228,18 @@ def named_candidates(
 
 def _is_bundled(function: Function) -> bool:
     return type(function).__module__.startswith("bapps.")
+
+
+def _has_own_call(metric: Metric) -> bool:
+    """Whether a call may give other values than `compare` does. The call is what gets scored."""
+    has_hooks = metric._forward_hooks or metric._forward_pre_hooks
+    return bool(has_hooks) or getattr(metric.forward, "__func__", None) is not Metric.forward
+
+
+def _on_unit_range(metric: Metric) -> Metric:
+    shallow = copy.copy(metric)
+    shallow.value_range = UNIT
+    return shallow
 
 
 def _is_reference(name: str) -> bool:

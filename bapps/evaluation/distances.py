@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bapps._support.parts import in_parts
 from bapps._support.ranges import ValueRange
 from bapps.evaluation.candidates import Candidate, MetricLike, candidate
 from bapps.evaluation.scores import Floats
@@ -48,20 +49,42 @@ def measure(
     *,
     as_published: bool = False,
 ) -> Floats:
-    """Return the N×K distances of these rows, and tell `advance` of each batch that is done."""
-    distances = np.empty((len(rows), len(rows.kind.distances)))
-    for span in rows.spans(OUR_BATCH_PIXELS if metric.is_ours else USER_BATCH_PIXELS):
-        distances[span] = metric.distances(*read_batches(rows, span, as_published))
+    """Return the N×K distances of these rows, and tell `advance` of the rows that are done."""
+    units, places = _units(rows)
+    distances, done = np.empty((len(units), units.shape[1] - 1)), 0
+    pixels = OUR_BATCH_PIXELS if metric.is_ours else USER_BATCH_PIXELS
+    for span in in_parts(np.arange(len(units)), pixels // rows.shape.area):
+        distances[span] = metric.distances(*_as_batches(rows.read(units[span].T), as_published))
         if len(failed := span[np.isnan(distances[span]).any(axis=1)]):
-            raise NotANumber(f"{metric.name} gave NaN on row {rows.ids(failed)[0]}")
+            row = np.isin(places // distances.shape[1], failed).any(axis=1).argmax()
+            raise NotANumber(f"{metric.name} gave NaN on row {rows.ids([int(row)])[0]}")
+        before, done = done, int(span[-1] + 1) * len(rows) // len(units)
         if advance:
-            advance(len(span))
-    return distances
+            advance(done - before)
+    return distances.ravel()[places]
+
+
+def _units(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The addresses of the images to compare, and where each row's distances are in the results.
+
+    A unit is a row, whose reference is read once. Where rows share so many images that it is less
+    work, it is a distinct pair.
+    """
+    addresses, count = rows.addresses, len(rows.kind.distances)
+    if len(rows) and rows.reuse_images():
+        pairs = np.column_stack([addresses[:, 0].repeat(count), addresses[:, 1:].ravel()])
+        distinct, places = np.unique(pairs, axis=0, return_inverse=True)
+        if distinct.size < addresses.size:
+            return distinct, places.reshape(-1, count)
+    return addresses, np.arange(len(rows) * count).reshape(-1, count)
 
 
 def read_batches(rows: Rows, positions: Positions, as_published: bool = False) -> list[Tensor]:
     """Read an N×3×H×W `uint8` batch for each patch column. `as_published` blurs native rows."""
-    columns = rows.pixels(positions).values()
+    return _as_batches(rows.read(rows.addresses[positions].T), as_published)
+
+
+def _as_batches(columns: np.ndarray, as_published: bool) -> list[Tensor]:
     patches = map(views.published, columns) if as_published else columns
     return [torch.from_numpy(column).permute(0, 3, 1, 2) for column in patches]
 

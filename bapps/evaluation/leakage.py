@@ -11,8 +11,9 @@ import xxhash
 
 from bapps._support.console import note
 from bapps._support.own_folders import INDEX_FILE
+from bapps._support.parts import in_parts
 from bapps.evaluation.candidates import Candidate, name_of
-from bapps.evaluation.distances import subset_of, view_of
+from bapps.evaluation.distances import OUR_BATCH_PIXELS, subset_of, view_of
 from bapps.evaluation.labelling import MARKED, is_author
 from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store import views
@@ -37,21 +38,22 @@ def made_labels(metric: Candidate, rows: Rows) -> bool:
 def triplet_keys(rows: Rows) -> np.ndarray:
     """Hash each triplet of one subset twice: as stored, and in the published view. N×2 `int64`.
 
-    An export in the official layout comes back in that view. Swapping the sides changes nothing.
+    Native patches of the official size come back in that view from an export to official folders.
+    Swapping the sides changes nothing.
     """
-    keys, is_native = np.empty((len(rows), 2), np.uint64), view_of(rows) == views.NATIVE
-    for span in rows.spans():
-        columns = rows.pixels(span).values()
-        keys[span] = _hashes(columns)[:, None]
-        if is_native:
-            keys[span, 1] = _hashes(map(views.published, columns))
-    return keys.view(np.int64)
-
-
-def _hashes(columns: Iterable[np.ndarray]) -> np.ndarray:
-    digests = (map(xxhash.xxh3_64_digest, patches) for patches in columns)
-    joined = (ref + min(sides) + max(sides) for ref, *sides in zip(*digests, strict=True))
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, joined), np.uint64)
+    is_exportable = view_of(rows) == views.NATIVE and set(rows.shape) == {views.PATCH_SIZE}
+    images, places = np.unique(rows.addresses, return_inverse=True)
+    digests = np.empty((2, len(images)), object)
+    for span in in_parts(np.arange(len(images)), OUR_BATCH_PIXELS // rows.shape.area):
+        patches = rows.read(images[span])
+        digests[:, span] = np.array([*map(xxhash.xxh3_64_digest, patches)], object)
+        if is_exportable:
+            published = views.published(patches)
+            digests[1, span] = np.array([*map(xxhash.xxh3_64_digest, published)], object)
+    triplets = digests[:, places.reshape(-1, 3)].swapaxes(0, 1).reshape(-1, 3).tolist()
+    joined = (ref + min(sides) + max(sides) for ref, *sides in triplets)
+    keys = np.fromiter(map(xxhash.xxh3_64_intdigest, joined), np.uint64)
+    return keys.reshape(-1, 2).view(np.int64)
 
 
 def training_of(metrics: Iterable[Candidate], rows: Rows) -> TrainedOn:

@@ -35,13 +35,13 @@ def as_text(result: "Evaluation") -> str:
     """The tables and their notes, within the terminal's width."""
     width = min(shutil.get_terminal_size().columns, WIDEST)
 
-    def wrapped(text: str, indent: str = "") -> str:
-        return textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False)
+    def wrapped(text: str) -> str:
+        """Break a line between its sentences, if that is enough."""
+        lines = [text] if len(text) <= width else text.replace(". ", ".\n", 1).splitlines()
+        return "\n".join(textwrap.fill(line, width, break_on_hyphens=False) for line in lines)
 
-    tables = [
-        f"{wrapped(caption)}\n{aligned(lines)}" for caption, lines in tables_of(result, width)
-    ]
-    notes = "\n".join([*(wrapped(note, "  ") for note in notes_of(result)), *verdicts_of(result)])
+    tables = [f"{wrapped(t.caption)}\n{aligned(t.lines)}" for t in tables_of(result, width)]
+    notes = "\n".join([*map(wrapped, notes_of(result)), *verdicts_of(result)])
     return "\n\n".join(part.strip("\n") for part in (*tables, notes) if part)
 
 
@@ -99,8 +99,8 @@ def notes_of(result: "Evaluation") -> list[str]:
     notes += [f"*: {score.note}" for score in scores if score.score is not None and score.note]
     if any(line.ceiling() for line in shown):
         notes.append(
-            "The human ceiling scores each vote against its own row's label, of which it is a "
-            "part. Two different people agree less often than that"
+            "The human ceiling scores each vote against a label that includes it. Two different "
+            "people agree less often than that."
         )
     if set(NIGHTS_TEST) <= {line.title for line in shown}:
         notes.append("In a mean, NIGHTS's two test subsets count by their rows, as in its paper")
@@ -145,8 +145,10 @@ def short_title(line: "TableLine") -> str:
 
 def percent(score: "Score") -> str:
     """A score with its interval, or with a star where it has none."""
-    if score.score is None or score.low is None or score.high is None:
-        return _bare(score)
+    if score.score is None:
+        return ""
+    if score.low is None or score.high is None:
+        return f"{100 * score.score:.1f} *"
     return f"{100 * score.score:.1f} ({100 * score.low:.1f}–{100 * score.high:.1f})"
 
 
@@ -240,15 +242,13 @@ def _family(line: "TableLine") -> str | None:
 
 
 def _bare(score: "Score") -> str:
-    if score.score is None:
-        return ""
-    return f"{100 * score.score:.1f}" + (" *" if score.low is None else "")
+    return "" if score.score is None else f"{100 * score.score:.1f}"
 
 
 def _margin(scores: Sequence["Score"]) -> str:
-    """Half the width of the widest of their intervals."""
+    """Half the width of the widest of their intervals, or a star where they have none."""
     widths = [s.high - s.low for s in scores if s.low is not None and s.high is not None]
-    return f"±{50 * max(widths):.1f}" if widths else ""
+    return f"±{50 * max(widths):.1f}" if widths else "" if scores[0].score is None else "*"
 
 
 def _compared(test: "Comparison") -> Cells:

@@ -23,6 +23,7 @@ from bapps.evaluation.grouping import rows_by_recipe, subsets_and_means, weights
 from bapps.evaluation.scores import Floats, agreement, disagree, human_agreement
 from bapps.evaluation.statistics import FEWEST_SCENES, Estimate, SampledDifference
 from bapps.loading.dataset import Dataset
+from bapps.loading.sheet import Picks
 from bapps.store.labels import MODEL_PREFIX, label_sets, origin_of, read_labels
 from bapps.store.rows import Rows
 from bapps.store.scenes import scenes_of
@@ -531,7 +532,8 @@ class Evaluation:
         order = order[won[order] < 0.5]
         subsets = {part.subset: part.rows.index.subsets[part.subset] for part in parts}
         rows = Rows(first.root, first.index.model_copy(update={"subsets": subsets}), list(subsets))
-        return Dataset(rows.with_labels(first.named_label_set)).select(ids[order])
+        picks = Picks(metric, {str(ids[at]): "p1" if d1[at] < d0[at] else "p0" for at in order})
+        return Dataset(rows.with_labels(first.named_label_set), picks=picks).select(ids[order])
 
     def to_json(self) -> str:
         """Return all of the attributes as JSON, as `bapps eval --json` prints it."""

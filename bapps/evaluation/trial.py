@@ -157,7 +157,8 @@ def _pairs(shape: Shape) -> np.ndarray:
         (suit, _blurred(suit) // 32 * 32 + 16),
         (dark, dark + noise // 3),
     ]
-    return np.stack(pairs, axis=1).clip(0, 255).astype(np.uint8)
+    # Without pure black, by which metrics of angles and ratios would divide.
+    return np.stack(pairs, axis=1).clip(1, 255).astype(np.uint8)
 
 
 def _blurred(image: np.ndarray) -> np.ndarray:

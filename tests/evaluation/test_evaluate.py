@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import bapps
@@ -94,7 +95,9 @@ def test_one_vote_says_nothing_about_the_ceiling(flat, tmp_path):
     store = Store(shutil.copytree(flat, tmp_path / "copy"))
 
     def ceilings(values, votes):
-        labels = Labels(store.rows(TRADITIONAL).table["name"], np.array(values), votes, "test data")
+        labels = Labels(
+            store.rows(TRADITIONAL).table["name"], *map(np.array, (values, votes)), "test data"
+        )
         store.write_labels(HUMAN, TRADITIONAL, labels)
         return [(c.score, c.rows) for c in bapps.evaluate("l2", store, only=TRADITIONAL).ceilings]
 
@@ -191,7 +194,7 @@ def test_a_models_labels_are_called_so_and_have_no_human_ceiling(relabelled):
     [
         ("L2", "model:l2", "l2"),
         ({"renamed": gap}, "model:my_module:gap", "gap"),
-        ("l2", "model:renamed", "renamed, fingerprint 1b0f33074934ffff7e867cdb0000"),
+        ("l2", "model:renamed", "renamed, fingerprint 1af433044924ffff7e8f7cc20000"),
     ],
 )
 def test_a_metric_is_not_scored_against_its_own_labels(relabelled, metric, label_set, source):
@@ -223,3 +226,27 @@ def test_unlabelled_rows_are_never_scored(flat):
 def test_bad_metrics_are_refused_with_the_cause(traditional, metric, options, message):
     with pytest.raises(BappsError, match=message):
         bapps.evaluate(metric, traditional, **options)
+
+
+def test_rows_that_are_not_square_and_reuse_their_images_are_measured_once_a_pair(tmp_path):
+    random, measured = np.random.default_rng(0), []
+    images = random.integers(256, size=(4, 160, 240, 3), dtype=np.uint8)
+    lines = ["ref,p0,p1,judge"]
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    rows = random.integers(4, size=(60, 3))
+    lines += ["{}.png,{}.png,{}.png,1".format(*row) for row in rows]
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    store = bapps.import_dataset(tmp_path / "rows.csv", tmp_path / "data")
+
+    def counted(x, y):
+        measured.extend([x.shape[2:]] * len(x))
+        return gap(x, y)
+
+    expected = np.abs(images[rows[:, 1:]].astype(int) - images[rows[:, :1]]).mean(axis=(2, 3, 4))
+    found = row_distances(counted, store, value_range=(0, 255))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    assert measured.count((160, 240)) == 16
+    result = bapps.evaluate(gap, store, value_range=(0, 1))
+    assert result.score() == pytest.approx(bapps.score_2afc(*expected.T, np.ones(60)))
+    assert result.failures().show(2).width > 0

@@ -90,6 +90,7 @@ def test_failures_are_a_selection_with_the_worst_first(make_store, tmp_path):
     worst = ["b/000001", "a/000003", "b/000000", "a/000001"]
     assert failures[:]["id"] == [f"2afc/val/{name}" for name in worst]
     assert bapps.evaluate("l2", failures).score("2afc/val/b") == pytest.approx(0.1)
+    assert [failures.picks.sides[row] for row in failures[:]["id"]] == ["p0", "p1", "p0", "p0"]
     assert len(result.failures("l2", only="*/b")) == 2
     with pytest.raises(BappsError, match="name one of the metrics"):
         result.failures()

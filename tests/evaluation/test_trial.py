@@ -62,6 +62,7 @@ def test_half_precision_is_no_dependence_on_the_batch():
         (lambda x, y: 1 / gap(x, y), True),
         (lambda x, y: -gap(x, y).log(), True),
         (lambda x, y: torch.cosine_similarity(x.flatten(1), y.flatten(1)), True),
+        (lambda x, y: ((x - y).abs() / x).mean((1, 2, 3)), False),
         (lambda x, y: gap(x, y) - 100, False),
         (lambda x, y: ((x - y).abs() > 0.1).float().mean((1, 2, 3)), False),
         (lambda x, y: (x.mean((2, 3)) - y.mean((2, 3))).norm(dim=1), False),
@@ -92,5 +93,17 @@ def test_a_fingerprint_is_the_same_through_kernels_and_definitions_and_tells_met
 
 def test_the_trial_images_never_change():
     """Stored labels hold such fingerprints."""
-    assert tried("l2").matches("1b0f33074934ffff7e867cdb0000")
-    assert tried("ssim").matches("822764b80000ffffa1efe797abd1")
+    assert tried("l2").matches("1af433044924ffff7e8f7cc20000")
+    assert tried("ssim").matches("831466020000ffffa339e851ad00")
+
+
+def test_a_metric_of_ours_is_scored_by_what_a_call_gives(small):
+    class OfRed(Lp):
+        def forward(self, x, y):
+            return super().forward(x[:, :1], y[:, :1])
+
+    hooked = Lp(1)
+    hooked.register_forward_pre_hook(lambda _, images: tuple(x[:, :1] for x in images))
+    expected = row_distances(lambda x, y: gap(x[:, :1], y[:, :1]), small, value_range=(0, 1))
+    for metric in (OfRed(1), hooked):
+        np.testing.assert_allclose(row_distances(metric, small), expected, rtol=1e-5)
