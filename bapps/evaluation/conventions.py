@@ -5,8 +5,8 @@ Both are known for four libraries. Those are recognised by name, so none has to 
 
 import contextlib
 import copy
-import functools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -35,10 +35,10 @@ class Convention(NamedTuple):
 
 def convention_of(function: Any) -> Convention:
     """The convention of a library's metric, or of a callable that states its own range."""
-    library = _library_of(function.func if isinstance(function, functools.partial) else function)
+    library = _library_of(function.func if isinstance(function, partial) else function)
     call = function
     if library == "lpips" and getattr(function, "spatial", False):
-        call = functools.partial(_mean_of_map, function)
+        call = partial(_mean_of_map, function)
     elif library == "torchmetrics" and isinstance(function, nn.Module):
         call = _stateless(function)
     elif library == "pyiqa" and getattr(function, "metric_mode", "FR") != "FR":
@@ -58,21 +58,21 @@ def convention_inside(wrapper: nn.Module, device: torch.device) -> Convention | 
     images = [torch.full((1, 3, 64, 64), level, device=device) for level in _PROBES]
     ranges, in_order, returned = set(), [], None
 
-    def record(part: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+    def record(part: nn.Module, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = [a for a in (*args, *kwargs.values()) if isinstance(a, Tensor)]
         levels = tuple(round(float(batch.median()), 4) for batch in given[:2])
         if tuple(sorted(levels)) == _PROBES:
             rescales = _library_of(part) == "lpips" and (kwargs.get("normalize") or any(args[3:]))
             ranges.add(UNIT if rescales else tuple(_range_of(part) or ()))
-            if levels == _PROBES and not kwargs and _library_of(part) in _REFERENCE_LAST:
-                in_order.append(output)
+        output = forward(*args, **kwargs)
+        if levels == _PROBES and not kwargs and _library_of(part) in _REFERENCE_LAST:
+            in_order.append(output)
+        return output
 
-    with contextlib.ExitStack() as hooks:
-        parts = list(_parts_with_a_range(wrapper))
+    with contextlib.ExitStack() as stack:
+        parts = dict.fromkeys(_parts_with_a_range(wrapper))
         for part in parts:
-            hooks.enter_context(
-                part.register_forward_hook(record, with_kwargs=True, always_call=True)
-            )
+            stack.enter_context(_forward_replaced(part, partial(record, part, part.forward)))
         # These images may be too small for it. Any other fault shows again in the trial.
         with contextlib.suppress(Exception):
             returned = wrapper(*images) if parts else None
@@ -82,6 +82,19 @@ def convention_inside(wrapper: nn.Module, device: torch.device) -> Convention | 
     adds_nothing = any(output is returned for output in in_order)
     low, high = ranges.pop()
     return Convention(_swapped(wrapper) if adds_nothing else wrapper, (low, high), True)
+
+
+@contextlib.contextmanager
+def _forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """A hook would miss a direct call of `forward`, which many users of `lpips` write."""
+    attributes = vars(module)
+    before, attributes["forward"] = attributes.get("forward"), forward
+    try:
+        yield
+    finally:
+        del attributes["forward"]
+        if before:
+            attributes["forward"] = before
 
 
 def _parts_with_a_range(module: nn.Module) -> Iterator[nn.Module]:

@@ -173,15 +173,15 @@ def sampled_difference(
     return SampledDifference(jackknife(value, rest, np.arange(len(gaps)), sizes, has_enough), share)
 
 
-def mean_of_estimates(parts: Sequence[Estimate], weights: ArrayLike | None = None) -> Estimate:
+def mean_of_estimates(parts: Sequence[Estimate], weights: Floats | None = None) -> Estimate:
     """Average the figures of several subsets. A scene that they share moves them all at once."""
-    shares = np.ones(len(parts)) if weights is None else as_floats(weights)
+    shares = np.ones(len(parts)) if weights is None else weights
     shares = shares / shares.sum()
     scenes, members = np.unique(np.concatenate([p.scenes for p in parts]), return_inverse=True)
     pulls = np.concatenate([share * part.pulls for share, part in zip(shares, parts, strict=True)])
     value = float(np.average([part.value for part in parts], weights=weights))
     rows, freedom = sum(part.rows for part in parts), min(part.freedom for part in parts)
-    return Estimate(value, rows, scenes, np.bincount(members, pulls), freedom)
+    return Estimate(value, rows, scenes, as_floats(np.bincount(members, pulls)), freedom)
 
 
 def _average_precision(distances: Floats, same: Floats, scenes: np.ndarray) -> Estimate:

@@ -163,5 +163,5 @@ def _pairs(shape: Shape) -> np.ndarray:
 
 def _blurred(image: np.ndarray) -> np.ndarray:
     for axis in (0, 1):
-        image = sum(np.roll(image, step, axis) for step in range(-2, 3)) // np.int64(5)
+        image = np.sum([np.roll(image, step, axis) for step in range(-2, 3)], axis=0) // 5
     return image

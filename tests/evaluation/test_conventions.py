@@ -71,9 +71,11 @@ def test_a_range_is_known_wherever_the_module_sits(dataset):
         torch.compile(inner, backend="eager"),
         torch.nn.DataParallel(inner),
         Wrapper(torch.compile(inner, backend="eager"), lambda m, x, y: 2 * m(in0=x, in1=y)),
+        Wrapper(inner, lambda m, x, y: m.forward(x, y).flatten()),
         Wrapper(inner, lambda m, x, y: m(doubled(x), doubled(y))),
     ):
         check(wrapper, unit, (-1, 1), 1, reference_first=True)
+    assert "forward" not in vars(inner)
     rescaling = Wrapper(inner, lambda m, x, y: m(x, y, normalize=True))
     check(rescaling, bapps.load(dataset, value_range=(-1, 1)), (0, 1), 1, reference_first=True)
     check(torch.nn.DataParallel(piq.VIFLoss(data_range=255)), unit, (0, 255), 1)
