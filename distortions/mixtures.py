@@ -3,8 +3,8 @@
 from typing import Any
 
 from distortions.base import Distortion, OneOf, SingleOrPair, SomeOf
-from distortions.rates import Codecs
-from distortions.realesrgan import Realesrgan
+from distortions.operators.bit_rate import Codecs
+from distortions.operators.realesrgan import Realesrgan
 from distortions.registry import register_preset
 from distortions.spec import get
 

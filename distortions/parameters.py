@@ -4,6 +4,7 @@ Values are drawn with addition, multiplication and division alone, which IEEE 75
 last bit, and kept to four decimals, so that they are the same on every machine.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
@@ -174,7 +175,27 @@ class Seed(Parameter):
         return int(value)
 
 
+class Text(Parameter):
+    """A value that its operator fills in, such as a hash."""
+
+    def __init__(self, pattern: str, meaning: str) -> None:
+        self.pattern, self.meaning = pattern, meaning
+
+    def check(self, value: Any) -> str:
+        if not isinstance(value, str) or not re.fullmatch(self.pattern, value):
+            raise SpecError(f"must be {self.meaning}, not {value!r}")
+        return value
+
+
 SEVERITY = Uniform(0.0, 1.0)
+
+
+def listed(value: Any) -> list[Any]:
+    """A setting that is one value or several, as a list."""
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    if not values:
+        raise SpecError("cannot be empty")
+    return values
 
 
 def checked_range(value_range: Any) -> tuple[float, float]:

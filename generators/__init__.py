@@ -10,7 +10,7 @@ one of the three that wrap a torch module.
 from pathlib import Path
 
 from distortions import Distortion
-from generators import interpolation, presets
+from generators import interpolation
 from generators.corruptions import Corruption
 from generators.modules.known import add_network_makers
 from generators.modules.solver import from_module
@@ -39,7 +39,6 @@ __all__ = [
     "custom_weights",
     "from_module",
     "interpolation",
-    "presets",
     "read_restorers",
     "read_zoo",
 ]

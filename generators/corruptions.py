@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ from distortions import SpecError, Stream, exact
 from distortions.images import Pixels
 from distortions.operators.compression import Jpeg
 from generators.canvas import Canvas, Span, cut, widened
-from generators.hints import DOT, hint_reads, with_hints
+from generators.chroma import DOT, hint_reads, with_hints
 
 LEVELS = {
     "none": (0, 0),
@@ -89,7 +89,7 @@ class Corruption:
         """The kernel, `stretch` times as wide and turned by `degrees`."""
         radius = self.level * stretch
         if self.kind == "shake":
-            return _shake_kernel(radius, degrees, Stream("shake", self.seed))
+            return _shake_kernel(radius, degrees, self.seed)
         if self.kind == "defocus":
             disc = exact.disc_kernel(radius)
             return np.pad(disc, math.ceil(radius) - len(disc) // 2)
@@ -154,12 +154,18 @@ def enlarge(pixels: Pixels, factor: int, kernel: str = "cubic") -> Pixels:
     return exact.resize(pixels, (pixels.shape[0] * factor, pixels.shape[1] * factor), kernel)
 
 
-def _shake_kernel(radius: float, degrees: float, stream: Stream) -> np.ndarray:
+@lru_cache(maxsize=256)  # Both sides of a triplet have the same shake, and may estimate it too.
+def _shake_path(seed: int) -> np.ndarray:
     """The trace of a hand with inertia, centred on its mean so that the picture does not move."""
+    stream = Stream("shake", seed)
     pushes = np.array([[stream.uniform(-1, 1) for _ in "yx"] for _ in range(_SHAKE_POINTS)])
     pushes[0] *= 2
     path = pushes.cumsum(axis=0).cumsum(axis=0)
-    path -= path.cumsum(axis=0)[-1] / _SHAKE_POINTS
+    return path - path.cumsum(axis=0)[-1] / _SHAKE_POINTS
+
+
+def _shake_kernel(radius: float, degrees: float, seed: int) -> np.ndarray:
+    path = _shake_path(seed)
     cos, sin = exact.polar(1.0, degrees)
     path = path * cos + path[:, ::-1] * (sin, -sin)
     path *= radius / math.sqrt((path[:, 0] * path[:, 0] + path[:, 1] * path[:, 1]).max())

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from bapps._support.documents import read_toml
+from distortions.parameters import listed
 from distortions.spec import from_stored_spec
 from generators import Solver
-from generators.parameters import listed
 from generators.solvers.cnn import improving_generators
 
 _FACTS = read_toml(Path(__file__).with_suffix(".toml"))

@@ -14,7 +14,7 @@ from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError, unknown
 from bapps.learning.zoo import read_training_photos, vgg_loss
 from bapps.photos.finding import find_photos
-from generators.networks.restorers import RESTORERS
+from generators.networks.settings import RESTORERS
 from generators.zoo_training import FolderTrainer
 
 HELD_OUT_PHOTOS, TRAINING_PHOTOS = 8, 160

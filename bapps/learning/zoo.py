@@ -17,7 +17,7 @@ from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
 from distortions import Stream
 from generators import Generator
-from generators.networks.sampler import FIXED
+from generators.networks.settings import FIXED
 from generators.training import PerceptualLoss
 from generators.zoo_training import FolderTrainer, ZooDesign
 

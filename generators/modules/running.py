@@ -152,8 +152,8 @@ class Runner:
             kept = (top, top + _PIECE), (left, left + _PIECE)
             shown = np.maximum([widened(span, _PIECE_CONTEXT) for span in kept], 0)
             output = self._pixels([image[slice(*shown[0]), slice(*shown[1])]], seed)[0]
-            rows, columns = np.multiply(kept, scale)
-            result[slice(*rows), slice(*columns)] = cut(output, shown * scale, rows, columns)
+            (rows, columns), held = np.multiply(kept, scale), np.multiply(shown, scale).tolist()
+            result[slice(*rows), slice(*columns)] = cut(output, held, rows, columns)
         return result
 
     def _fits_in_memory(self, image: Pixels) -> bool:

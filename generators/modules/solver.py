@@ -12,14 +12,14 @@ import numpy as np
 from distortions import SpecError, Uniform
 from distortions.errors import inside
 from distortions.images import Pixels
-from distortions.parameters import checked_range
+from distortions.parameters import Text, checked_range
 from generators.canvas import Span, cut, margin_of, mirrored, whole, widened
 from generators.corruptions import Corruption
 from generators.modules import known
 from generators.modules.files import existing_file
 from generators.modules.placement import hosted
 from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, trial_images
-from generators.parameters import SHA256, Text
+from generators.networks.weights import SHA256
 from generators.solvers.base import Case, Solver, split_parameters
 
 

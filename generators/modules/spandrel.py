@@ -14,8 +14,7 @@ from generators.modules.files import existing_file, read_tensors
 from generators.modules.placement import chosen_device, hosted
 from generators.modules.running import Runner
 from generators.modules.solver import ScalingSolver
-from generators.networks.weights import find_weights, pin
-from generators.parameters import SHA256
+from generators.networks.weights import SHA256, find_weights, pin
 from generators.solvers.base import split_parameters
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from distortions import Graded, Operator, SpecError
 from distortions.errors import inside, require
 from distortions.images import Pixels
+from distortions.parameters import Text
 from generators.modules.files import fill, read_tensors, temporary_folder
 from generators.modules.placement import chosen_device, hosted
 from generators.modules.running import TOLERANCE, WHOLE_IMAGE_TILE, Runner
-from generators.networks.weights import find_weights, pin
-from generators.parameters import SHA256, Text
+from generators.networks.weights import SHA256, find_weights, pin
 
 _CONFIG = "config.json"
 # `save_pretrained` puts a variant, such as "fp16", before the suffix.

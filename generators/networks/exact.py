@@ -139,7 +139,7 @@ class ExactNetwork:
         if pixels.shape[1:] != (*map(_length, held), 3) or pixels.dtype != np.uint8:
             raise ValueError(f"the pixels must be uint8, and cover the box {held}")
         outputs = np.empty((len(pixels), _length(rows), _length(columns), 3), np.uint8)
-        lines = np.require(pixels, requirements="CW").reshape(*pixels.shape[:2], -1)
+        lines = np.require(pixels, requirements=["C", "W"]).reshape(*pixels.shape[:2], -1)
         output_lines = outputs.reshape(*outputs.shape[:2], -1)
         run_layers(lines, output_lines, layouts, layers, *self._packed, size)
         if self.keeps_luma:

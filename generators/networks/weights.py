@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
 from distortions import SpecError
+from distortions.parameters import Text
 from generators.networks.exact import ExactNetwork, Layer
 from generators.networks.settings import GeneratorSettings
 
@@ -18,6 +19,7 @@ VERSION = 2
 """Version 2 adds settings, all of which have defaults, so version 1 reads in the same way."""
 ZOO_FOLDER, RESTORERS_FOLDER = (Path(__file__).parents[1] / name for name in ("zoo", "restorers"))
 SUFFIX = ".safetensors"
+SHA256 = Text("[0-9a-f]{64}", "a SHA-256 in 64 hexadecimal digits")
 _TENSORS = ("weight", "bias", "shift")
 
 _folders = [ZOO_FOLDER, RESTORERS_FOLDER]

@@ -12,11 +12,16 @@ from distortions import Distortion, Recipe, SpecError, Step, Stream
 from distortions.base import Spec
 from distortions.errors import inside, not_among
 from distortions.images import Pixels
-from distortions.parameters import SEVERITY
+from distortions.parameters import SEVERITY, Text, listed
 from generators.canvas import Span, margin_of
 from generators.corruptions import Corruption
-from generators.networks.weights import Generator, find_generator, read_zoo, shipped_generators
-from generators.parameters import SHA256, Text, listed
+from generators.networks.weights import (
+    SHA256,
+    Generator,
+    find_generator,
+    read_zoo,
+    shipped_generators,
+)
 from generators.solvers.base import Case, Solver
 
 MILD = (0.0, 0.25)

@@ -10,9 +10,8 @@ import numpy as np
 
 from distortions import Choice, Uniform, exact
 from distortions.images import Pixels
-from generators.chroma import chroma_of, colored
+from generators.chroma import DOT, chroma_of, colored
 from generators.corruptions import LEVELS, Corruption
-from generators.hints import DOT
 from generators.solvers.base import Colorizer
 
 _GUESSES = {"sepia": (11, -16), "foliage": (-7, -24), "sky": (-14, 20)}

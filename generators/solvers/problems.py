@@ -1,19 +1,96 @@
-"""Restoration problems: both sides of a triplet solve the same degraded input."""
+"""Restoration problems and their presets: both sides of a triplet solve the same degraded input."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar
 
-from distortions import Choice, Distortion, Recipe, SpecError, Stream, Uniform, from_spec
+from distortions import (
+    Choice,
+    Distortion,
+    OneOf,
+    Recipe,
+    SpecError,
+    Stream,
+    Uniform,
+    from_spec,
+    register_preset,
+)
 from distortions.base import Spec
 from distortions.errors import inside
-from generators.corruptions import LEVELS, Corruption
-from generators.parameters import listed
-from generators.solvers import usual
+from distortions.images import Pixels
+from distortions.parameters import listed
+from generators.corruptions import LEVELS, Corruption, enlarge
 from generators.solvers.base import Deblurrer, Solver
-from generators.solvers.cnn import Cnn, improving_generators
-from generators.solvers.color import HintBlending
+from generators.solvers.cnn import Cnn, cnn_jnd, improving_generators
+from generators.solvers.color import HintBlending, HintDiffusion
+from generators.solvers.deblur import RichardsonLucy, UnsharpMasking, Wiener, WrongKernelWiener
+from generators.solvers.superres import BackProjection, Interpolate
+
+
+class Unrestored(Solver):
+    """Leaves the degraded image as it is; a shrunken one is enlarged without interpolation."""
+
+    context = 0
+
+    @staticmethod
+    def restore(degraded: Pixels, corruption: Corruption) -> Pixels:
+        return enlarge(degraded, corruption.factor, "nearest")
+
+
+# The solvers that each problem draws from, unless it is given others. A weight counts against those
+# of the other solvers that suit the same input. With the presets at the end of this file, they give
+# the strengths of real BAPPS on the Kodak and CLIC photos: see `python -m benchmarks.strength`.
+
+SolverTable = Sequence[tuple[float, Solver | Spec]]
+"""Weights, each with its solver."""
+
+
+def _networks(weights: dict[str, float]) -> SolverTable:
+    """As specs, so that importing this module reads no file."""
+    return [(weight, {"name": "cnn", "generator": name}) for name, weight in weights.items()]
+
+
+SUPERRES: SolverTable = (
+    (4, Interpolate(kernel="nearest", level=(2, 3))),
+    (1, Interpolate(kernel="linear")),
+    (2, Interpolate(kernel="cubic")),
+    (1, Interpolate(kernel="lanczos")),
+    (2, BackProjection()),
+    *_networks({"superres2-pixel": 12, "superres2-invent": 55, "028-superres": 22}),
+    *_networks({"superres3-pixel": 30, "superres3-sharp": 5, "superres3-invent": 6}),
+    *_networks({"superres4-pixel": 30, "superres4-sharp": 40, "superres4-invent": 14}),
+    *_networks({"superres6-pixel": 50, "superres6-invent": 45}),
+    *_networks({"superres8-pixel": 40, "superres8-invent": 40}),
+)
+
+_NEARLY_RIGHT = WrongKernelWiener(stretch=(0.85, 1.2), degrees=(-10, 10), balance=(0.0003, 0.003))
+
+LONGEST_SHORT_BLUR = 3
+"""A radius in pixels. Past it, the context that Richardson-Lucy needs exceeds the usual margin."""
+SHORT_BLUR: SolverTable = (
+    (10, Wiener(corruption="shake")),
+    (40, Wiener(corruption="defocus", balance=(0.0001, 0.0008))),
+    (8, _NEARLY_RIGHT),
+    (6, WrongKernelWiener()),
+    (6, RichardsonLucy()),
+    (30, UnsharpMasking()),
+    *_networks({"short-shake-pixel": 4, "short-shake-invent": 36, "002-deblur": 30}),
+)
+LONG_BLUR: SolverTable = (
+    (22, _NEARLY_RIGHT),
+    (18, WrongKernelWiener()),
+    *_networks({"long-shake-pixel": 30, "long-shake-invent": 30}),
+)
+
+COLOR: SolverTable = (
+    (4, HintBlending()),
+    (5, HintDiffusion()),
+    (1, Unrestored(corruption="grey")),
+    *_networks({"grey-pixel": 4, "grey-sharp": 10, "grey-invent": 5}),
+)
+
 
 ZooFolder = str | Path | None
 Weighted = tuple[Solver, float]
@@ -86,9 +163,7 @@ class Problem(Distortion):
         return spec | {"weights": self.weights} if self._is_weighted else spec
 
 
-def _offered(
-    table: usual.SolverTable, solvers: Any, weights: Any, zoo: ZooFolder
-) -> list[Weighted]:
+def _offered(table: SolverTable, solvers: Any, weights: Any, zoo: ZooFolder) -> list[Weighted]:
     """The user's solvers; or else the usual ones, with a zoo in place of their networks."""
     if solvers is None:
         if weights is not None:
@@ -149,7 +224,7 @@ class Superres(Problem):
         low, high = LEVELS["downsample"]
         factors = _some("factor", factor, range(int(low), int(high) + 1))
         super().__init__(
-            _offered(usual.SUPERRES, solvers, weights, zoo),
+            _offered(SUPERRES, solvers, weights, zoo),
             are_own=solvers is not None,
             kinds=["downsample"],
             factors=factors,
@@ -189,9 +264,9 @@ class Deblur(Problem):
         kinds = _some("kernel", kernel, Deblurrer.corruption.options)
         with inside("radius"):
             radius, self._draw_radius = Deblurrer.level.given(radius)
-        is_short = max(listed(radius)) <= usual.LONGEST_SHORT_BLUR
+        is_short = max(listed(radius)) <= LONGEST_SHORT_BLUR
         super().__init__(
-            _offered(usual.SHORT_BLUR if is_short else usual.LONG_BLUR, solvers, weights, zoo),
+            _offered(SHORT_BLUR if is_short else LONG_BLUR, solvers, weights, zoo),
             are_own=solvers is not None,
             kinds=kinds,
             options={"kernel": kinds, "radius": radius},
@@ -227,7 +302,7 @@ class Color(Problem):
             with inside("hints"):
                 options["hints"], self._draw_spacing = HintBlending.level.given(hints)
         super().__init__(
-            _offered(usual.COLOR, solvers, weights, zoo),
+            _offered(COLOR, solvers, weights, zoo),
             are_own=solvers is not None,
             kinds=["grey" if hints is None else "hints"],
             options=options,
@@ -237,3 +312,34 @@ class Color(Problem):
         if "hints" not in self.options:
             return Corruption("grey")
         return Corruption("hints", self._draw_spacing(stream, None), stream.seed())
+
+
+def superres() -> Distortion:
+    return Superres(factor=[2] * 11 + [3] * 2 + [4] * 7 + [6] * 5 + [8])
+
+
+def deblur() -> Distortion:
+    """Mostly slight blur, as in most frames of a hand-held video, and at times a long shake."""
+    problems = [Deblur("defocus", (1, 2.5)), Deblur("shake", (1, 2.5)), Deblur("shake", (3, 10))]
+    return OneOf(problems, weights=[6, 65, 29], shared=True)
+
+
+def color() -> Distortion:
+    """Mostly from hints: from grey alone, networks this small are weaker than the real ones."""
+    return OneOf([Color(hints=(16, 40)), Color()], weights=[4, 1], shared=True)
+
+
+def _register(problem: type[Problem], mixture: Callable[[], Distortion]) -> None:
+    """The name alone gives the mixture. With any option, it gives that one problem."""
+
+    @wraps(problem, updated=())  # so that options are checked against the problem's own
+    def preset(**options: Any) -> Distortion:
+        return problem(**options) if options else mixture()
+
+    register_preset(problem.name, preset)
+
+
+register_preset("cnn_jnd", cnn_jnd)
+_register(Superres, superres)
+_register(Deblur, deblur)
+_register(Color, color)

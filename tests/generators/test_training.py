@@ -17,11 +17,15 @@ import distortions
 import generators
 from bapps._support.errors import BappsError
 from bapps.learning.zoo import TILE, _pieces, train_generators
-from generators.networks.probe import Probe, rms
-from generators.networks.restorers import RESTORERS
-from generators.networks.sampler import sample_settings
-from generators.networks.settings import Architecture, GeneratorSettings, Learning
+from generators.networks.settings import (
+    RESTORERS,
+    Architecture,
+    GeneratorSettings,
+    Learning,
+    sample_settings,
+)
 from generators.training import train
+from generators.zoo_training import Probe, rms
 
 SMALL = GeneratorSettings(
     "small", 1, "white_noise", 40, Architecture(width=6, max_width=6, dropout=1)

@@ -10,8 +10,7 @@ from torch.nn import functional
 from generators.canvas import cut, mirrored, widened
 from generators.networks.exact import EXACT_BELOW, PEAK, ExactNetwork, Layer
 from generators.networks.layers import EncoderDecoder, Stage
-from generators.networks.sampler import sample_settings
-from generators.networks.settings import NORMALIZATIONS, UPSAMPLINGS, Architecture
+from generators.networks.settings import NORMALIZATIONS, UPSAMPLINGS, Architecture, sample_settings
 from generators.networks.weights import read_zoo
 
 

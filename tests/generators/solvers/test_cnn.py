@@ -15,10 +15,9 @@ import distortions
 from distortions import Recipe, SpecError, Stream
 from generators import read_restorers, read_zoo
 from generators.canvas import mirrored, whole
-from generators.networks.probe import Probe
-from generators.networks.restorers import RESTORERS
-from generators.networks.settings import NORMALIZATIONS, TASKS, UPSAMPLINGS
+from generators.networks.settings import NORMALIZATIONS, RESTORERS, TASKS, UPSAMPLINGS
 from generators.solvers.base import split_parameters
+from generators.zoo_training import Probe
 from tests.generators.test_presets import VERSION_1_SPECS
 
 
