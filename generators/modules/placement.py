@@ -11,7 +11,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from multiprocessing.connection import AuthenticationError, Client, Connection, Listener
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Connection, Listener
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from _bapps_common.devices import usable_device
@@ -86,6 +87,7 @@ def hosting(device: Any) -> Iterator[Placement]:
                 with turn:
                     if closed.is_set():
                         return
+                    reply: tuple[Any, Exception | None]
                     try:
                         reply = Placement(device).run(call), None
                     except Exception as error:

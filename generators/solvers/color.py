@@ -4,10 +4,11 @@ A hint is any dot that is not grey. Sums are taken term by term in a fixed order
 depend neither on the CPU nor on how much of the image is given.
 """
 
-from itertools import product
+from typing import Any
 
 import numpy as np
 
+from _bapps_common.compiled import compiled
 from distortions import Choice, Uniform, exact
 from distortions.images import Pixels
 from generators.chroma import DOT, chroma_of, colored
@@ -17,6 +18,7 @@ from generators.solvers.base import Colorizer
 _GUESSES = {"sepia": (11, -16), "foliage": (-7, -24), "sky": (-14, 20)}
 """The chromas that automatic colourisers settle on when they are unsure."""
 _REACH = 64
+_ONE = np.float32(1)
 
 
 class _HintSpreader(Colorizer):
@@ -44,19 +46,33 @@ class HintBlending(_HintSpreader):
     def restore(
         degraded: Pixels, corruption: Corruption, tolerance: int, fading: float, guess: str
     ) -> Pixels:
-        guide, hints = _guide(degraded), _hints(degraded)
-        inner = guide[_REACH:-_REACH, _REACH:-_REACH]
-        sums = np.zeros((3, *inner.shape), np.float32)
-        down, across = (np.arange(side, dtype=np.float32) + _REACH for side in inner.shape)
-        for row, column in np.argwhere(hints[2]).tolist():
-            y, x = row * DOT + DOT // 2, column * DOT + DOT // 2
-            rows, columns = (slice(max(at - 2 * _REACH, 0), at) for at in (y, x))
-            squared = np.square(down[rows, None] - y) + np.square(across[columns] - x)
-            nearness = np.maximum(1 - squared / (_REACH - DOT) ** 2, 0)
-            weight = nearness * nearness / (1 + squared / (corruption.level / 2) ** 2)
-            weight *= _likeness(inner[rows, columns], guide[y, x], tolerance)
-            sums[:, rows, columns] += weight * hints[:, row, column, None, None]
+        guide, half_spacing = _guide(degraded), corruption.level / 2
+        sums = np.zeros((3, *(side - 2 * _REACH for side in guide.shape)), np.float32)
+        _blend(guide, _hints(degraded), np.float32(tolerance), np.float32(half_spacing**2), sums)
         return _painted(degraded, sums, 1e-4, fading, guess)
+
+
+@compiled
+def _blend(
+    guide: np.ndarray, hints: np.ndarray, tolerance: float, half_weight: float, sums: np.ndarray
+) -> None:
+    """Add each hint to the `sums` near it. `half_weight` is the squared distance that halves it."""
+    for row in range(hints.shape[1]):
+        for column in range(hints.shape[2]):
+            if not hints[2, row, column]:
+                continue
+            y, x = row * DOT + DOT // 2, column * DOT + DOT // 2
+            left, right = max(x - 2 * _REACH, 0), min(x, sums.shape[2])
+            red, blue, luma = hints[0, row, column], hints[1, row, column], guide[y, x]
+            for down in range(max(y - 2 * _REACH, 0), min(y, sums.shape[1])):
+                for across in range(np.uint32(left), np.uint32(right)):
+                    squared = np.float32((down + _REACH - y) ** 2 + (across + _REACH - x) ** 2)
+                    nearness = max(_ONE - squared / np.float32((_REACH - DOT) ** 2), np.float32(0))
+                    weight = nearness * nearness / (_ONE + squared / half_weight)
+                    weight *= _likeness(guide[down + _REACH, across + _REACH], luma, tolerance)
+                    sums[0, down, across] += weight * red
+                    sums[1, down, across] += weight * blue
+                    sums[2, down, across] += weight
 
 
 class HintDiffusion(_HintSpreader):
@@ -69,24 +85,59 @@ class HintDiffusion(_HintSpreader):
     def restore(
         degraded: Pixels, corruption: Corruption, tolerance: int, fading: float, guess: str
     ) -> Pixels:
-        guide = _guide(degraded)
-        cells, sums = guide[DOT // 2 :: DOT, DOT // 2 :: DOT], _hints(degraded).astype(np.float64)
-        flows = [_likeness(cells[1:-1, 1:-1], each, tolerance) for each in _neighbours(cells)]
+        guide, steps = _guide(degraded), _REACH // DOT - 2
+        cells = guide[DOT // 2 :: DOT, DOT // 2 :: DOT]
+        flows = np.empty((3, 3, len(cells) - 2, cells.shape[1] - 2), np.float32)
+        _likeness_to_neighbours(
+            cells[1:-1, 1:-1].copy(), cells.copy(), 0, 1, np.float32(tolerance), flows
+        )
+        sums = _hints(degraded).astype(np.float64)
         # Each step moves colour by one cell, and leaves out the rim that it cannot complete.
-        for _ in range(_REACH // DOT - 2):
-            first, *others = map(np.multiply, flows, _neighbours(sums))
-            sums = sum(others, first)
-            flows = [flow[1:-1, 1:-1] for flow in flows]
+        for step in range(steps):
+            before, sums = sums, np.zeros((3, sums.shape[1] - 2, sums.shape[2] - 2))
+            _add_neighbours(before, 0, 1, flows, step, sums)
         # Back from cells to pixels: each takes the colour of the cells that are like it.
-        cells = cells[(slice(_REACH // DOT - 2, 2 - _REACH // DOT),) * 2]
-        known = np.concatenate([sums / (sums[2] + 1e-12), cells[None]]).astype(np.float32)
-        fine = known.repeat(DOT, axis=1).repeat(DOT, axis=2)
-        inner = guide[_REACH:-_REACH, _REACH:-_REACH]
+        known = np.concatenate([sums / (sums[2] + 1e-12), cells[None, steps:-steps, steps:-steps]])
+        fine = known.astype(np.float32).repeat(DOT, axis=1).repeat(DOT, axis=2)
+        inner = guide[_REACH:-_REACH, _REACH:-_REACH].copy()
+        weights = np.empty((3, 3, *inner.shape), np.float32)
+        _likeness_to_neighbours(inner, fine[3], DOT + 1, DOT - 1, np.float32(tolerance), weights)
         spread = np.zeros((3, *inner.shape), np.float32)
-        for top, left in product(range(DOT + 1, 3 * DOT, DOT - 1), repeat=2):
-            near = fine[:, top : top + inner.shape[0], left : left + inner.shape[1]]
-            spread += _likeness(inner, near[3], tolerance) * near[:3]
+        _add_neighbours(fine, DOT + 1, DOT - 1, weights, 0, spread)
         return _painted(degraded, spread, 1e-9, fading, guess)
+
+
+@compiled
+def _likeness_to_neighbours(
+    lumas: np.ndarray,
+    around: np.ndarray,
+    first: int,
+    gap: int,
+    tolerance: float,
+    result: np.ndarray,
+) -> None:
+    """Fill 3×3×H×W. The neighbours lie in `around`, `gap` apart from the offset `first` on."""
+    for down in range(3):
+        for across in range(3):
+            for y in range(len(lumas)):
+                near = around[y + first + down * gap, first + across * gap :]
+                for x in range(lumas.shape[1]):
+                    result[down, across, y, x] = _likeness(lumas[y, x], near[x], tolerance)
+
+
+@compiled
+def _add_neighbours(
+    values: np.ndarray, first: int, gap: int, weights: np.ndarray, rim: int, sums: np.ndarray
+) -> None:
+    """Add such neighbours of `values` to `sums`, by the `weights` inside a `rim`."""
+    for down in range(3):
+        for across in range(3):
+            for channel in range(3):
+                for y in range(sums.shape[1]):
+                    near = values[channel, y + first + down * gap, first + across * gap :]
+                    weight = weights[down, across, y + rim, rim:]
+                    for x in range(sums.shape[2]):
+                        sums[channel, y, x] += weight[x] * near[x]
 
 
 def _guide(degraded: Pixels) -> np.ndarray:
@@ -100,15 +151,12 @@ def _hints(degraded: Pixels) -> np.ndarray:
     return np.concatenate([chroma, chroma.any(axis=0, keepdims=True)])
 
 
-def _likeness(luma: np.ndarray, other: np.ndarray, tolerance: int) -> np.ndarray:
+@compiled
+def _likeness(luma: float, other: float, tolerance: float) -> Any:
     """1 for equal lumas, and a quarter for lumas `tolerance` apart."""
-    return np.square(1 / (1 + np.square((luma - other) / tolerance)))
-
-
-def _neighbours(values: np.ndarray) -> list[np.ndarray]:
-    """The 3×3 neighbours of every cell but those of the rim."""
-    shifts = slice(None, -2), slice(1, -1), slice(2, None)
-    return [values[..., rows, columns] for rows, columns in product(shifts, repeat=2)]
+    distance = (luma - other) / tolerance
+    root = _ONE / (_ONE + distance * distance)
+    return root * root
 
 
 def _painted(degraded: Pixels, sums: np.ndarray, doubt: float, fading: float, guess: str) -> Pixels:
