@@ -100,7 +100,7 @@ def notes_of(result: "Evaluation") -> list[str]:
     if any(line.ceiling() for line in shown):
         notes.append(
             "The human ceiling scores each vote against a label that includes it. Two different "
-            "people agree less often than that."
+            "people agree less often, wherever votes are split."
         )
     if set(NIGHTS_TEST) <= {line.title for line in shown}:
         notes.append("In a mean, NIGHTS's two test subsets count by their rows, as in its paper")

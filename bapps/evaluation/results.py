@@ -348,7 +348,9 @@ class Evaluation:
             TableLine(title, [whole[subset] for subset in members])
             for title, members in subsets_and_means(list(whole))
         ]
-        return lines + [TableLine(part.title, [part]) for part in self.measured if part.choice]
+        chosen = {part.subset: part for part in self.measured if part.choice}
+        parts = [chosen[title] for title, _ in subsets_and_means(list(chosen)) if title in chosen]
+        return lines + [TableLine(part.title, [part]) for part in parts]
 
     @functools.cached_property
     def groups(self) -> list[TableLine]:
