@@ -60,7 +60,7 @@ def png_loader(dataset: Dataset, folder: Path, stored: int, **options: int) -> D
                 folder / f"{column}{index}.png"
             )
             np.save(folder / f"{index}.npy", np.float32([0.5]))
-    return DataLoader(PngTriplets(folder, dataset.rows.size), 50, shuffle=True, **options)
+    return DataLoader(PngTriplets(folder, dataset.rows.shape.width), 50, shuffle=True, **options)
 
 
 def rates(loaders: dict[str, Iterable], rows: dict[str, int]) -> dict[str, float]:

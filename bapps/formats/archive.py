@@ -72,7 +72,7 @@ class Archive(OfficialLayout):
         if member.isfile():
             self.add(group, part, file, data, origin)
         elif member.islnk() and (content := self._earlier(member.linkname)) is not None:
-            self.intake.catalog.add(group, file.rpartition(".")[0], part, content, origin)
+            self.context.catalog.add(group, file.rpartition(".")[0], part, content, origin)
         else:
             self.skip(group, f"{part}/{file}", "not a plain file")
 
@@ -80,7 +80,7 @@ class Archive(OfficialLayout):
         """What a hard link stands for: tar stores one for a file that it has met before."""
         if place := self._place_of(member):
             group, part, file = place
-            return self.intake.catalog.row(group, file.rpartition(".")[0]).get(part, ("", None))[1]
+            return self.context.catalog.row(group, file.rpartition(".")[0]).get(part, ("", None))[1]
         return None
 
 

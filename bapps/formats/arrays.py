@@ -22,7 +22,7 @@ from bapps.formats.resampling import MOST_SIZE
 from bapps.store.index import Shape, Subset
 from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, read_labels
 from bapps.store.rows import Rows
-from bapps.store.served import ServedRow, trace
+from bapps.store.served import ServedRow, model_label_sets, trace
 from bapps.store.subsets import Kind, check_name, kind_of, row_name
 from bapps.store.views import NATIVE
 
@@ -62,7 +62,7 @@ def write(
     """
     check_name(subset)
     with merging(as_path(out)) as merge:
-        collector = _Collector(merge.intake.catalog, subset, labels)
+        collector = _Collector(merge.context.catalog, subset, labels)
         for number, row in enumerate(rows):
             try:
                 collector.add(number, row)
@@ -167,20 +167,22 @@ class _Collector:
             raise BappsError(f"votes is {votes:g}, not a number of people")
         if math.isnan(value):
             return
-        label_set, judges = self._label_set, None
-        if loaded and not np.isnan((record := loaded.rows.table[loaded.position])["label"]):
+        label_set, judges, theirs = self._label_set, None, None
+        if loaded is None:
+            theirs = model_label_sets.get("/".join(str(row.get("id")).split("/")[:3]))
+        elif not np.isnan((record := loaded.rows.table[loaded.position])["label"]):
             theirs, is_copy = loaded.rows.label_set, record["label"] == np.float32(value)
             if is_copy:
                 label_set = label_set or theirs
                 votes = record["votes"] if math.isnan(votes) else votes
                 judges = (loaded.rows, loaded.subset) if is_intact else None
-            if theirs.startswith(MODEL_PREFIX) and label_set is None:
-                raise BappsError(
-                    f"it was loaded with the labels {theirs!r}, and has another value now: say "
-                    f"whose that is, with labels={theirs!r} or labels={HUMAN!r}"
-                )
-            if theirs.startswith(MODEL_PREFIX) and not str(label_set).startswith(MODEL_PREFIX):
+            if _is_model(theirs) and not _is_model(label_set):
                 self._as_the_model_said.append(is_copy)
+        if _is_model(theirs) and label_set is None:
+            raise BappsError(
+                f"it was loaded with the labels {theirs!r}, but its label was changed or copied: "
+                f"say whose that is, with labels={theirs!r} or labels={HUMAN!r}"
+            )
         label_set, count = label_set or HUMAN, 0 if math.isnan(votes) else int(votes)
         self._judges[label_set].add(judges)
         self._catalog.add(self._subset, name, label_part(label_set), value, votes=count)
@@ -203,6 +205,10 @@ class _Collector:
                 for (name, _, is_intact), provenance in zip(part, found, strict=True):
                     kept = {k: v for k, v in provenance.items() if is_intact or k in _OF_THE_PHOTO}
                     self._catalog.add(self._subset, name, PROVENANCE, json.dumps(kept))
+
+
+def _is_model(label_set: str | None) -> bool:
+    return label_set is not None and label_set.startswith(MODEL_PREFIX)
 
 
 def _as_rgb(column: str, image: Image.Image) -> Image.Image:

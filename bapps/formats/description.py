@@ -37,8 +37,6 @@ class ExportedSubset(BaseModel):
     labels: dict[str, ExportedLabels]
     files: dict[str, str] = {}
     """The SHA-256 of each Parquet file, by its path."""
-    batch_size: int | None = None
-    """How many rows to read at a time, where a whole row group would take too much memory."""
 
     @field_validator("files")
     @classmethod
@@ -66,16 +64,12 @@ class Export(BaseModel):
 
     def configs(self) -> list[dict[str, Any]]:
         """The `configs` of a dataset card. The first is the default."""
-        configs: dict[str, dict[str, Any]] = {}
+        splits: dict[str, list[dict[str, str]]] = {}
         for subset in self.subsets.values():
-            new = {"config_name": subset.config, "data_files": []}
-            config = configs.setdefault(subset.config, new)
             files = {"split": subset.split, "path": f"{data_folder(subset)}/*.parquet"}
-            config["data_files"].append(files)
-            if subset.batch_size:
-                config["batch_size"] = subset.batch_size
-        first, *others = configs.values()
-        return [first | {"default": True}, *others]
+            splits.setdefault(subset.config, []).append(files)
+        configs = [{"config_name": name, "data_files": files} for name, files in splits.items()]
+        return [configs[0] | {"default": True}, *configs[1:]]
 
     def paths(self) -> list[str]:
         """Every file of a Parquet export, with those that describe the others last."""

@@ -17,7 +17,7 @@ from bapps.formats.catalog import PROVENANCE, label_part
 from bapps.formats.description import Export, labels_in, read_export
 from bapps.formats.encoding import Chunk, chunks_of, encode_png
 from bapps.formats.official import OWN_FILES, PARTS, OfficialLayout, by_subset, subset_named_after
-from bapps.formats.reader import Incoming, Intake, stamp_of
+from bapps.formats.reader import ImportContext, Incoming, stamp_of
 from bapps.formats.resampling import as_exported, as_in_folders
 from bapps.photos.own_pictures import marked_png
 from bapps.store.folder import Store
@@ -128,8 +128,8 @@ def subset_folders(folder: Path, depth: int = _MOST_DEPTH) -> Iterator[Path]:
 
 
 class Folder(OfficialLayout):
-    def __init__(self, path: Path, intake: Intake) -> None:
-        super().__init__(path, intake)
+    def __init__(self, path: Path, context: ImportContext) -> None:
+        super().__init__(path, context)
         self._exported: dict[str, str] = {}
         """The subsets of the export that this folder is, or is part of, by group."""
         self._descriptions: list[Path] = []
@@ -186,7 +186,7 @@ class Folder(OfficialLayout):
         """An exported subset, with what the official layout cannot hold."""
         assert self.manifest is not None
         paired, skipped = self.pair(group, subset, expects_labels=False)
-        catalog, listing, names = self.intake.catalog, Path(group, ROWS_FILE), set(paired)
+        catalog, listing, names = self.context.catalog, Path(group, ROWS_FILE), set(paired)
         hashes: dict[bytes, str] = {}
         with listing.open("rb") as lines:
             for number, line in enumerate(lines, 1):
@@ -206,7 +206,7 @@ class Folder(OfficialLayout):
         in_files = catalog.labels(group, kind_of(subset).label, OWN_FILES)
         labels[HUMAN] = _as_in_files(in_files, labels.get(HUMAN))
         exported = self.manifest.subsets[subset]
-        entry, decode = as_exported(self.intake.resampling, exported)
+        entry, decode = as_exported(self.context.resampling, exported)
         if (entry.size, entry.view) == (exported.size, exported.view):
             labels = {name: _with_hashes(each, hashes) for name, each in labels.items()}
         return Incoming(group, paired, entry, decode, labels, skipped)

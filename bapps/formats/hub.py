@@ -13,7 +13,7 @@ from bapps._support.own_folders import EXPORT_FILE, MANIFEST_FILE
 from bapps.formats.description import read_export
 from bapps.formats.hub_errors import Failure, Patience
 from bapps.formats.parquet import ParquetExport
-from bapps.formats.reader import Intake
+from bapps.formats.reader import ImportContext
 
 _ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>.+?))?/?")
 
@@ -76,16 +76,16 @@ def fetch_manifest(address: str) -> Path:
 class HubExport(ParquetExport):
     """Reads the rows of a published dataset, and downloads each file when its turn comes."""
 
-    def __init__(self, address: str, intake: Intake) -> None:
+    def __init__(self, address: str, context: ImportContext) -> None:
         self._published = Published(address)
-        super().__init__(self._published.manifest.parent, self._published.export, intake)
+        super().__init__(self._published.manifest.parent, self._published.export, context)
 
     def stamp(self, subset: str) -> str:
         return self.export.subsets[subset].model_dump_json()
 
     @contextmanager
     def fetch(self, path: str) -> Iterator[Path]:
-        file = self._published.download(path, self.intake.scratch / "hub")
+        file = self._published.download(path, self.context.scratch / "hub")
         yield file
         file.unlink()
 

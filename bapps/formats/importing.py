@@ -15,7 +15,7 @@ from bapps.formats import archive
 from bapps.formats.description import read_export
 from bapps.formats.folders import Folder, subset_folders
 from bapps.formats.merging import Merge, merging, note_skipped
-from bapps.formats.reader import Intake, Reader
+from bapps.formats.reader import ImportContext, Reader
 from bapps.formats.resampling import Resampling
 from bapps.formats.tables import NIGHTS_FILE, CsvTable
 from bapps.store import integrity
@@ -80,7 +80,7 @@ def import_dataset(
     locations = [source] if isinstance(source, str | os.PathLike) else source
     options = {"resampling": Resampling(size, resample), "min_votes": min_votes, "workers": workers}
     with merging(as_path(out), choice_is_worse=choice_is_worse, **options) as merge:
-        readers = [reader for place in locations for reader in readers_of(place, merge.intake)]
+        readers = [reader for place in locations for reader in readers_of(place, merge.context)]
         if choice_is_worse and not all(isinstance(reader, CsvTable) for reader in readers):
             raise BappsError("--choice-is-worse applies only to the answers in a CSV file")
         offered = _by_name((reader, reader.subsets()) for reader in readers)
@@ -132,7 +132,7 @@ def cached_import(source: AnyPath, only: Patterns = "*") -> Path:
     with cache_entry("imported", key, path) as entry, merging(entry / "dataset") as merge:
         root, index, memory = merge.draft.root, merge.draft.index, entry / "seen.json"
         seen = _Seen.model_validate_json(memory.read_bytes()) if memory.exists() else _Seen()
-        offered = _by_name((r, seen.subsets_of(r)) for r in readers_of(source, merge.intake))
+        offered = _by_name((r, seen.subsets_of(r)) for r in readers_of(source, merge.context))
         # Stamped before reading, so that a change made meanwhile is noticed next time.
         stamps = {name: offered[name].stamp(name) for name in select(offered, only)}
         gone = [name for name in index.subsets if name not in offered]
@@ -164,30 +164,30 @@ def local_path(source: AnyPath) -> Path | None:
     return path
 
 
-def readers_of(source: AnyPath, intake: Intake) -> list[Reader]:
+def readers_of(source: AnyPath, context: ImportContext) -> list[Reader]:
     """The source's reader; or one for each archive of a folder that holds nothing else."""
     path = local_path(source)
     if path is None:
         from bapps.formats.hub import HubExport
 
-        return [HubExport(str(source), intake)]
+        return [HubExport(str(source), context)]
     if not path.is_dir():
         if path.suffix.lower() in _TABLE_SUFFIXES:
-            return [CsvTable(path, intake)]
+            return [CsvTable(path, context)]
         if _is_archive(path):
-            return [archive.Archive(path, intake)]
+            return [archive.Archive(path, context)]
         raise BappsError(f"cannot import {source}: give a folder, a .tar.gz file or a .csv file")
     if is_store(path):
         raise BappsError(f"{source} is a bapps dataset already: use it as it is")
     if (export := read_export(path / EXPORT_FILE)) and export.layout == "parquet":
         from bapps.formats.parquet import ParquetExport  # pyarrow is slow to load
 
-        return [ParquetExport(path, export, intake)]
+        return [ParquetExport(path, export, context)]
     if (path / NIGHTS_FILE).is_file():
-        return [CsvTable(path / NIGHTS_FILE, intake)]
+        return [CsvTable(path / NIGHTS_FILE, context)]
     if not any(subset_folders(path)) and (files := sorted(filter(_is_archive, path.iterdir()))):
-        return [archive.Archive(file, intake) for file in files]
-    return [Folder(path, intake)]
+        return [archive.Archive(file, context) for file in files]
+    return [Folder(path, context)]
 
 
 def _is_archive(path: Path) -> bool:

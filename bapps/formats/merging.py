@@ -12,7 +12,7 @@ from bapps._support.console import note
 from bapps._support.errors import BappsError
 from bapps._support.staging import scratch_folder
 from bapps.formats.catalog import Catalog
-from bapps.formats.reader import Incoming, Intake
+from bapps.formats.reader import ImportContext, Incoming
 from bapps.formats.sharding import write_shards
 from bapps.store import integrity, ownership
 from bapps.store.drafts import Draft, claim
@@ -31,8 +31,8 @@ _MOST_SKIPPED_SHOWN = 10
 class Merge:
     """Changes wait in the scratch folder until `commit`."""
 
-    def __init__(self, draft: Draft, intake: Intake) -> None:
-        self.draft, self.intake = draft, intake
+    def __init__(self, draft: Draft, context: ImportContext) -> None:
+        self.draft, self.context = draft, context
         self.outcomes: dict[str, str] = {}
         """By subset: `imported`, `extended`, `repaired`, `labels added` or `unchanged`."""
         self._shards: list[Shard] = []
@@ -48,7 +48,7 @@ class Merge:
             outcome = self._compare(subset, incoming, index.subsets[subset])
         else:
             self._refuse_orphaned_labels(subset)
-            incoming.entry.shards = write_shards(self.intake, subset, incoming, incoming.names)
+            incoming.entry.shards = write_shards(self.context, subset, incoming, incoming.names)
             index.subsets[subset] = incoming.entry
             self._shards += incoming.entry.shards
             outcome = "imported"
@@ -76,9 +76,9 @@ class Merge:
     def commit(self) -> None:
         root, store = self.draft.root, self.draft.store
         for shard in self._shards:
-            ownership.place_shard(root, self.intake.scratch / shard.path, shard)
+            ownership.place_shard(root, self.context.scratch / shard.path, shard)
         integrity.trust(root, self._shards)
-        self.intake.catalog.close()
+        self.context.catalog.close()
         try:
             bound = [store.unlabelled(subset).bound(labels) for _, subset, labels in self._labels]
         except BappsError:
@@ -110,7 +110,7 @@ class Merge:
             known = [name for name in incoming.names if name in held]
             added = [name for name in incoming.names if name not in held]
         again = present.model_copy(
-            update={"shards": write_shards(self.intake, subset, incoming, known)}
+            update={"shards": write_shards(self.context, subset, incoming, known)}
         )
         if again.digest != present.digest:
             raise self._different(subset, f"other pixels, in the {present.view} view")
@@ -119,10 +119,10 @@ class Merge:
             self._shards += again.shards
             return "repaired"
         for shard in again.shards:
-            (self.intake.scratch / shard.path).unlink()
+            (self.context.scratch / shard.path).unlink()
         if not added:
             return "unchanged"
-        shards = write_shards(self.intake, subset, incoming, added)
+        shards = write_shards(self.context, subset, incoming, added)
         present.shards += shards
         self._shards += shards
         return "extended"
@@ -169,7 +169,7 @@ class Merge:
 
 @contextmanager
 def merging(out: Path, **options: Any) -> Iterator[Merge]:
-    """Become the writer of a dataset. `options` are those of `Intake`."""
+    """Become the writer of a dataset. `options` are those of `ImportContext`."""
     with claim(out) as draft:
         if draft.plan_file.exists():
             raise BappsError(f"{out} holds an unfinished build: run that command again first")
@@ -178,7 +178,7 @@ def merging(out: Path, **options: Any) -> Iterator[Merge]:
                 scratch_folder(draft.work / "import") as scratch,
                 closing(Catalog(scratch / "catalog.sqlite")) as catalog,
             ):
-                yield Merge(draft, Intake(catalog, scratch, **options))
+                yield Merge(draft, ImportContext(catalog, scratch, **options))
         except sqlite3.OperationalError as error:
             raise OSError(f"cannot write to {out}: {error}") from error
 

@@ -13,7 +13,7 @@ from bapps._support.errors import BappsError
 from bapps._support.files import short_hash
 from bapps._support.threads import in_threads
 from bapps.formats.catalog import ImageFile
-from bapps.formats.reader import Incoming, Intake, Reader
+from bapps.formats.reader import ImportContext, Incoming, Reader
 from bapps.formats.resampling import SUFFIXES, as_official, as_ordinary, open_patch
 from bapps.store.index import Skipped
 from bapps.store.labels import HUMAN, Labels
@@ -52,8 +52,8 @@ _MOST_LABEL_BYTES = 4096
 class OfficialLayout(Reader):
     """Pairs files by name. A group is a subset's folder."""
 
-    def __init__(self, path: Path, intake: Intake) -> None:
-        self.path, self.intake = path, intake
+    def __init__(self, path: Path, context: ImportContext) -> None:
+        self.path, self.context = path, context
         self._strays: dict[str, list[Skipped]] = defaultdict(list)
 
     def add(self, group: str, part: str, file: str, content: bytes | str, origin: str) -> None:
@@ -62,11 +62,11 @@ class OfficialLayout(Reader):
         if not name or f".{suffix.lower()}" not in (SUFFIXES if part in PATCH_PARTS else {".npy"}):
             self.skip(group, f"{part}/{file}", "not a file of the official layout")
         elif part in PATCH_PARTS:
-            image = self.intake.catalog.keep(content) if isinstance(content, bytes) else content
-            self.intake.catalog.add(group, self.row_name(group, name), part, image, origin)
+            image = self.context.catalog.keep(content) if isinstance(content, bytes) else content
+            self.context.catalog.add(group, self.row_name(group, name), part, image, origin)
         else:
             value = _read_label(content, origin)
-            self.intake.catalog.add(group, self.row_name(group, name), part, value, origin)
+            self.context.catalog.add(group, self.row_name(group, name), part, value, origin)
 
     def skip(self, group: str, path: str, reason: str) -> None:
         self._strays[group].append(Skipped(path=path, reason=reason))
@@ -76,7 +76,7 @@ class OfficialLayout(Reader):
 
     def incoming(self, group: str, subset: str) -> Incoming:
         """The group's rows. Patches like those of BAPPS get its view; others keep their size."""
-        catalog, asked, kind = self.intake.catalog, self.intake.resampling, kind_of(subset)
+        catalog, asked, kind = self.context.catalog, self.context.resampling, kind_of(subset)
         names, skipped = self.pair(group, subset)
         labels, source = catalog.labels(group, kind.label, OWN_FILES), "official-layout files"
         rows = (catalog.row(group, name) for name in names)
@@ -97,7 +97,7 @@ class OfficialLayout(Reader):
         """The names of the group's whole rows, and every gap and stray file."""
         columns, label = kind_of(subset).columns, kind_of(subset).label
         names, gaps, unlabelled = [], {}, []
-        for name, parts in self.intake.catalog.contents(group):
+        for name, parts in self.context.catalog.contents(group):
             if missing := [column for column in columns if column not in parts]:
                 gaps[name] = missing
                 continue
@@ -109,7 +109,7 @@ class OfficialLayout(Reader):
             raise BappsError(f"{group} has no whole row: each needs a file of one name in {needs}")
         skipped = sorted(self._strays[group], key=lambda stray: stray.path)
         for name, missing in gaps.items():
-            self.intake.catalog.drop(group, name)
+            self.context.catalog.drop(group, name)
             reason = f"missing, so row {name} is left out"
             skipped += [Skipped(path=f"{column}/{name}.png", reason=reason) for column in missing]
         if expects_labels and len(unlabelled) < len(names):

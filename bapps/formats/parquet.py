@@ -18,7 +18,7 @@ from bapps.formats.arrow import IMAGE, batches_of, label_arrays, schema_of, tabl
 from bapps.formats.catalog import PROVENANCE, label_part
 from bapps.formats.description import Export, ExportedSubset, data_folder, labels_in
 from bapps.formats.encoding import batch_rows, distinct_pngs
-from bapps.formats.reader import Incoming, Intake, Reader, stamp_of
+from bapps.formats.reader import ImportContext, Incoming, Reader, stamp_of
 from bapps.formats.resampling import as_exported
 from bapps.store.folder import Store
 from bapps.store.index import Index, read_index
@@ -27,8 +27,9 @@ from bapps.store.subsets import kind_of
 
 ROW_GROUPS_PER_FILE = 50
 """About 100 MB. The number is fixed so that added rows leave full files as they are."""
-_MOST_COLUMN_BYTES = 2**30
-"""Of the images in one column of a row group, once read. Arrow cannot hold twice as many."""
+_MOST_COLUMN_BYTES = 2**29
+"""Of one column's pixels in a pooled file. Larger files would be smaller in all, but `datasets`
+holds a whole row group in memory, with every image repeated."""
 
 
 def write_subset(
@@ -39,7 +40,6 @@ def write_subset(
     labels = _label_columns(store, subset, export)
     if rows.reuse_images():
         write, rows_a_file = _write_pooled, _MOST_COLUMN_BYTES // (3 * rows.shape.area)
-        described.batch_size = batch_rows(rows.shape)
     else:
         write, rows_a_file = _write_plain, ROW_GROUPS_PER_FILE * batch_rows(rows.shape)
     (root / data_folder(described)).mkdir(parents=True)
@@ -73,7 +73,7 @@ def _write_pooled(
     columns = (pa.chunked_array([images[number] for number in column]) for column in numbers.T)
     dictionaries = {
         "use_dictionary": [f"{column}.bytes" for column in rows.columns],
-        "dictionary_pagesize_limit": 2 * _MOST_COLUMN_BYTES - 1,
+        "dictionary_pagesize_limit": 2 * _MOST_COLUMN_BYTES,
     }
     with _writer(path, rows, labels, **dictionaries) as writer:
         writer.write_table(table_of(rows, labels, columns), row_group_size=len(rows))
@@ -127,8 +127,8 @@ def _label_columns(store: Store, subset: str, export: Export) -> dict[str, pa.Ar
 class ParquetExport(Reader):
     manifest: Index
 
-    def __init__(self, root: Path, export: Export, intake: Intake) -> None:
-        self.root, self.export, self.intake = root, export, intake
+    def __init__(self, root: Path, export: Export, context: ImportContext) -> None:
+        self.root, self.export, self.context = root, export, context
         self.manifest = read_index(root / MANIFEST_FILE)
         if self.manifest.fingerprint != export.fingerprint:
             raise BappsError(f"{MANIFEST_FILE} and {EXPORT_FILE} in {root} are of different data")
@@ -151,8 +151,8 @@ class ParquetExport(Reader):
                         f"{self.name_of(path)} is missing, or is not the file that was exported"
                     )
                 names += self._take(file, group, subset, described)
-        labels = labels_in(self.intake.catalog, group, described)
-        entry, decode = as_exported(self.intake.resampling, self.manifest.subsets[subset])
+        labels = labels_in(self.context.catalog, group, described)
+        entry, decode = as_exported(self.context.resampling, self.manifest.subsets[subset])
         return Incoming(group, names, entry, decode, labels)
 
     def weights(self) -> Iterator[Path]:
@@ -171,7 +171,7 @@ class ParquetExport(Reader):
         self, file: Path, group: str, subset: str, described: ExportedSubset
     ) -> Iterator[str]:
         """Put a file's rows in the catalogue, and yield their names."""
-        catalog, shape = self.intake.catalog, self.manifest.subsets[subset].shape
+        catalog, shape = self.context.catalog, self.manifest.subsets[subset].shape
         with pq.ParquetFile(file) as parquet:
             for batch in parquet.iter_batches(batch_rows(shape), use_threads=False):
                 for row in batch.to_pylist():

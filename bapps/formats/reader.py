@@ -14,8 +14,8 @@ from bapps.store.labels import Labels
 
 
 @dataclass(frozen=True)
-class Intake:
-    """The catalogue and the options that the readers of one import share."""
+class ImportContext:
+    """The catalogue, the scratch folder and the options that the readers of one import share."""
 
     catalog: Catalog
     scratch: Path

@@ -11,7 +11,7 @@ from bapps._support.errors import BappsError
 from bapps._support.parts import in_parts
 from bapps._support.threads import in_threads
 from bapps.formats.catalog import PROVENANCE, ImageFile
-from bapps.formats.reader import Incoming, Intake
+from bapps.formats.reader import ImportContext, Incoming
 from bapps.store.index import GENERATED, Shard
 from bapps.store.shards import ShardWriter, is_worth_pooling, write_shard
 from bapps.store.subsets import kind_of
@@ -25,7 +25,7 @@ _NO_PROVENANCE = "", "{}"
 
 
 def write_shards(
-    intake: Intake, subset: str, incoming: Incoming, names: Sequence[str]
+    context: ImportContext, subset: str, incoming: Incoming, names: Sequence[str]
 ) -> list[Shard]:
     """Write the named rows under the import's scratch folder.
 
@@ -33,10 +33,10 @@ def write_shards(
     stored twice. Generated rows never do, since replaying them reads plain shards.
     """
     shape, columns = incoming.entry.shape, kind_of(subset).columns
-    images, uses = intake.catalog.count_images(incoming.group, columns)
+    images, uses = context.catalog.count_images(incoming.group, columns)
     is_pooled = incoming.entry.source != GENERATED and is_worth_pooling(images, uses, shape)
     needed = min(images if is_pooled else uses, len(names) * len(columns)) * 3 * shape.area
-    if needed > (free := shutil.disk_usage(intake.scratch).free):
+    if needed > (free := shutil.disk_usage(context.scratch).free):
         raise BappsError(
             f"{subset} needs {needed / 1e9:,.1f} GB at {shape}, and the output's disk has "
             f"{free / 1e9:,.1f} GB free: take fewer subsets with --only, or a smaller --size"
@@ -45,25 +45,25 @@ def write_shards(
     shards = []
     with progress(subset, len(names)) as advance:
         for held in in_parts(sorted(names, key=lambda name: (len(name), name)), rows_a_shard):
-            with write_shard(intake.scratch, subset, "next", held, shape) as writer:
-                fill(writer, intake, incoming, columns, held, advance)
+            with write_shard(context.scratch, subset, "next", held, shape) as writer:
+                fill(writer, context, incoming, columns, held, advance)
             # Named by content, so a reader of an older index never finds other rows under a name.
             path = PurePosixPath(writer.shard.path).with_stem(f"import-{writer.shard.xxh128[:16]}")
-            (intake.scratch / writer.shard.path).rename(intake.scratch / path)
+            (context.scratch / writer.shard.path).rename(context.scratch / path)
             shards.append(writer.shard.model_copy(update={"path": str(path)}))
     return shards
 
 
 def _append(
     writer: ShardWriter,
-    intake: Intake,
+    context: ImportContext,
     incoming: Incoming,
     columns: Sequence[str],
     names: Sequence[str],
     advance: Callable[[int], None],
 ) -> None:
     """Fill a plain shard."""
-    catalog, area = intake.catalog, incoming.entry.shape.area
+    catalog, area = context.catalog, incoming.entry.shape.area
     remembered: dict[str, np.ndarray] = {}  # Rows often share files, and decoding can be slow.
     Task = tuple[list[list[ImageFile]], list[str]]
 
@@ -86,14 +86,14 @@ def _append(
         return dict(zip(columns, patches, strict=True)), task[1]
 
     tasks = map(gather, in_parts(names, _TASK_PIXELS // area))
-    for patches, provenance in in_threads(stack, tasks, intake.workers):
+    for patches, provenance in in_threads(stack, tasks, context.workers):
         writer.append(patches, provenance)
         advance(len(provenance))
 
 
 def _pool(
     writer: ShardWriter,
-    intake: Intake,
+    context: ImportContext,
     incoming: Incoming,
     columns: Sequence[str],
     names: Sequence[str],
@@ -103,14 +103,14 @@ def _pool(
     known: dict[str | int, tuple[int, str]] = {}
     numbers, provenance = [], []
     for name in names:
-        row = intake.catalog.row(incoming.group, name)
+        row = context.catalog.row(incoming.group, name)
         parts = (row[column] for column in columns)
         numbers.append([known.setdefault(held, (len(known), origin))[0] for origin, held in parts])
         provenance.append(row.get(PROVENANCE, _NO_PROVENANCE)[1])
 
     def images() -> Iterator[np.ndarray]:
-        files = (intake.catalog.image(origin, held) for held, (_, origin) in known.items())
-        decoded = in_threads(lambda file: file.read(incoming.decode), files, intake.workers)
+        files = (context.catalog.image(origin, held) for held, (_, origin) in known.items())
+        decoded = in_threads(lambda file: file.read(incoming.decode), files, context.workers)
         for done, image in enumerate(decoded):
             advance((done + 1) * len(names) // len(known) - done * len(names) // len(known))
             yield image

@@ -12,7 +12,7 @@ from bapps._support.errors import BappsError
 from bapps._support.tables import Line, Table
 from bapps.formats import responses
 from bapps.formats.catalog import PROVENANCE
-from bapps.formats.reader import Incoming, Intake, Reader, stamp_of
+from bapps.formats.reader import ImportContext, Incoming, Reader, stamp_of
 from bapps.formats.resampling import Resampling, as_ordinary
 from bapps.store.labels import HUMAN
 from bapps.store.subsets import Kind, check_name, row_name
@@ -27,8 +27,8 @@ _MOST_FILES_REMEMBERED = 2**16
 
 
 class CsvTable(Reader):
-    def __init__(self, path: Path, intake: Intake) -> None:
-        self.path, self.intake = path, intake
+    def __init__(self, path: Path, context: ImportContext) -> None:
+        self.path, self.context = path, context
         self._table = Table(path, ["p0", "p1"], responses.ALIASES)
         self._find = functools.lru_cache(_MOST_FILES_REMEMBERED)(self._look_for)
         columns = set(self._table.columns)
@@ -48,14 +48,14 @@ class CsvTable(Reader):
             columns |= {self._kind.label, "votes"}
         self._label = self._kind.label if self._kind.label in columns else _LABEL
         has_labels = self._has_tallies or self._label in columns
-        if intake.choice_is_worse and not (self._kind is Kind.TWO_AFC and has_labels):
+        if context.choice_is_worse and not (self._kind is Kind.TWO_AFC and has_labels):
             raise BappsError(
                 f"{path} has no answers to triplets, so --choice-is-worse cannot apply"
             )
         if self._kind is Kind.JND and (self._has_tallies or "judge" in columns):
             raise BappsError(f"{path} has 2AFC labels, but no column 'ref' for the references")
         default = NIGHTS_MIN_VOTES if self._is_nights else 0
-        self._min_votes = default if intake.min_votes is None else intake.min_votes
+        self._min_votes = default if context.min_votes is None else context.min_votes
         if self._min_votes and not (self._has_tallies or "votes" in columns):
             raise BappsError(f"{path} has no column 'votes', so --min-votes cannot apply")
 
@@ -78,12 +78,12 @@ class CsvTable(Reader):
                 self._take(group, name, line)
                 names.append(name)
         credit = NIGHTS_CREDIT if self._is_nights else f"the imported table {self.path.name}"
-        labels = self.intake.catalog.labels(group, _LABEL, credit)
+        labels = self.context.catalog.labels(group, _LABEL, credit)
         if not len(labels.names):
             note(f"{subset} has no labels: they are read from {self._kind.label!r}")
         if self._min_votes:
             note(f"{subset} keeps the rows with {self._min_votes} votes or more (--min-votes)")
-        asked, catalog = self.intake.resampling, self.intake.catalog
+        asked, catalog = self.context.resampling, self.context.catalog
         if self._is_nights and asked.size:
             asked = Resampling(asked.size, asked.method or "bicubic")  # As its authors resize it.
         source = "NIGHTS (Fu et al. 2023)" if self._is_nights else credit
@@ -119,7 +119,7 @@ class CsvTable(Reader):
             raise line.fault(str(error)) from None
 
     def _take(self, group: str, name: str, line: Line) -> None:
-        catalog, files = self.intake.catalog, {}
+        catalog, files = self.context.catalog, {}
         for column in self._kind.columns:
             path, files[column] = self._found(line, column)
             catalog.add(group, name, column, path, f"{path} (line {line.line})")
@@ -128,7 +128,7 @@ class CsvTable(Reader):
             provenance["is_imagenet"] = bool(line.share("is_imagenet"))
         catalog.add(group, name, PROVENANCE, json.dumps(provenance))
         if (value := self._label_of(line)) is not None:
-            value = 1 - value if self.intake.choice_is_worse else value
+            value = 1 - value if self.context.choice_is_worse else value
             catalog.add(group, name, _LABEL, value, votes=self._votes_of(line))
 
     def _paths(self, line: Line) -> list[str]:

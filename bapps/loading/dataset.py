@@ -16,7 +16,7 @@ from bapps.loading.layout import channels_first
 from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.loading.sheet import Picks, as_html, sheet_of_rows
 from bapps.store import served
-from bapps.store.labels import origin_of
+from bapps.store.labels import MODEL_PREFIX, origin_of
 from bapps.store.rows import Rows
 from bapps.store.subsets import Patterns
 
@@ -78,6 +78,8 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         self.value_range = value_range
         self.picks = picks
         """A metric's choices, which `show` marks."""
+        if rows.label_set.startswith(MODEL_PREFIX):
+            served.model_label_sets.update(dict.fromkeys(rows.subsets, rows.label_set))
         self._has_labels = not np.isnan(rows.table["label"]).all()
 
     def __len__(self) -> int:

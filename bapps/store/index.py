@@ -45,7 +45,7 @@ class Shard(BaseModel):
     digest: str
     """The sum of the rows' hashes, which no order or grouping of rows can change."""
     code: str | None = None
-    """A hash of the files that defined the user's own operators when its rows last came out so."""
+    """A hash of the user's code that last made or checked its rows: see `building.plugins`."""
 
     @field_validator("path")
     @classmethod

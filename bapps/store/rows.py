@@ -90,8 +90,10 @@ class Rows:
         return in_parts(np.arange(len(self)), pixels // self.shape.area)
 
     def ids(self, positions: Positions | slice = slice(None)) -> list[str]:
-        records = self.table[["subset", "name"]][positions].tolist()
-        return [f"{self.subsets[subset]}/{name.decode()}" for subset, name in records]
+        subsets, names = (self.table[field][positions].tolist() for field in ("subset", "name"))
+        return [
+            f"{self.subsets[at]}/{name.decode()}" for at, name in zip(subsets, names, strict=True)
+        ]
 
     @property
     def addresses(self) -> np.ndarray:

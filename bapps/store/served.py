@@ -4,6 +4,7 @@
 people's. Programs rearrange a row's dict freely, so the trace goes by the tensors' memory.
 """
 
+import functools
 import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -22,8 +23,12 @@ class ServedRow(NamedTuple):
         return self.rows.subsets[self.rows.table["subset"][self.position]]
 
 
-_batches: dict[int, tuple[Rows, np.ndarray, int]] = {}
-"""By the address of an array that still exists: its rows, their positions, and its bytes a row."""
+_batches: dict[int, tuple[Rows, np.ndarray, int, weakref.ref]] = {}
+"""By an array's address: its rows, their positions, its bytes a row, and the weak reference that
+removes this entry when the array goes."""
+model_label_sets: dict[str, str] = {}
+"""By subset: the model's labels that this process has loaded it with. A copy of a tensor has no
+trace, but its row's id still names the subset."""
 
 
 def remember(arrays: Iterable[np.ndarray], rows: Rows, positions: np.ndarray) -> None:
@@ -31,8 +36,8 @@ def remember(arrays: Iterable[np.ndarray], rows: Rows, positions: np.ndarray) ->
     positions = positions.copy()  # They may be the user's own array.
     for array in arrays if len(positions) else ():
         address = array.ctypes.data
-        _batches[address] = rows, positions, array.nbytes // len(positions)
-        weakref.finalize(array, _batches.pop, address, None)
+        forgetting = weakref.ref(array, functools.partial(_batches.pop, address))
+        _batches[address] = rows, positions, array.nbytes // len(positions), forgetting
 
 
 def trace(value: Any) -> ServedRow | None:
@@ -40,5 +45,5 @@ def trace(value: Any) -> ServedRow | None:
     address = value.untyped_storage().data_ptr() if hasattr(value, "untyped_storage") else None
     if address not in _batches:
         return None
-    rows, positions, row_bytes = _batches[address]
+    rows, positions, row_bytes, _ = _batches[address]
     return ServedRow(rows, int(positions[(value.data_ptr() - address) // row_bytes]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from bapps._support.errors import BappsError, unknown
@@ -22,6 +22,7 @@ class Kind(StrEnum):
     In JND (just-noticeable difference) they say whether two sides are the same.
     """
 
+    # The name, then `noun`, `references`, `label`, `answers`, and the keys of `distances`.
     TWO_AFC = "2afc", "triplets", ("ref",), "judge", SIDES, ("d0", "d1")
     JND = "jnd", "pairs", (), "same", ("different", "same"), ("d",)
 
@@ -30,18 +31,11 @@ class Kind(StrEnum):
         kind._value_ = value
         return kind
 
-    def __init__(
-        self,
-        _value: str,
-        noun: str,
-        references: tuple[str, ...],
-        label: str,
-        answers: tuple[str, str],
-        distance_names: tuple[str, ...],
-    ) -> None:
-        self.noun = noun
+    def __init__(self, _value: str, *facts: Any) -> None:
+        noun, references, label, answers, distance_names = facts
+        self.noun: str = noun
         """What messages call such rows."""
-        self.references = references
+        self.references: tuple[str, ...] = references
         """The columns that are shown beside the sides, undistorted."""
         self.columns = (*references, *SIDES)
         """The patches of a row, in stored order."""
@@ -49,11 +43,13 @@ class Kind(StrEnum):
         """The same, in the order that people see."""
         self.originals = references or SIDES
         """The columns that may hold the undistorted patch."""
-        self.answers = answers
-        self.label = label
+        self.answers: tuple[str, str] = answers
+        self.label: str = label
         """The name of a row's label: the share of people who gave the second of `answers`."""
         first, *others = self.columns
-        self.distances = {n: (first, o) for n, o in zip(distance_names, others, strict=True)}
+        self.distances: dict[str, tuple[str, str]] = {
+            name: (first, other) for name, other in zip(distance_names, others, strict=True)
+        }
         """The name of each distance that a metric gives for a row, and the columns it compares."""
         self.distorted_sides = len(others)
         """How many of the two sides a build distorts."""

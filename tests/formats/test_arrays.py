@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -132,8 +134,9 @@ def test_a_models_labels_never_pass_for_peoples(store, tmp_path):
     with pytest.raises(BappsError, match="would pass them off as people's"):
         bapps.write(tmp_path / "a", VAL, ds, labels="human")
     swapped = [r | {"p0": r["p1"], "p1": r["p0"], "judge": 1 - r["judge"]} for r in ds]
-    with pytest.raises(BappsError, match=r"labels='model:l2' or labels='human'"):
-        bapps.write(tmp_path / "a", VAL, swapped)
+    for rows in (swapped, deepcopy(list(ds))):
+        with pytest.raises(BappsError, match=r"labels='model:l2' or labels='human'"):
+            bapps.write(tmp_path / "a", VAL, rows)
     judged_anew = [row | {"judge": 0.4} for row in ds]
     assert label_sets(bapps.write(tmp_path / "a", VAL, judged_anew, labels="human").root, VAL) == [
         "human"

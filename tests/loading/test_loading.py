@@ -122,6 +122,7 @@ def test_other_tools_open_a_shard(root, tmp_path):
     path = root / "shards" / MIX / "0.h5"
     with h5py.File(path) as file:
         assert np.array_equal(file["ref"], CONTENT[MIX]["ref"])
+    pytest.importorskip("datasets.packaged_modules.hdf5", reason="datasets reads HDF5 from 4.1 on")
     table = datasets.load_dataset("hdf5", data_files=str(path), cache_dir=tmp_path / "hf")
     assert np.array_equal(table["train"][3]["p1"], CONTENT[MIX]["p1"][3])
 
