@@ -102,7 +102,7 @@ class _Imitator(Learner):
         super().__init__()
         self.split = split
         self.device = device = teacher.weights.device
-        by_tap = torch.block_diag(*teacher.weights.split(list(teacher.backbone.channels))).T
+        by_tap = torch.block_diag(*teacher.weights.split(teacher.channels)).T
         truth = _taught(
             teacher,
             split.held_out,
@@ -137,7 +137,7 @@ class _Imitator(Learner):
         # The teacher answers nearly the same when all is mirrored, so each row serves eight times.
         for mirror, chance in zip(_MIRRORS, torch.rand(3, generator=random), strict=True):
             images = [mirror(image) if chance < 0.5 else image for image in images]
-        predicted = cell_distances(self.student.backbone, self.log_weights.exp(), images[:3])
+        predicted = cell_distances(self.student, self.log_weights.exp(), images[:3])
         loss = _loss(predicted, images[3])
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * min(1, 0.05 + done / WARM_UP, (1 - done) / DECAY)
@@ -211,7 +211,7 @@ class _Whitened(nn.Module):
 def _teacher_cells(teacher: FeatureDistance, by_tap: Tensor, patches: list[Tensor]) -> Tensor:
     step = max(1, teacher.chunk_pixels // patches[0][0].numel())
     parts = zip(*(side.split(step) for side in patches), strict=True)
-    return torch.cat([cell_distances(teacher.backbone, by_tap, list(part)) for part in parts])
+    return torch.cat([cell_distances(teacher, by_tap, list(part)) for part in parts])
 
 
 def _taught(

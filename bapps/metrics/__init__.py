@@ -1,14 +1,16 @@
 """Distances between images, found by name. Lower is closer, for every metric."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple, get_args
 
 from _bapps_common.weights_files import is_safetensors
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
 from bapps._support.ranges import ValueRange
+from bapps.metrics import kernels
 from bapps.metrics.backbones import NAMES, backbone_metric, is_backbone
-from bapps.metrics.base import Metric
+from bapps.metrics.base import Metric, Precision, Replaceable
 from bapps.metrics.dists import DISTS, FullSizeDISTS
 from bapps.metrics.fsim import FSIM
 from bapps.metrics.gmsd import GMSD
@@ -33,6 +35,8 @@ __all__ = [
     "names",
 ]
 
+Replaceable.stand_in = kernels.stand_in
+
 
 def _trained(path: Path, value_range: ValueRange | None) -> FeatureDistance:
     if path.suffix.lower() in SUFFIXES and not is_safetensors(path):
@@ -47,18 +51,25 @@ def _mini(name: str, value_range: ValueRange | None) -> Metric:
     return mini
 
 
-_TRUNK_OF = {prefix + trunk: trunk for prefix in ("lpips-", "") for trunk in ARCHITECTURES}
-_BUILDERS: dict[str, Callable[[str, ValueRange | None], Metric]] = {
-    "l2": L2,
-    "psnr": PSNR,
-    "ssim": SSIM,
-    "ms-ssim": MSSSIM,
-    "fsim": FSIM,
-    "gmsd": GMSD,
-    "dists": DISTS,
-    "dists-full": FullSizeDISTS,
-    **dict.fromkeys(_TRUNK_OF, pretrained_distance),
-    "mini": _mini,
+class Bundled(NamedTuple):
+    build: Callable[[str, ValueRange | None], Metric]
+    trunk: str | None = None
+    """The ImageNet trunk that it needs, if any."""
+
+
+# The one list of names. A new metric takes its own file, and an entry here.
+BUNDLED = {
+    "l2": Bundled(L2),
+    "psnr": Bundled(PSNR),
+    "ssim": Bundled(SSIM),
+    "ms-ssim": Bundled(MSSSIM),
+    "fsim": Bundled(FSIM),
+    "gmsd": Bundled(GMSD),
+    "dists": Bundled(DISTS, "vgg"),
+    "dists-full": Bundled(FullSizeDISTS, "vgg"),
+    **{f"lpips-{trunk}": Bundled(pretrained_distance, trunk) for trunk in ARCHITECTURES},
+    **{trunk: Bundled(pretrained_distance, trunk) for trunk in ARCHITECTURES},
+    "mini": Bundled(_mini),
 }
 
 
@@ -72,16 +83,25 @@ def names() -> list[str]:
         >>> names()[:3]
         ['l2', 'psnr', 'ssim']
     """
-    return list(_BUILDERS)
+    return list(BUNDLED)
 
 
-def metric(name: AnyPath, value_range: ValueRange | None = None) -> Metric:
+def metric(
+    name: AnyPath,
+    value_range: ValueRange | None = None,
+    *,
+    taps: Iterable[int] | None = None,
+    precision: Precision | None = None,
+) -> Metric:
     """Build a metric: a torch module that maps two batches of images to their distances.
 
     Args:
         name: One of `bapps.metrics.names()`, a backbone such as `dino`, or the path of a file that
             `bapps train` or the `lpips` package wrote.
         value_range: The `(low, high)` of float images. `uint8` images need none.
+        taps: For a metric that compares a backbone's layers: the numbers of those to keep, from 0.
+        precision: On CUDA, `"exact"` keeps float32's accuracy, and `"fast"` that of the `lpips`
+            package. By default it is fast where a gradient is needed, and else exact.
 
     Returns:
         The metric, with frozen weights.
@@ -94,8 +114,23 @@ def metric(name: AnyPath, value_range: ValueRange | None = None) -> Metric:
         >>> l2(torch.zeros(2, 3, 8, 8), torch.full((2, 3, 8, 8), 0.5))
         tensor([0.2500, 0.2500])
     """
-    if isinstance(name, str) and name.lower() in _BUILDERS:
-        return _BUILDERS[name.lower()](name.lower(), value_range)
+    if precision not in (None, *get_args(Precision)):
+        raise BappsError(unknown("precision", str(precision), get_args(Precision)))
+    built = _named(name, value_range)
+    if taps is not None:
+        if not isinstance(built, FeatureDistance):
+            raise BappsError(
+                f"{built.name} has no taps to choose from: use an LPIPS metric or a backbone, "
+                "such as lpips-vgg or dino"
+            )
+        built = built.with_taps(taps)
+    built.precision = precision
+    return built
+
+
+def _named(name: AnyPath, value_range: ValueRange | None) -> Metric:
+    if isinstance(name, str) and name.lower() in BUNDLED:
+        return BUNDLED[name.lower()].build(name.lower(), value_range)
     if isinstance(name, str) and is_backbone(name):
         return backbone_metric(name, value_range)
     path = as_path(name)
@@ -103,7 +138,7 @@ def metric(name: AnyPath, value_range: ValueRange | None = None) -> Metric:
         return _trained(path, value_range)
     if path.suffix or len(path.parts) > 1:
         raise BappsError(f"there is no metric file at {path}")
-    raise BappsError(unknown("metric", str(name), [*_BUILDERS, *NAMES]))
+    raise BappsError(unknown("metric", str(name), [*BUNDLED, *NAMES]))
 
 
 def at_hand(name: str) -> bool:
@@ -119,6 +154,6 @@ def at_hand(name: str) -> bool:
         >>> at_hand("mini")
         True
     """
-    if trunk := {**_TRUNK_OF, "dists": "vgg", "dists-full": "vgg"}.get(name):
+    if name in BUNDLED and (trunk := BUNDLED[name].trunk):
         return find_trunk(ARCHITECTURES[trunk].weights) is not None
-    return name in _BUILDERS
+    return name in BUNDLED

@@ -16,24 +16,40 @@ from torch.nn import functional
 
 from bapps._support.ranges import ValueRange
 from bapps.metrics.base import Images, Metric
-from bapps.metrics.blueprint import L2Pool
 from bapps.metrics.modes import at_least_single
 from bapps.metrics.pretrained import shipped
 from bapps.metrics.trunks import Trunk
 
 CONSTANT = 1e-6
 LONGEST_SHORT_SIDE = 256
+TAPS = range(5)
+HANN = (0.25, 0.5, 0.25)
+# Keeps the gradient of L2 pooling's root finite.
+LEAST_POWER = 1e-12
 
 
-def _shrunk(images: Tensor) -> Tensor:
-    shorter = min(map(int, images.shape[2:]))
-    if shorter <= LONGEST_SHORT_SIDE:
-        return images
-    factor = LONGEST_SHORT_SIDE / shorter
-    return functional.interpolate(images, scale_factor=factor, mode="bilinear")
+class L2Pool(nn.Module):
+    """The pooling of DISTS: the root of the mean square under a 3×3 Hann window."""
+
+    kernel_size, stride, padding, ceil_mode = 3, 2, 1, False
+
+    def forward(self, maps: Tensor) -> Tensor:
+        squares, channels = at_least_single(maps).square(), int(maps.shape[1])
+        hann = squares.new_tensor(HANN)
+        window = torch.outer(hann, hann).repeat(channels, 1, 1, 1)
+        power = functional.conv2d(squares, window, None, self.stride, self.padding, groups=channels)
+        return (power + LEAST_POWER).sqrt().to(maps.dtype)
 
 
-def _powers(a: Tensor, b: Tensor) -> Tensor:
+def with_l2_pooling(vgg: Trunk) -> Trunk:
+    """Replace a trunk's max pooling, in place."""
+    for position, layer in enumerate(vgg.features):
+        if isinstance(layer, nn.MaxPool2d):
+            vgg.features[position] = L2Pool()
+    return vgg
+
+
+def statistics(a: Tensor, b: Tensor) -> Tensor:
     """Return N×2×3×C: the squared means of a − b, a and b, and then their variances."""
     a, b = at_least_single(a), at_least_single(b)
     terms = []
@@ -44,37 +60,37 @@ def _powers(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack(terms, dim=2)
 
 
-def _compiled_powers(a: Tensor, b: Tensor) -> Tensor:
-    from bapps.metrics.fast import statistics  # late, because numba is slow to import
-
-    return torch.from_numpy(statistics.powers(*(m.permute(0, 2, 3, 1).numpy() for m in (a, b))))
-
-
 class FullSizeDISTS(Metric):
     def __init__(self, name: str, value_range: ValueRange | None = None) -> None:
         super().__init__(name, value_range)
-        self.backbone = Trunk.pretrained("vgg")
-        for position, layer in enumerate(self.backbone.features):
-            if isinstance(layer, nn.MaxPool2d):
-                self.backbone.features[position] = L2Pool()
+        self.backbone = with_l2_pooling(Trunk.pretrained("vgg"))
         published = shipped("dists")
         weights = torch.stack([published["alpha"], published["beta"]])
         self.weights = nn.Parameter(weights / weights.sum(), requires_grad=False)
 
     def distances(self, images: Images) -> Tensor:
-        taps = list(self.backbone.tapped(images))
-        needs_gradient = any(maps.requires_grad for maps in taps[-1])
-        is_compiled = self.backbone.blueprint_for(images) is not None and not needs_gradient
-        of_features = _compiled_powers if is_compiled else _powers
-        pairs = []
-        for side in range(1, len(images)):
-            of_taps = [of_features(tap[0], tap[side]) for tap in taps]
-            pairs.append(torch.cat([_powers(images[0], images[side]), *of_taps], dim=-1))
+        images = [self.resized(batch) for batch in images]
+        taps = [images, *self.backbone.tapped(images, TAPS)]
+        pairs = [
+            torch.cat([statistics(tap[0], tap[side]) for tap in taps], dim=-1)
+            for side in range(1, len(images))
+        ]
+        return self.joined(torch.stack(pairs))
+
+    def resized(self, images: Tensor) -> Tensor:
+        return images
+
+    def joined(self, of_pairs: Tensor) -> Tensor:
+        """Turn the K×N×2×3×C `statistics` of the images and all taps into K×N distances."""
         # 1 − (2xy + c) / (x² + y² + c) is (x − y)² / (x² + y² + c), which is exactly 0 where x = y.
-        apart, first, second = torch.stack(pairs).unbind(dim=3)
+        apart, first, second = of_pairs.unbind(dim=3)
         return (apart / (first + second + CONSTANT) * self.weights).sum(dim=(2, 3))
 
 
 class DISTS(FullSizeDISTS):
-    def distances(self, images: Images) -> Tensor:
-        return super().distances([_shrunk(batch) for batch in images])
+    def resized(self, images: Tensor) -> Tensor:
+        shorter = min(map(int, images.shape[2:]))
+        if shorter <= LONGEST_SHORT_SIDE:
+            return images
+        factor = LONGEST_SHORT_SIDE / shorter
+        return functional.interpolate(images, scale_factor=factor, mode="bilinear")

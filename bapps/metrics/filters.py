@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from bapps.metrics.formulas import squared_slope
+from bapps.metrics.base import Values
 
 YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
 
@@ -25,6 +25,26 @@ def shrink(images: Tensor, factor: int) -> Tensor:
 def length(a: Tensor, b: Tensor) -> Tensor:
     """Return √(a² + b²), with a finite gradient at 0."""
     return _root(a * a + b * b)
+
+
+def similarity(a: Values, b: Values, constant: float) -> Values:
+    """Return (2ab + c) / (a² + b² + c), in a form that is exactly 1 where a equals b."""
+    shared, gap = a * (b + b) + constant, a - b
+    return shared / (shared + gap * gap)
+
+
+def squared_slope(
+    above: tuple[Values, Values, Values],
+    beside: tuple[Values, Values],
+    below: tuple[Values, Values, Values],
+    corner: float,
+    middle: float,
+) -> Values:
+    """Return the squared gradient at a pixel, from its eight neighbours and a kernel's weights."""
+    falling, rising = below[2] - above[0], above[2] - below[0]
+    across = (falling + rising) * corner + (beside[1] - beside[0]) * middle
+    down = (falling - rising) * corner + (below[1] - above[1]) * middle
+    return across * across + down * down
 
 
 def gradient_magnitude(planes: Tensor, corner: float, middle: float) -> Tensor:

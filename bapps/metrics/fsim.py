@@ -17,11 +17,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bapps.metrics.base import Images
-from bapps.metrics.classical import Classical
-from bapps.metrics.filters import YIQ, gradient_magnitude, length, shrink, yiq
-from bapps.metrics.formulas import off_phase, phase_energy, similarity
-from bapps.metrics.fused import RawImages
+from bapps.metrics.base import Images, Similarity, Values
+from bapps.metrics.filters import gradient_magnitude, length, shrink, similarity, yiq
 
 Array = NDArray[np.floating]
 
@@ -60,13 +57,23 @@ def _filter_bank(height: int, width: int) -> tuple[Array, Array]:
     return filters / (height * width), NOISE_MARGIN * np.sqrt(summed / finest / math.log(2))
 
 
-_cached_filter_bank = functools.lru_cache(maxsize=4)(_filter_bank)
+cached_filter_bank = functools.lru_cache(maxsize=4)(_filter_bank)
+
+
+def off_phase(even: Values, odd: Values, all_even: Values, all_odd: Values) -> Values:
+    """Return how far one scale's response is out of phase with the sum over all scales."""
+    return abs(even * all_odd - odd * all_even)
+
+
+def phase_energy(total: Values, all_off_phase: Values, epsilon: float) -> Values:
+    """Return Kovesi's local energy, from the summed response's length and the summed deviations."""
+    return (total * total - all_off_phase) / (total + epsilon)
 
 
 def phase_congruency(luma: Tensor) -> Tensor:
     """Return Kovesi's phase congruency, from 0 to 1, of N×H×W planes on a scale of 255."""
     # The filters are NumPy's work, so that an exported graph holds them as constants.
-    bank = _filter_bank if torch.compiler.is_compiling() else _cached_filter_bank
+    bank = _filter_bank if torch.compiler.is_compiling() else cached_filter_bank
     filters, noise_gains = (torch.as_tensor(a).to(luma) for a in bank(*map(int, luma.shape[1:])))
     centred = luma - luma.mean(dim=(1, 2), keepdim=True)
     spectrum = torch.view_as_real(torch.fft.fft2(centred))
@@ -88,17 +95,17 @@ def _median(values: Tensor) -> Tensor:
     return values.topk(middle + 1, largest=False).values[..., -1]  # ONNX has no median
 
 
-def _shrinking(side: int) -> int:
+def shrinking(side: int) -> int:
     """The whole factor that brings the shorter side nearest to 256 pixels."""
     return max(1, int(side / 256 + 0.5))
 
 
-class FSIM(Classical):
+class FSIM(Similarity):
     min_size = 8
     chunk_pixels = 2**16
 
     def distances(self, images: Images) -> Tensor:
-        factor = _shrinking(min(images[0].shape[2:]))
+        factor = shrinking(min(images[0].shape[2:]))
         planes = torch.stack([yiq(shrink(batch, factor)) for batch in images])
         luma, chroma = planes[:, :, 0], planes[:, :, 1:]
         congruency = torch.stack([phase_congruency(batch) for batch in luma])
@@ -115,13 +122,3 @@ class FSIM(Classical):
         )
         weights = torch.maximum(congruency[0], congruency[1:]) + LEAST_WEIGHT
         return ((1 - local) * weights).sum(dim=(2, 3)) / weights.sum(dim=(2, 3))
-
-    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
-        from bapps.metrics.fused import fsim
-
-        sides = images[0].height, images[0].width
-        factor = _shrinking(min(sides))
-        bank = _cached_filter_bank(*(-(-side // factor) for side in sides))
-        similarities = CONGRUENCY_CONSTANT, GRADIENT_CONSTANT, CHROMA_CONSTANT
-        constants = fsim.Constants(*SCHARR, *similarities, CHROMA_POWER, EPSILON, LEAST_WEIGHT)
-        return fsim.distances(images, count, factor, 255 * np.array(YIQ), bank, constants)

@@ -9,30 +9,20 @@ On luma at half size, with Prewitt gradient magnitudes m, it is the standard dev
 tensor([0.])
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bapps.metrics.base import Images
-from bapps.metrics.classical import Classical
-from bapps.metrics.filters import YIQ, gradient_magnitude, shrink, yiq
-from bapps.metrics.formulas import similarity
-from bapps.metrics.fused import RawImages
+from bapps.metrics.base import Images, Metric
+from bapps.metrics.filters import gradient_magnitude, shrink, similarity, yiq
 
 CONSTANT = 170
 PREWITT = 1 / 3, 1 / 3
 
 
-class GMSD(Classical):
+class GMSD(Metric):
     min_size = 3
 
     def distances(self, images: Images) -> Tensor:
         lumas = torch.cat([shrink(yiq(batch, channels=1), 2) for batch in images], dim=1)
         slopes = gradient_magnitude(lumas.transpose(0, 1), *PREWITT)
         return similarity(slopes[0], slopes[1:], CONSTANT).std(dim=(2, 3), correction=0)
-
-    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
-        from bapps.metrics.fused.gmsd import deviations
-
-        numbers = count, 255 * np.array(YIQ[0]), PREWITT, CONSTANT
-        return np.array([deviations(images[0], other, *numbers) for other in images[1:]])

@@ -7,19 +7,23 @@ tensor([0.2500])
 tensor([-20.])
 """
 
-import numpy as np
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from bapps.metrics.base import Images
-from bapps.metrics.classical import Classical
-from bapps.metrics.fused import RawImages
+from bapps.metrics.base import Images, Metric
 
-# Caps the PSNR of identical images at 120 dB, which keeps values and gradients finite.
-LEAST_ERROR = 1e-12
+# In decibels: that of equal images. The cap keeps values and gradients finite.
+HIGHEST_PSNR = 120
 
 
-class L2(Classical):
+def decibels(errors: Tensor) -> Tensor:
+    """Turn mean squared errors into minus the PSNR."""
+    return 10 * errors.clamp_min(10 ** (-HIGHEST_PSNR / 10)).log10()
+
+
+class L2(Metric):
     chunk_pixels = 2**20
 
     def distances(self, images: Images) -> Tensor:
@@ -28,21 +32,14 @@ class L2(Classical):
     def maps(self, images: Images) -> Tensor:
         return torch.stack([(other - images[0]).square().mean(dim=1) for other in images[1:]])
 
-    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
-        from bapps.metrics.fused.l2 import mean_squares
-
-        return np.array([mean_squares(images[0], other, count) for other in images[1:]])
-
 
 class PSNR(L2):
     """The peak signal-to-noise ratio in decibels, negated so that lower is closer."""
 
+    quoted_rises, unit = True, "dB"
+
     def distances(self, images: Images) -> Tensor:
-        return _decibels(super().distances(images))
+        return decibels(super().distances(images))
 
-    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
-        return _decibels(torch.from_numpy(super().fused(images, count))).numpy()
-
-
-def _decibels(errors: Tensor) -> Tensor:
-    return 10 * errors.clamp_min(LEAST_ERROR).log10()
+    def quoted(self, distances: Any) -> Any:
+        return -distances

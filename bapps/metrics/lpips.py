@@ -5,6 +5,8 @@ differences are weighted by channel, averaged over space, and summed over the ta
 authors' channel weights this is LPIPS v0.1; with weights of 1 it is the uncalibrated distance.
 """
 
+import copy
+import operator
 from collections.abc import Iterable
 from typing import Self
 
@@ -12,14 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bapps._support.errors import BappsError
 from bapps._support.ranges import ValueRange
 from bapps.metrics.base import Images, Metric
-from bapps.metrics.blueprint import EPSILON
-from bapps.metrics.modes import are_concrete, at_least_single, is_recording
+from bapps.metrics.modes import at_least_single, is_recording
 from bapps.metrics.pretrained import shipped
 from bapps.metrics.trained_on import TrainedOn
 from bapps.metrics.trunks import REACH, STRIDE, Backbone, Trunk
 
+# Added to the length of a feature vector before dividing by it.
+EPSILON = 1e-10
 # In pixels. VGG's features take about a kilobyte for each pixel of a pair.
 LARGEST_PART = 2**21
 
@@ -30,7 +34,9 @@ class FeatureDistance(Metric):
     Args:
         backbone: The network whose features are compared. It is trained if its parameters say so.
         weights: One value for each channel of each tap, in order; by default all 1. They are
-            frozen until `metric.weights.requires_grad_()` is called.
+            frozen until `metric.weights.requires_grad_()` is called. With `taps`, they may cover
+            all taps or only the chosen ones.
+        taps: The numbers of the backbone's taps to compare, from 0; by default all.
         name: What tables and error messages call the metric.
         value_range: The `(low, high)` of float images.
 
@@ -47,6 +53,7 @@ class FeatureDistance(Metric):
         backbone: Backbone,
         weights: Tensor | None = None,
         *,
+        taps: Iterable[int] | None = None,
         name: str = "features",
         value_range: ValueRange | None = None,
     ) -> None:
@@ -54,8 +61,43 @@ class FeatureDistance(Metric):
         self.backbone = backbone.eval()
         self.min_size = backbone.min_size
         self.chunk_pixels = backbone.chunk_pixels
-        start = torch.ones(sum(backbone.channels)) if weights is None else weights
-        self.weights = nn.Parameter(start, requires_grad=False)
+        every = range(len(backbone.channels))
+        self.taps = tuple(every) if taps is None else _chosen(taps, len(every), name)
+        """The numbers of the compared taps, in the backbone's order."""
+        if weights is None:
+            weights = torch.ones(sum(self.channels))
+        elif weights.shape != (sum(self.channels),):
+            if weights.shape != (sum(backbone.channels),):
+                raise BappsError(
+                    f"{name} needs one weight for each of its {sum(self.channels)} channels, "
+                    f"not weights shaped {tuple(weights.shape)}"
+                )
+            by_tap = weights.split(list(backbone.channels))
+            weights = torch.cat([by_tap[tap] for tap in self.taps])
+        self.weights = nn.Parameter(weights, requires_grad=False)
+
+    @property
+    def channels(self) -> list[int]:
+        """The number of channels of each compared tap. `weights` has one value for each."""
+        return [self.backbone.channels[tap] for tap in self.taps]
+
+    def with_taps(self, taps: Iterable[int]) -> Self:
+        """Return the metric on some of these taps, with their weights and the same backbone."""
+        taps = _chosen(taps, len(self.backbone.channels), self.name)
+        by_tap = dict(zip(self.taps, self.weights.detach().split(self.channels), strict=True))
+        if not by_tap.keys() >= set(taps):
+            raise BappsError(
+                f"{self.name} has weights for the taps {list(self.taps)} only, not {list(taps)}"
+            )
+        fewer = copy.copy(self)  # which keeps a subclass, with all that it holds
+        for key, held in vars(self).items():
+            if isinstance(held, dict):  # torch's tables of parameters, modules and hooks
+                vars(fewer)[key] = held.copy()
+        weights = torch.cat([by_tap[tap] for tap in taps])
+        fewer.taps, fewer.weights = taps, nn.Parameter(weights, self.weights.requires_grad)
+        if taps != self.taps:
+            fewer.name = f"{self.name}[{','.join(map(str, taps))}]"
+        return fewer
 
     def train(self, mode: bool = True) -> Self:
         """Keep the backbone's dropout and batch statistics fixed inside a model that trains."""
@@ -67,14 +109,9 @@ class FeatureDistance(Metric):
         self.trained_on.note_use()
         return super().shaped(batches)
 
-    def compare(self, ref: Tensor, *others: Tensor) -> Tensor:
-        if type(self).distances is not FeatureDistance.distances:  # a subclass has its own
-            return super().compare(ref, *others)
-        return self.in_chunks(self._shares, self.checked((ref, *others))).sum(dim=-1)
-
     def layers(self, x: Tensor, y: Tensor) -> Tensor:
         """Return each tap's share of the distances: N×taps."""
-        return self.in_chunks(self._shares, self.checked((x, y)))[0]
+        return self.computed("shares", (x, y))[0]
 
     def channel_differences(self, ref: Tensor, *others: Tensor) -> Tensor:
         """Return K×N×channels mean squared differences. Times `weights`, they are the distances."""
@@ -85,55 +122,43 @@ class FeatureDistance(Metric):
 
         That dropout is the paper's: half of the squared differences, before they are averaged.
         """
-        return self.in_chunks(self._moments, self.checked((ref, *others)))
+        return self.computed("channel_moments", (ref, *others))
 
     def distances(self, images: Images) -> Tensor:
         self.trained_on.note_use()
-        return _means(self._local(images)).sum(dim=-1)
+        return self.shares(images).sum(dim=-1)
+
+    def shares(self, images: Images) -> Tensor:
+        """Like `distances`, but tap by tap: K×N×taps."""
+        return torch.stack([tap.mean(dim=(2, 3)) for tap in self._local(images)], dim=-1)
 
     def maps(self, images: Images) -> Tensor:
         size = images[0].shape[-2:]
         taps = [functional.interpolate(tap, size, mode="bilinear") for tap in self._local(images)]
         return torch.stack(taps).sum(dim=0)
 
-    def _shares(self, batches: Images) -> Tensor:
-        """Return the K×N×taps shares of checked batches."""
-        fixed = are_concrete(self.weights) and not self.weights.requires_grad
-        blueprint = self.backbone.blueprint_for(batches) if fixed else None
-        if blueprint is None or self._is_large(batches):
-            return _means(self._local(self.scaled(batches)))
-        from bapps.metrics.fast import running, summaries  # late, because numba is slow to import
-
-        def in_torch(batches: Images) -> list[Tensor]:
-            local = self._weighted(self.backbone.tapped_by_torch(self.scaled(batches)))
-            return [_means(local)]
-
-        summary = summaries.Shares(self.backbone.channels, self.weights.numpy())
-        run = running.Run(blueprint, summary, [*map(self.range_of, batches)], in_torch)
-        return run(batches)[0]
-
-    def _moments(self, batches: Images) -> Tensor:
-        def in_torch(batches: Images) -> list[Tensor]:
-            taps = self.backbone.tapped_by_torch(self.scaled(batches))
-            return [torch.cat([*map(_tap_moments, taps)], dim=-1)]
-
-        blueprint = self.backbone.blueprint_for(batches)
-        if blueprint is None:
-            return in_torch(batches)[0]
-        from bapps.metrics.fast import running, summaries
-
-        summary = summaries.Moments(self.backbone.channels)
-        run = running.Run(blueprint, summary, [*map(self.range_of, batches)], in_torch)
-        return run(batches)[0]
-
-    def _is_large(self, images: Images) -> bool:
-        height, width = images[0].shape[2:]
-        return bool(self.backbone.strides) and not is_recording() and height * width > LARGEST_PART
+    def channel_moments(self, images: Images) -> Tensor:
+        """`moments`, of images as `distances` takes them."""
+        by_tap = []
+        for tap in self.backbone.tapped(images, self.taps):
+            squares = torch.stack(_squared_differences(tap)).flatten(2, 3)
+            variances = squares.square().mean(dim=2) / squares.shape[2]
+            by_tap.append(torch.stack([squares.mean(dim=2), variances], dim=2))
+        return torch.cat(by_tap, dim=-1)
 
     def _local(self, images: Images) -> list[Tensor]:
-        """Return each tap's K×N×h×w distances. Overlapping halves give the same in less memory."""
-        if not self._is_large(images):
-            return self._weighted(self.backbone.tapped(images))
+        """Return each tap's K×N×h×w distances."""
+        height, width = images[0].shape[2:]
+        if self.backbone.strides and not is_recording() and height * width > LARGEST_PART:
+            return self._local_by_halves(images, [self.backbone.strides[t] for t in self.taps])
+        taps = self.backbone.tapped(images, self.taps)
+        return [
+            torch.stack([(squares * weight).sum(dim=-1) for squares in _squared_differences(tap)])
+            for tap, weight in zip(taps, self.weights.split(self.channels), strict=True)
+        ]
+
+    def _local_by_halves(self, images: Images, strides: list[int]) -> list[Tensor]:
+        """Overlapping halves give the same distances in less memory."""
         height, width = images[0].shape[2:]
         axis = 2 if height > width else 3
         cut = max(height, width) // (2 * STRIDE) * STRIDE
@@ -141,34 +166,35 @@ class FeatureDistance(Metric):
         after = self._local([batch.tensor_split([cut - REACH], axis)[1] for batch in images])
         return [
             torch.cat([a.narrow(axis, 0, cut // s), b.tensor_split([REACH // s], axis)[1]], axis)
-            for a, b, s in zip(before, after, self.backbone.strides or (), strict=True)
-        ]
-
-    def _weighted(self, taps: Iterable[Images]) -> list[Tensor]:
-        weights = self.weights.split(list(self.backbone.channels))
-        return [
-            torch.stack([(squares * weight).sum(dim=-1) for squares in _squared_differences(tap)])
-            for tap, weight in zip(taps, weights, strict=True)
+            for a, b, s in zip(before, after, strides, strict=True)
         ]
 
 
-def _means(local: Iterable[Tensor]) -> Tensor:
-    return torch.stack([tap.mean(dim=(2, 3)) for tap in local], dim=-1)
-
-
-def _tap_moments(tap: Images) -> Tensor:
-    squares = torch.stack(_squared_differences(tap)).flatten(2, 3)
-    variances = squares.square().mean(dim=2) / squares.shape[2]
-    return torch.stack([squares.mean(dim=2), variances], dim=2)
+def unit_vectors(maps: Tensor) -> Tensor:
+    """Turn N×C×h×w features into N×h×w×C, with each position's vector scaled to unit length."""
+    vectors = at_least_single(maps.permute(0, 2, 3, 1))
+    return vectors / (torch.linalg.vector_norm(vectors, dim=-1, keepdim=True) + EPSILON)
 
 
 def _squared_differences(tap: Images) -> list[Tensor]:
-    """Compare features with the first of them, each scaled to unit length: K times N×h×w×C."""
-    first, *others = (
-        maps / (torch.linalg.vector_norm(maps, dim=-1, keepdim=True) + EPSILON)
-        for maps in (at_least_single(batch.permute(0, 2, 3, 1)) for batch in tap)
-    )
+    """Compare features with the first of them: K times N×h×w×C."""
+    first, *others = map(unit_vectors, tap)
     return [(other - first).square() for other in others]
+
+
+def _chosen(taps: Iterable[int], count: int, name: str) -> tuple[int, ...]:
+    """Sort the numbers of taps. As in a list, −1 is the last."""
+    try:
+        # True and False would pass for 1 and 0, though they are meant as a mask.
+        numbers = [range(count)[operator.index(tap)] for tap in taps if not isinstance(tap, bool)]
+    except (TypeError, IndexError):
+        numbers = []
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise BappsError(
+            f"{name} has the taps 0 to {count - 1}: list some of them, each once, as in taps=[0]; "
+            f"got {taps!r}"
+        )
+    return tuple(sorted(numbers))
 
 
 def pretrained_distance(name: str, value_range: ValueRange | None = None) -> FeatureDistance:

@@ -1,4 +1,8 @@
-"""How torch is running a call, and the settings that keep the result exact."""
+"""How torch is running a call, and the settings that keep the result exact.
+
+torch has no public way to ask whether a transform or a mode is active, or whether a tensor has
+memory of its own. So `are_concrete` uses private names, which the tests of each transform guard.
+"""
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
@@ -7,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 
 def is_recording() -> bool:
@@ -17,10 +23,14 @@ def is_recording() -> bool:
 def are_concrete(*tensors: Tensor) -> bool:
     """Tell whether these tensors hold plain numbers, which code outside torch may read.
 
-    They do not while a graph is recorded, inside `vmap` and the rest of `torch.func`, or under
-    forward differentiation. There, only torch's own operations give the right result.
+    They do not while a graph is recorded, inside `vmap` and the rest of `torch.func`, under forward
+    differentiation, or in a mode that intercepts operations. There, only torch's own operations
+    give the right result.
     """
     if is_recording() or torch._C._are_functorch_transforms_active():
+        return False
+    # The one mode that changes no value is that of `torch.set_default_device`.
+    if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):
         return False
     return not torch._C._len_torch_dispatch_stack() and all(
         type(tensor) in (Tensor, torch.nn.Parameter)

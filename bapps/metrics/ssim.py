@@ -12,15 +12,11 @@ tensor([0., 0.])
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bapps.metrics.base import Images
-from bapps.metrics.classical import Classical
-from bapps.metrics.formulas import ssim_term
-from bapps.metrics.fused import RawImages
+from bapps.metrics.base import Images, Similarity, Values
 from bapps.metrics.modes import is_recording
 
 WINDOW, SIGMA = 11, 1.5
@@ -40,6 +36,15 @@ def _local_means(images: Tensor) -> Tensor:
     return planes.view(*images.shape[:-2], *planes.shape[-2:])
 
 
+def ssim_term(of_sum: Values, of_difference: Values, constant: float) -> Values:
+    """Return SSIM's luminance or structure, from the squared means or variances of x + y and x − y.
+
+    In this form four local means do in place of five, and the term cannot exceed 1.
+    """
+    shared = of_sum + (constant + constant)
+    return (shared - abs(of_difference)) / (shared + abs(of_difference))
+
+
 def ssim_terms(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Return the luminance and structure terms of every window, for N×C×H×W images on [0, 1]."""
     mixed = torch.stack([x + y, x - y])
@@ -52,23 +57,12 @@ def ssim_terms(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return ssim_term(squares[0], squares[1], C1), ssim_term(variances[0], variances[1], C2)
 
 
-def fused_terms(images: list[RawImages], count: int, scales: int) -> np.ndarray:
-    """Return K×N×3×scales×2 means over the windows: of structure, and of luminance times it."""
-    from bapps.metrics.fused.ssim import mean_terms
-
-    numbers = count, scales, GAUSSIAN, (C1, C2)
-    return np.array([mean_terms(images[0], other, *numbers) for other in images[1:]])
-
-
-class SSIM(Classical):
+class SSIM(Similarity):
     min_size = WINDOW
 
     def distances(self, images: Images) -> Tensor:
         indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])
         return 1 - torch.stack([index.mean(dim=(1, 2, 3)) for index in indices])
-
-    def fused(self, images: list[RawImages], count: int) -> np.ndarray:
-        return 1 - fused_terms(images, count, scales=1)[..., 0, 1].mean(axis=2)
 
     def maps(self, images: Images) -> Tensor:
         indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])

@@ -2,7 +2,6 @@
 
 from torch import Tensor, nn
 
-from bapps.metrics.blueprint import Blueprint
 from bapps.metrics.trunks import Backbone, channels_last
 
 GREY = 0.45
@@ -31,7 +30,3 @@ class Student(Backbone):
             maps = layer(maps).relu_()
             taps.append(maps)
         return taps
-
-    def blueprint(self) -> Blueprint:
-        stages = [(layer,) for layer in self.layers if isinstance(layer, nn.Conv2d)]
-        return Blueprint([GREY] * 3, [1] * 3, stages, range(1, len(stages) + 1))

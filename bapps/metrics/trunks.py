@@ -3,7 +3,7 @@
 They are spelled out here because importing torchvision takes seconds.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from bapps._support.errors import BappsError, unknown
-from bapps.metrics.base import Images, Metric
-from bapps.metrics.blueprint import Blueprint, BlueprintStage, L2Pool
-from bapps.metrics.modes import are_concrete, is_recording
+from bapps.metrics.base import Images, Metric, Replaceable
+from bapps.metrics.modes import is_recording
 from bapps.metrics.pretrained import State, misfit, read_trunk, trunk_file
 
 # LPIPS's input scaling, restated for images on [0, 1]. It equals ImageNet's.
@@ -23,7 +22,7 @@ STD = (0.229, 0.224, 0.225)
 STRIDE, REACH = 16, 112
 
 
-class Backbone(nn.Module):
+class Backbone(Replaceable):
     """A network whose `forward` maps N×3×H×W images on [0, 1] to a list of N×C×h×w feature maps.
 
     Each of those maps is a *tap*. A subclass states their `channels`, and the `min_size` in pixels
@@ -45,44 +44,33 @@ class Backbone(nn.Module):
     strides: Sequence[int] | None = None
     """Each tap's stride. Stating it lets large images be cut up: see `STRIDE` and `REACH`."""
 
-    def tapped(self, images: Images) -> Iterator[Images]:
-        """Yield, for each tap, the features of each batch."""
-        blueprint = self.blueprint_for(images)
-        if blueprint is None:
-            return self.tapped_by_torch(images)
-        from bapps.metrics.fast import running, summaries  # late, because numba is slow to import
+    def tapped(self, images: Images, taps: Sequence[int]) -> list[Images]:
+        """Return, for each of the numbered taps, the features of each batch."""
+        if not is_recording() and (faster := self.stand_in("tapped", images)):
+            return faster(images, taps)
+        return self.tapped_by_forward(images, taps)
 
-        features = running.Run(
-            blueprint,
-            summaries.Features(self.channels),
-            [(0, 1)] * len(images),
-            lambda batches: [maps for tap in self.tapped_by_torch(batches) for maps in tap],
-        )(images)
-        return (features[at : at + len(images)] for at in range(0, len(features), len(images)))
-
-    def tapped_by_torch(self, images: Images) -> Iterator[Images]:
-        """`tapped`, by torch's own operations alone."""
+    def tapped_by_forward(self, images: Images, taps: Sequence[int]) -> list[Images]:
+        """The definition of `tapped`."""
         if is_recording() or len({batch.requires_grad for batch in images}) > 1:
             # Apart, so that a loss does not propagate back through its target.
-            return zip(*map(self, images), strict=True)
-        return (tap.chunk(len(images)) for tap in self(torch.cat(list(images))))
+            by_batch = [self._checked(self(batch)) for batch in images]
+            return [[features[tap] for features in by_batch] for tap in taps]
+        stacked = self._checked(self(torch.cat(list(images))))
+        return [stacked[tap].chunk(len(images)) for tap in taps]
 
-    def blueprint(self) -> Blueprint | None:
-        """Describe this network to the compiled loops, if they have all its kinds of layer."""
-        return None
-
-    def blueprint_for(self, images: Images) -> Blueprint | None:
-        """Return the blueprint, if the compiled loops can stand in for torch on these images."""
-        if not (are_concrete(*images) and all(batch.is_cpu for batch in images)):
-            return None
-        if any(layer._forward_hooks or layer._forward_pre_hooks for layer in self.modules()):
-            return None
-        blueprint = self.blueprint()
-        suited = blueprint is not None and all(
-            type(values) is nn.Parameter and values.is_cpu and values.dtype == torch.float32
-            for values in blueprint.parameters()
-        )
-        return blueprint if suited else None
+    def _checked(self, features: Sequence[Tensor]) -> Sequence[Tensor]:
+        if is_recording():
+            return features
+        is_list = isinstance(features, list | tuple)
+        shapes = [tuple(getattr(maps, "shape", ())) for maps in features] if is_list else []
+        if [shape[1] if len(shape) == 4 else None for shape in shapes] != list(self.channels):
+            raise BappsError(
+                f"{type(self).__name__}.forward must return a list of N×C×h×w maps whose C are "
+                f"its channels, {tuple(self.channels)}; it returned "
+                + (f"the shapes {shapes}" if is_list else f"a {type(features).__name__}")
+            )
+        return features
 
 
 def channels_last(maps: Tensor) -> Tensor:
@@ -118,7 +106,9 @@ def _vgg16() -> list[nn.Module]:
     return layers[:-1]
 
 
-class _Fire(nn.Module):
+class Fire(nn.Module):
+    """SqueezeNet's block."""
+
     def __init__(self, inputs: int, squeezed: int) -> None:
         super().__init__()
         self.squeeze = nn.Conv2d(inputs, squeezed, 1)
@@ -135,16 +125,16 @@ def _squeezenet() -> list[nn.Module]:
         nn.Conv2d(3, 64, 3, stride=2),
         nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, ceil_mode=True),
-        _Fire(64, 16),
-        _Fire(128, 16),
+        Fire(64, 16),
+        Fire(128, 16),
         nn.MaxPool2d(3, 2, ceil_mode=True),
-        _Fire(128, 32),
-        _Fire(256, 32),
+        Fire(128, 32),
+        Fire(256, 32),
         nn.MaxPool2d(3, 2, ceil_mode=True),
-        _Fire(256, 48),
-        _Fire(384, 48),
-        _Fire(384, 64),
-        _Fire(512, 64),
+        Fire(256, 48),
+        Fire(384, 48),
+        Fire(384, 64),
+        Fire(512, 64),
     ]
 
 
@@ -203,7 +193,6 @@ class Trunk(Backbone):
         super().__init__()
         architecture = _architecture(name)
         self.features = nn.Sequential(*architecture.layers())
-        self._as_built = tuple(self.features)
         self.taps = tuple(architecture.taps)
         self.channels = tuple(architecture.taps.values())
         self.strides = architecture.strides
@@ -238,22 +227,3 @@ class Trunk(Backbone):
             if depth in self.taps:
                 tapped.append(maps)
         return tapped
-
-    def blueprint(self) -> Blueprint | None:
-        # A subclass, or a layer that someone has swapped in, may compute anything.
-        pairs = zip(self.features, self._as_built, strict=False)
-        known = all(layer is built or type(layer) is L2Pool for layer, built in pairs)
-        if type(self) is not Trunk or not known:
-            return None
-        stages: list[BlueprintStage] = []
-        taps = []
-        for depth, layer in enumerate(list(self.features)[: self.taps[-1]], start=1):
-            if isinstance(layer, nn.Conv2d):
-                stages.append((layer,))
-            elif isinstance(layer, _Fire):
-                stages += [(layer.squeeze,), (layer.expand1x1, layer.expand3x3)]
-            elif isinstance(layer, nn.MaxPool2d | L2Pool):
-                stages.append(layer)
-            if depth in self.taps:
-                taps.append(len(stages))
-        return Blueprint(MEAN, STD, stages, taps)

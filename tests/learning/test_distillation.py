@@ -5,7 +5,7 @@ import torch
 import bapps
 from bapps.evaluation import row_distances
 from bapps.learning import distillation
-from bapps.learning.cells import GRID, LocalDistances, _averaging, cell_distances
+from bapps.learning.cells import GRID, _averaging, cell_distances
 from bapps.learning.distillation import distil, fidelity
 from bapps.learning.loop import Settings
 from bapps.learning.muon import orthogonalised
@@ -26,7 +26,7 @@ def test_cells_average_to_each_taps_distance_of_each_pair(make_triplets):
     metric = FeatureDistance(untrained("mini"))
     ref, p0, p1 = map(as_batch, make_triplets(2, size=64).values())
     by_tap = torch.block_diag(*metric.weights.split(metric.backbone.channels)).T
-    cells = cell_distances(metric.backbone, by_tap, [ref, p0, p1])
+    cells = cell_distances(metric, by_tap, [ref, p0, p1])
     expected = [metric.layers(*pair) for pair in ((ref, p0), (ref, p1), (p0, p1))]
     torch.testing.assert_close(cells.mean(dim=(3, 4)), torch.stack(expected, dim=1))
 
@@ -65,9 +65,3 @@ def test_a_student_learns_its_teacher(tmp_path, make_store, make_triplets, monke
     monkeypatch.setattr(distillation, "_teacher_cells", lambda *a: asked.append(a) or real(*a))
     distil(root, tmp_path / "another", **options | {"settings": Settings(1, 50)})
     assert [len(patches[0]) for *_, patches in asked] == [1]  # only to learn the shape
-
-
-def test_gradients_of_local_distances_equal_finite_differences():
-    torch.manual_seed(0)
-    inputs = [torch.rand(shape).double().requires_grad_() for shape in ((3, 2, 1, 4), (4, 2))]
-    assert torch.autograd.gradcheck(LocalDistances.apply, inputs)

@@ -1,6 +1,7 @@
 """Every metric in a training loop, and under the transforms of torch that `lpips` survives."""
 
 import copy
+from unittest import mock
 
 import onnxruntime
 import pytest
@@ -64,11 +65,53 @@ def test_a_fresh_network_trains_whatever_it_outputs(built, pair):
     assert losses[-1] < 0.8 * losses[0]
 
 
-def test_wild_values_pass_in_training_and_are_refused_outside_it(metric, pair):
-    wild, teacher = (30 * side - 10 for side in pair)
-    assert gradient(metric, wild, teacher).isfinite().all()
+def test_wild_values_pass_only_where_they_get_a_gradient(metric, pair):
+    wild = 30 * pair[0] - 10
+    assert gradient(metric, wild, pair[1]).isfinite().all()
     with pytest.raises(BappsError, match="far outside"):
         metric(wild, pair[1])
+    for loss in (metric, lambda x, y: metric(y, x), lambda x, y: metric.triplet(x, x, y)[1]):
+        with pytest.raises(BappsError, match=r"targets hold values from .* far outside"):
+            gradient(loss, pair[0], 255 * pair[1])
+
+
+def test_a_gpu_is_seldom_waited_for_and_no_target_is_missed(pair):
+    class OnGPU(torch.Tensor):
+        is_cpu = False
+
+    def step(target):
+        with mock.patch("bapps.metrics.base.are_concrete", return_value=True):
+            loss.checked([output, target.as_subclass(OnGPU)])
+
+    loss, output, waits = bapps.metric("l2", (0, 1)), pair[0].requires_grad_(), set()
+    for _ in range(3):  # also when the caller goes on
+        with pytest.raises(BappsError, match="far outside"):
+            step(255 * pair[1])
+    with mock.patch.object(OnGPU, "__float__", lambda _: waits.add(number) or 0.5):
+        for number in range(1, 201):  # noqa: B007
+            step(pair[1])
+    assert sorted(waits) == [1, 2, 4, 8, 16, 32, 64, 128, 192]
+    step(255 * pair[1])
+    with pytest.raises(BappsError, match="far outside"):
+        for _ in range(64):
+            step(pair[1])
+
+
+@pytest.mark.parametrize("start", ["uniform"])
+def test_ms_ssim_learns_a_photo_from_anywhere(built, patches, start):
+    target, random = patches(4, 64, 64)[0] / 255, torch.Generator().manual_seed(0)
+    output = {
+        "uniform": torch.rand(target.shape, generator=random),
+        "gaussian": 0.3 * torch.randn(target.shape, generator=random),
+        "negative": 1 - target,
+    }[start].requires_grad_()
+    optimizer = torch.optim.Adam([output], 0.03)
+    for _ in range(120):
+        optimizer.zero_grad()
+        losses = built("ms-ssim")(output, target)
+        losses.sum().backward()
+        optimizer.step()
+    assert losses.max() < 0.1
 
 
 def test_a_single_image_and_one_reference_for_a_batch(metric, pair):

@@ -150,32 +150,14 @@ def test_a_metric_without_a_map_says_which_have_one(built, patches):
         built("gmsd").map(*patches(1, 16, 16)[:2])
 
 
-FUSED = ["l2", "psnr", "ssim", "ms-ssim", "gmsd", "fsim"]
+def test_quoted_figures_are_those_of_papers(built, patches):
+    x, y, _ = patches(1, 37, 53)
+    decibels = skimage.peak_signal_noise_ratio(x.numpy(), y.numpy())
+    for name, expected in (("psnr", decibels), ("ssim", scikit_image_ssim(x[0], y[0]))):
+        assert built(name).quoted(built(name)(x, y).item()) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("name", FUSED)
-@pytest.mark.parametrize("size", [(11, 12), (41, 53), (163, 161)])
-def test_compiled_loops_equal_the_definition_in_double_precision(patches, name, size):
-    ref, noisy, shifted = patches(2, *size)
-    planar, interleaved = ref.contiguous(), noisy.contiguous(memory_format=torch.channels_last)
-    metric = bapps.metric(name, value_range=(-1, 1))
-    for sides in ((planar, interleaved, shifted), (ref[:1, :1], noisy.flip(3), shifted)):
-        expected = metric.compare(*(side.double() / 127.5 - 1 for side in sides)).float()
-        for given in (sides, [side / 127.5 - 1 for side in sides]):
-            torch.testing.assert_close(metric.compare(*given), expected, atol=1e-5, rtol=0)
-
-
-def test_fsim_shrinks_large_images_alike_in_both_forms(patches):
-    x, y, _ = (side.repeat(1, 1, 4, 3)[..., :641, :643] for side in patches(1, 200, 300))
-    metric = bapps.metric("fsim", value_range=(0, 255))
-    assert metric(x, y).item() == pytest.approx(metric(x.double(), y.double()).item(), abs=1e-5)
-
-
-@pytest.mark.parametrize("name", FUSED)
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_compiled_loops_catch_one_value_out_of_range(name, layout):
-    x = torch.zeros(2, 3, 21, 23).contiguous(memory_format=layout)
-    y = x.clone()
-    y[-1, -1, -1, -1] = 9
-    with pytest.raises(BappsError, match="from 0 to 9"):
-        bapps.metric(name, value_range=(0, 1))(x, y)
+def test_a_quoted_figure_rises_for_closer_images_if_the_metric_says_so(metric, patches):
+    x, y, _ = patches(1, 32, 32)
+    equal, apart = metric.quoted(metric.compare(x, x, y))
+    assert bool(equal > apart) == metric.quoted_rises

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import bapps
+from bapps import BappsError
 from bapps.metrics import Backbone, FeatureDistance, Trunk
 from benchmarks.feature_peers import reference_dists, reference_lpips
 
@@ -67,6 +68,61 @@ def test_cutting_up_a_large_image_changes_nothing(built, patches, monkeypatch, n
         with monkeypatch.context() as patched:
             patched.setattr("bapps.metrics.lpips.LARGEST_PART", 33 * 330)
             close(ours.map(x, y), whole)
+
+
+@pytest.mark.parametrize("name", ["lpips-alex", "lpips-squeeze", "mini"])
+@pytest.mark.parametrize("taps", [[0, 1], [4, 2], [-1]])
+def test_chosen_taps_keep_their_shares_and_gradients(built, patches, monkeypatch, name, taps):
+    whole, (x, y, _) = built(name), (side / 255 for side in patches(2, 40, 48))
+    expected = whole.layers(x.requires_grad_(), y)[:, taps].sum(dim=1)
+    (slope,) = torch.autograd.grad(expected.sum(), x)
+    fewer = whole.with_taps(taps)
+    for kernels in "10":
+        monkeypatch.setenv("BAPPS_KERNELS", kernels)
+        close(fewer(x, y), expected)
+        assert (torch.autograd.grad(fewer(x, y).sum(), x)[0] - slope).norm() < 0.01 * slope.norm()
+        close(fewer.channel_differences(x, y)[0] @ fewer.weights, expected)
+        assert fewer.map(x, y).shape == (2, 40, 48)
+    assert len(whole.weights) == sum(whole.backbone.channels)
+
+
+def test_taps_by_name_and_by_constructor_agree_and_keep_a_subclass(built, patches):
+    class Doubled(FeatureDistance):
+        def distances(self, images):
+            return 2 * super().distances(images)
+
+    mini, (x, y, _) = built("mini"), patches(2, 32, 32)
+    named = bapps.metric("mini", taps=range(1, 3))
+    assert (named.name, named.taps, named.channels) == ("mini[1,2]", (1, 2), [32, 32])
+    for weights in (mini.weights.data, named.weights.data):
+        close(FeatureDistance(mini.backbone, weights, taps=[1, 2])(x, y), named(x, y))
+    close(Doubled(mini.backbone, mini.weights.data).with_taps([1, 2])(x, y), 2 * named(x, y))
+    with pytest.raises(BappsError, match=r"weights for the taps \[1, 2\] only"):
+        named.with_taps([0])
+    with pytest.raises(BappsError, match="one weight for each of its 64 channels"):
+        FeatureDistance(mini.backbone, torch.ones(5), taps=[1, 2])
+
+
+@pytest.mark.parametrize("taps", [[], [6], [1, 1], [5, -1], 2, "01", [0.0], [True, False]])
+def test_unclear_taps_are_refused(built, taps):
+    with pytest.raises(BappsError, match="mini has the taps 0 to 5"):
+        built("mini").with_taps(taps)
+
+
+def test_options_that_do_not_apply_are_refused():
+    with pytest.raises(BappsError, match="ssim has no taps"):
+        bapps.metric("ssim", taps=[0])
+    with pytest.raises(BappsError, match="unknown precision 'half'"):
+        bapps.metric("mini", precision="half")
+
+
+@pytest.mark.parametrize("result", [lambda x: x, lambda x: [x, x], lambda x: [x.flatten(2)]])
+def test_a_backbone_that_returns_other_maps_than_it_states_is_refused(patches, result):
+    class Mine(Backbone):
+        channels, min_size, forward = (3,), 1, staticmethod(result)
+
+    with pytest.raises(BappsError, match=r"Mine\.forward must return a list .* \(3,\)"):
+        FeatureDistance(Mine())(*patches(1, 8, 8)[:2])
 
 
 def test_the_uncalibrated_distance_equals_the_authors_package(built, patches):

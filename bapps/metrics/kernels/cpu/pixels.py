@@ -1,14 +1,58 @@
-"""From `RawImages` to float32 planes."""
+"""The caller's images as they lie in memory, and reading them into float32 planes."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy import float32, uintp
+from torch import Tensor
 
 from _bapps_common.compiled import compiled
-from bapps.metrics.fused import RawImages
+from bapps.metrics.base import OVERSHOOT, Images, Metric
+
+
+class RawImages(NamedTuple):
+    """A batch of RGB images as it lies in memory, `uint8` or float32."""
+
+    data: np.ndarray
+    """A flat row for each image."""
+    height: int
+    width: int
+    is_interleaved: bool
+    """Whether an image is H×W×3, and not 3×H×W."""
+    black: float
+    scale: float
+    """`(value - black) * scale` is on [0, 1]."""
+    middle: float
+    reach: float
+    """The value of mid-grey, and how far from it a value may be."""
+    strayed: np.ndarray
+    """One flag, which a loop sets when it meets a value that is farther."""
+
+    @classmethod
+    def of(cls, batch: np.ndarray, low: float, high: float) -> Self:
+        """Wrap N×3×H×W or N×1×H×W images. They are copied only if they are grey or have gaps."""
+        count, channels, height, width = batch.shape
+        interleaved = batch.transpose(0, 2, 3, 1)
+        is_interleaved = channels == 3 and interleaved.flags.c_contiguous
+        if channels == 1:
+            batch = batch.repeat(3, axis=1)
+        data = (interleaved if is_interleaved else np.ascontiguousarray(batch)).reshape(count, -1)
+        scaling = float(low), 1 / (high - low), (low + high) / 2, (high - low) * (0.5 + OVERSHOOT)
+        return cls(data, height, width, is_interleaved, *scaling, np.zeros(1, bool))
+
+
+def measured(
+    metric: Metric, batches: Images, compute: Callable[[list[RawImages], int], np.ndarray]
+) -> Tensor:
+    """Return `compute(images, N)` as float32, unless it met values far outside their range."""
+    images = [RawImages.of(batch.numpy(force=True), *metric.range_of(batch)) for batch in batches]
+    found = compute(images, max(map(len, batches)))
+    if any(pixels.strayed[0] for pixels in images):
+        metric.checked(batches)
+    return torch.from_numpy(found.astype(float32))
 
 
 def loop(function: Callable[..., Any], **options: Any) -> Any:
@@ -34,20 +78,23 @@ def is_stray(value: Any, middle: float, reach: float) -> bool:
 
 
 @loop
-def read_channel(pixels: RawImages, number: int, channel: int, out: np.ndarray) -> None:
-    """Fill `out` with one channel of an image, on [0, 1]."""
+def read_channel(
+    pixels: RawImages, number: int, channel: int, start: int, out: np.ndarray
+) -> float:
+    """Fill `out` with one channel on [0, 1], from the pixel `start` on. Return its sum."""
     image, black, scale = image_of(pixels, number), float32(pixels.black), float32(pixels.scale)
-    strays = False
+    interleaved = image[3 * start + channel :]
+    planar = image[channel * pixels.height * pixels.width + start :]
+    total, strays = float32(0), False
     for at in range(len(out)):
         # The compiler makes a loop of its own for each layout.
-        if pixels.is_interleaved:
-            value = image[uintp(3 * at + channel)]
-        else:
-            value = image[uintp(channel * len(out) + at)]
+        value = interleaved[uintp(3 * at)] if pixels.is_interleaved else planar[uintp(at)]
         strays |= is_stray(value, pixels.middle, pixels.reach)
         out[at] = (float32(value) - black) * scale
+        total += out[at]
     if strays:
         pixels.strayed[0] = True
+    return total
 
 
 @_inlined

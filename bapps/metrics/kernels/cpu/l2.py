@@ -1,11 +1,13 @@
-"""The mean squared error."""
+"""The mean squared error, and PSNR."""
 
 import numpy as np
 from numpy import float32, int32
+from torch import Tensor
 
-from bapps.metrics.cores import share, spans
-from bapps.metrics.fused import RawImages
-from bapps.metrics.fused.reading import is_stray, loop
+from bapps.metrics.base import Images, Metric
+from bapps.metrics.kernels.cpu.pixels import RawImages, is_stray, loop, measured
+from bapps.metrics.kernels.cpu.sharing import share_range
+from bapps.metrics.l2 import decibels
 
 # Values summed at a time: few enough that int32 cannot overflow, and that float32 stays accurate.
 _BLOCK = 2**14
@@ -13,7 +15,18 @@ _BLOCK = 2**14
 _BYTES_A_JOB = 3 * 2**20
 
 
-def mean_squares(x: RawImages, y: RawImages, count: int) -> np.ndarray:
+def mean_squares(metric: Metric, batches: Images) -> Tensor:
+    def compute(images: list[RawImages], count: int) -> np.ndarray:
+        return np.array([_of_pairs(images[0], other, count) for other in images[1:]])
+
+    return measured(metric, batches, compute)
+
+
+def psnr(metric: Metric, batches: Images) -> Tensor:
+    return decibels(mean_squares(metric, batches))
+
+
+def _of_pairs(x: RawImages, y: RawImages, count: int) -> np.ndarray:
     """Return the error of each pair, on [0, 1]."""
     other = y.data
     if x.is_interleaved != y.is_interleaved:
@@ -22,8 +35,7 @@ def mean_squares(x: RawImages, y: RawImages, count: int) -> np.ndarray:
     blocks = -(-x.data.shape[1] // _BLOCK)
     sums = np.empty((count, blocks))
     arguments = x.data, other, x.middle, x.reach, x.strayed, sums
-    parts = count * x.data[0].nbytes // _BYTES_A_JOB
-    share(lambda span: _sum_blocks(*arguments, *span), spans(sums.size, parts))
+    share_range(_sum_blocks, sums.size, *arguments, jobs=count * x.data[0].nbytes // _BYTES_A_JOB)
     return sums.sum(axis=1) * (x.scale**2 / x.data.shape[1])
 
 

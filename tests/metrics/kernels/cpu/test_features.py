@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from _bapps_common.lanes import LANES
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import untrained
-from bapps.metrics.fast.statistics import powers
+from bapps.metrics.kernels.cpu.comparison import statistics
 
 
 def close(actual, expected):
@@ -38,7 +38,7 @@ def test_no_convolution_of_torch_is_needed(built, patches, monkeypatch, name):
 def test_the_statistics_of_dists_keep_their_digits_on_large_maps():
     a, b = 100 + np.random.default_rng(0).random((2, 2, 131, 129, LANES), np.float32)
     terms = np.stack([a - b, a, b], axis=1).astype(float)
-    means, variances = powers(a, b).transpose(1, 0, 2, 3)
+    means, variances = statistics(*(torch.from_numpy(m).movedim(3, 1) for m in (a, b))).unbind(1)
     np.testing.assert_allclose(means, terms.mean(axis=(2, 3)) ** 2, rtol=1e-6, atol=1e-9)
     np.testing.assert_allclose(variances, terms.var(axis=(2, 3)), rtol=1e-6)
 
@@ -87,20 +87,6 @@ def test_weights_changed_in_any_way_are_noticed(built, patches):
         change()
         close(metric(x, y), exact(metric)(x, y))
         assert metric(x, y) != before
-
-
-def test_hooks_other_layers_and_subclasses_are_heeded(built, patches):
-    class Doubled(FeatureDistance):
-        def distances(self, images):
-            return 2 * super().distances(images)
-
-    lpips, (x, y, _) = built("lpips-alex"), patches(1, 64, 64)
-    hooked, altered = copy.deepcopy(lpips), copy.deepcopy(lpips)
-    hooked.backbone.features[3].register_forward_hook(lambda *call: -call[-1])
-    altered.backbone.features[2] = nn.AvgPool2d(3, 2)
-    for metric in (hooked, altered):
-        close(metric(x, y), exact(metric)(x, y))
-    close(Doubled(lpips.backbone, lpips.weights.data)(x, y), 2 * lpips(x, y))
 
 
 def test_copies_carry_only_the_weights(patches):

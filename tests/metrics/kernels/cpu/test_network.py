@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from _bapps_common.lanes import whole_vectors
-from bapps.metrics.blueprint import L2Pool
-from bapps.metrics.fast import memory
-from bapps.metrics.fast.convolution import Convolutions
-from bapps.metrics.fast.pooling import Pooling
-from bapps.metrics.fast.weight_gradients import weight_gradients
+from bapps.metrics.dists import L2Pool
+from bapps.metrics.kernels.cpu import memory
+from bapps.metrics.kernels.cpu.convolution import Convolutions
+from bapps.metrics.kernels.cpu.network import run
+from bapps.metrics.kernels.cpu.pooling import Pooling
+from bapps.metrics.kernels.cpu.weight_gradients import weight_gradients
 
 LAYERS = {
     "3×3": lambda: nn.Conv2d(48, 40, 3, padding=1),
@@ -46,14 +47,14 @@ def test_values_and_gradients_equal_torch(threads, kind, count, height, width, t
     else:
         stage = Pooling(layer, given.shape[1:])
     result = np.full((count, *stage.shape), np.nan, np.float32)
-    stage.forward(given, result)
+    run(stage.forward(given, result))
     maps = maps.double().requires_grad_()
     expected = layer.double()(maps)
     np.testing.assert_allclose(result, stored(expected.relu()), atol=3e-5)
 
     seed = torch.rand_like(expected) * (expected.abs() > 1e-3)  # rounding may move a ReLU's edge
     gradient, of_result = np.ones_like(given), stored(seed)
-    stage.backward(given, result, of_result, gradient)
+    run(stage.backward(given, result, of_result, gradient), backward=True)
     slope, *of_parameters = torch.autograd.grad(expected.relu(), [maps, *layer.parameters()], seed)
     np.testing.assert_allclose(gradient - 1, stored(slope), atol=3e-5)
     if of_parameters:

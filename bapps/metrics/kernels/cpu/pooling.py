@@ -1,43 +1,46 @@
 """Max pooling, and the L2 pooling of DISTS, on N×H×W×C maps."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
 
 from _bapps_common.compiled import compiled
 from _bapps_common.lanes import LANES, Floats, at, if_less, load, root, spread, store
-from bapps.metrics.blueprint import HANN, LEAST_POWER
-from bapps.metrics.cores import share_range
-from bapps.metrics.fast.convolution import Shape
-from bapps.metrics.fast.convolution_loops import Window
+from bapps.metrics.dists import HANN, LEAST_POWER
+from bapps.metrics.kernels.cpu.convolution import Shape
+from bapps.metrics.kernels.cpu.sharing import Arrays, Numbers, Step, jobs_for, span
 
 
 class Pooling:
     """An `nn.MaxPool2d` of up to 3×3 without padding, or an `L2Pool`."""
 
     def __init__(self, layer: Any, given: Shape) -> None:
-        self.is_max = isinstance(layer, nn.MaxPool2d)
-        size, stride, padding = self.window = layer.kernel_size, layer.stride, layer.padding
+        size, stride, padding = layer.kernel_size, layer.stride, layer.padding
+        self.numbers = size, stride, padding, isinstance(layer, nn.MaxPool2d)
         reach = 2 * padding - size + (stride - 1 if layer.ceil_mode else 0)
         height, width = ((side + reach) // stride + 1 for side in given[:2])
         self.shape: Shape = height, width, given[2]
 
-    def forward(self, maps: Floats, out: Floats) -> None:
-        share_range(_pool, len(out) * self.shape[0], maps, out, self.window, self.is_max)
+    def forward(self, maps: Floats, out: Floats) -> Iterator[Step]:
+        yield Step(pool, jobs_for(len(out) * self.shape[0]), (maps, out), self.numbers)
 
-    def backward(self, maps: Floats, pooled: Floats, gradient: Floats, out: Floats | None) -> None:
+    def backward(
+        self, maps: Floats, pooled: Floats, gradient: Floats, out: Floats | None
+    ) -> Iterator[Step]:
         """Add the gradient of `maps` to `out`, given that of `pooled`."""
         assert out is not None  # no network starts with pooling
         # Windows overlap, so threads divide the images and channels, and not the lines.
-        parts = len(out) * out.shape[3] // LANES
-        share_range(_pool_gradient, parts, maps, pooled, gradient, out, self.window, self.is_max)
+        jobs = jobs_for(len(out) * out.shape[3] // LANES)
+        yield Step(pool_gradient, jobs, (maps, pooled, gradient, out), self.numbers)
 
 
 @compiled
-def _pool(maps: Floats, out: Floats, window: Window, is_max: bool, start: int, stop: int) -> None:
+def pool(arrays: Arrays, numbers: Numbers, job: int, jobs: int) -> None:
+    maps, out = arrays[:2]
     _, height, width, channels = maps.shape
-    size, stride, padding = window
-    for line in range(start, stop):
+    size, stride, padding, is_max = numbers
+    for line in range(*span(len(out) * out.shape[1], job, jobs)):
         image, row = divmod(line, out.shape[1])
         for column in range(out.shape[2]):
             top, left = row * stride - padding, column * stride - padding
@@ -58,20 +61,12 @@ def _pool(maps: Floats, out: Floats, window: Window, is_max: bool, start: int, s
 
 
 @compiled
-def _pool_gradient(
-    maps: Floats,
-    pooled: Floats,
-    gradient: Floats,
-    out: Floats,
-    window: Window,
-    is_max: bool,
-    start: int,
-    stop: int,
-) -> None:
-    _, height, width, channels = maps.shape
-    size, stride, padding = window
+def pool_gradient(arrays: Arrays, numbers: Numbers, job: int, jobs: int) -> None:
+    maps, pooled, gradient, out = arrays
+    count, height, width, channels = maps.shape
+    size, stride, padding, is_max = numbers
     zero = spread(0.0)
-    for part in range(start, stop):
+    for part in range(*span(count * channels // LANES, job, jobs)):
         image, channel = divmod(part * LANES, channels)
         for place in range(pooled.shape[1] * pooled.shape[2]):
             row, column = divmod(place, pooled.shape[2])

@@ -2,28 +2,26 @@
 
 import numpy as np
 from numpy import float32, uintp
+from torch import Tensor
 
-from bapps.metrics import formulas
-from bapps.metrics.cores import share_range
-from bapps.metrics.fused import RawImages
-from bapps.metrics.fused.reading import loop, read_shrunk
+from bapps.metrics import filters
+from bapps.metrics.base import Images, Metric
+from bapps.metrics.gmsd import CONSTANT, PREWITT
+from bapps.metrics.kernels.cpu.pixels import RawImages, loop, measured, read_shrunk
+from bapps.metrics.kernels.cpu.sharing import share_range
 
-similarity, _squared_slope = loop(formulas.similarity), loop(formulas.squared_slope)
+similarity, _squared_slope = loop(filters.similarity), loop(filters.squared_slope)
 _VALUES_AT_ONCE = 4096
 
 
-def deviations(
-    x: RawImages,
-    y: RawImages,
-    count: int,
-    luma: np.ndarray,
-    kernel: tuple[float, float],
-    constant: float,
-) -> np.ndarray:
-    """Return each pair's standard deviation of gradient similarity, at half size."""
-    found = np.empty(count)
-    share_range(_of_pairs, count, x, y, luma, *kernel, float32(constant), found)
-    return found
+def gmsd(metric: Metric, batches: Images) -> Tensor:
+    def compute(images: list[RawImages], count: int) -> np.ndarray:
+        found, luma = np.empty((len(images) - 1, count)), 255 * np.array(filters.YIQ[0])
+        for other, row in zip(images[1:], found, strict=True):
+            share_range(_of_pairs, count, images[0], other, luma, *PREWITT, float32(CONSTANT), row)
+        return found
+
+    return measured(metric, batches, compute)
 
 
 @loop
@@ -60,7 +58,7 @@ def _of_pairs(
         fill_slopes(planes[2], corner, middle, planes[0])
         read_shrunk(y, number, luma, 2, planes[2])
         fill_slopes(planes[2], corner, middle, planes[1])
-        # 1 − similarity has the same deviation, and is 0 on the border, which so adds nothing.
+        # 1 − similarity has the same deviation, and is 0 on the border, so that adds nothing.
         first, second = planes[0].ravel(), planes[1].ravel()
         total = squares = np.float64(0)
         for block in range(0, len(first), _VALUES_AT_ONCE):

@@ -11,13 +11,17 @@ from torch.nn.grad import conv2d_weight
 
 from _bapps_common.compiled import compiled
 from _bapps_common.lanes import CACHE_LINE, LANES, ROWS, Floats, at, moved, whole_vectors
-from bapps.metrics.cores import share, spans, thread_count
-from bapps.metrics.fast import convolution_loops as loops
-from bapps.metrics.fast.convolution import Branch
-from bapps.metrics.fast.convolution_loops import Span, aligned, finish, locate, transform_input
-from bapps.metrics.fast.memory import empty
-from bapps.metrics.fast.product import few_rows
-from bapps.metrics.fast.tilings import TILINGS, from_output
+from bapps.metrics.kernels.cpu.convolution import (
+    Branch,
+    aligned,
+    finish,
+    locate,
+    transform_input,
+    transform_kernels,
+)
+from bapps.metrics.kernels.cpu.matrices import TILINGS, few_rows, from_output
+from bapps.metrics.kernels.cpu.memory import empty
+from bapps.metrics.kernels.cpu.sharing import share_range, thread_count
 
 # Tiles summed at a time: one product's gradients then fit the CPU's fastest cache.
 BLOCK_TILES = 160
@@ -39,14 +43,14 @@ def weight_gradients(branch: Branch, maps: Floats, gradient: Floats) -> tuple[Te
     transformed = empty(panels, branch.inputs, branch.side**2, LANES)
     result = empty(panels, LANES, branch.inputs, size**2)
 
-    def some_panels(span: Span) -> None:
-        _sum_tiles(maps, gradient, branch.first, padding, branch.side, transformed, span)
+    def some_panels(start: int, stop: int) -> None:
+        _sum_tiles(maps, gradient, branch.first, padding, branch.side, transformed, (start, stop))
         outputs_last = empty(size**2, branch.inputs, LANES)
-        for panel in range(*span):
-            loops.transform_kernels(transformed[panel], to_kernel, outputs_last)
+        for panel in range(start, stop):
+            transform_kernels(transformed[panel], to_kernel, outputs_last)
             result[panel] = outputs_last.T
 
-    share(some_panels, spans(panels, threads))
+    share_range(some_panels, panels, jobs=threads)
     return torch.from_numpy(result.reshape(-1, *shape[1:])[: branch.outputs]), of_bias
 
 
@@ -58,7 +62,7 @@ def _sum_tiles(
     padding: int,
     side: int,
     out: Floats,
-    panels: Span,
+    panels: tuple[int, int],
 ) -> None:
     """Fill a span of `out`, which is panels×inputs×products×LANES."""
     images, height, width, channels = gradient.shape

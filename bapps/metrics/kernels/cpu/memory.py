@@ -8,8 +8,9 @@ import weakref
 
 import numpy as np
 
-from _bapps_common.lanes import CACHE_LINE, Floats
-from bapps.metrics.cores import share_range
+from _bapps_common.compiled import compiled
+from _bapps_common.lanes import CACHE_LINE, Floats, at
+from bapps.metrics.kernels.cpu.sharing import Arrays, Numbers, Step, jobs_for, span
 
 # Enough for VGG on a pair of 512 px images.
 MOST_SPARE_BYTES = 2**29
@@ -30,11 +31,15 @@ def empty(*shape: int) -> Floats:
     return flat.reshape(shape)
 
 
-def zeros(*shape: int) -> Floats:
-    array = empty(*shape)
-    flat = array.reshape(-1)
-    share_range(lambda start, stop: flat[start:stop].fill(0), len(flat))
-    return array
+def clearing(maps: Floats) -> Step:
+    return Step(clear, jobs_for(len(maps) * maps.shape[1]), (maps,))
+
+
+@compiled
+def clear(arrays: Arrays, numbers: Numbers, job: int, jobs: int) -> None:
+    values = at(arrays[0], (0,))
+    for index in range(*span(arrays[0].size, job, jobs)):
+        values[index] = 0
 
 
 def _block(size: int) -> memoryview:
