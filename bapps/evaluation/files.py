@@ -1,10 +1,11 @@
-"""Distances between image files: two files, or the files of two folders."""
+"""`distance`: comparing two image files, or the files of two folders."""
 
 import json
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import cv2
 import numpy as np
@@ -18,32 +19,40 @@ from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path, atomic
 from bapps._support.ranges import ValueRange
 from bapps._support.staging import check_new
-from bapps._support.tables import write_table
-from bapps.evaluation.candidates import Candidate, Metrics, named_candidates
+from bapps.evaluation.candidates import Candidate, Metrics
 from bapps.evaluation.distances import USER_BATCH_PIXELS
-from bapps.evaluation.printing import Captioned, as_html
-from bapps.photos.aligning import common_parts, match
+from bapps.evaluation.file_pairs import (
+    FilePair,
+    ImagePair,
+    as_batch,
+    measure_pairs,
+    metrics_for_files,
+    naming_failures,
+    read_pairs,
+)
+from bapps.evaluation.printing import Captioned, as_html, write_csv
+from bapps.metrics import Metric
+from bapps.metrics.l2 import HIGHEST_PSNR
 from bapps.photos.finding import find_photos
 from bapps.photos.own_pictures import PNG_MARK
-from bapps.photos.pairing import pair_names
-from bapps.photos.reading import open_photo
+from bapps.photos.pairing import HOW_TO_STATE, pair_names
 
 MAP_SUFFIXES = (".png", ".npy")
-
-
-class FilePair(NamedTuple):
-    name: str
-    truth: Path
-    output: Path
+# BT.601, from R, G and B on 0 to 1 to luma on 16 to 235.
+_LUMA_WEIGHTS, _LUMA_BLACK = (65.481, 128.553, 24.966), 16
+_MOST_FILES_NAMED = 10
 
 
 @dataclass(frozen=True, repr=False)
 class Distances:
-    """What `distance` returns. `float()` of it is the distance, or for folders the mean."""
+    """What `distance` returns. `float()` of it is the one figure, or for folders the mean."""
 
     files: list[str]
     values: dict[str, list[float]]
-    """By metric, a distance for each of `files`."""
+    """By metric, a figure for each of `files`, as papers quote it."""
+    higher_is_better: dict[str, bool]
+    in_decibels: list[str]
+    """The metrics that are a PSNR."""
     unpaired: list[Path]
     """The files that were left out for lack of a partner."""
 
@@ -51,18 +60,48 @@ class Distances:
     def means(self) -> dict[str, float]:
         return {metric: sum(column) / len(column) for metric, column in self.values.items()}
 
+    @property
+    def caption(self) -> str:
+        """Which way is better."""
+        ways: dict[str, list[str]] = {}
+        for metric, rises in self.higher_is_better.items():
+            unit = " (dB)" if metric in self.in_decibels else ""
+            ways.setdefault("Higher" if rises else "Lower", []).append(metric + unit)
+        return " ".join(f"{way} is better: {', '.join(names)}." for way, names in ways.items())
+
+    @property
+    def notes(self) -> list[str]:
+        """An equal pair has no finite PSNR, and whatever stands in for it sways the mean."""
+        notes = []
+        for metric in self.in_decibels:
+            column = np.array(self.values[metric])
+            if (equal := column > HIGHEST_PSNR - 1e-3).any():
+                rest = (
+                    f"; without them it is {column[~equal].mean():.4f}" if not equal.all() else ""
+                )
+                notes.append(
+                    f"equal images count as {HIGHEST_PSNR:g} dB in the mean of {metric}: "
+                    f"{equal.sum()} of {len(equal)} pairs, such as {self.files[equal.argmax()]}"
+                    + rest
+                )
+        return notes
+
     def to_json(self) -> str:
         entries = [
-            {"file": name, "metric": metric, "distance": column[row]}
+            {"file": name, "metric": metric, "distance": _finite(column[row])}
             for row, name in enumerate(self.files)
             for metric, column in self.values.items()
         ]
-        return json.dumps({"distances": entries, "means": self.means}, indent=1)
+        means = {metric: _finite(mean) for metric, mean in self.means.items()}
+        about = {"higher_is_better": self.higher_is_better, "notes": self.notes}
+        return json.dumps({"distances": entries, "means": means, **about}, indent=1)
 
-    def write_csv(self, file: TextIO) -> None:
-        write_table(
-            file, ["file", *self.values], zip(self.files, *self.values.values(), strict=True)
-        )
+    def write_csv(self, file: TextIO | AnyPath) -> None:
+        write_csv(file, ["file", *self.values], zip(self.files, *self.values.values(), strict=True))
+
+    @property
+    def is_one_number(self) -> bool:
+        return len(self.files) == len(self.values) == 1
 
     def __float__(self) -> float:
         if len(self.values) > 1:
@@ -72,11 +111,12 @@ class Distances:
         return next(iter(self.means.values()))
 
     def __repr__(self) -> str:
-        is_one_number = len(self.files) == len(self.values) == 1
-        return f"{float(self):.6f}" if is_one_number else aligned(self._lines())
+        if self.is_one_number:
+            return f"{float(self):.6f}"
+        return "\n".join([self.caption, aligned(self._lines()), *self.notes])
 
     def _repr_html_(self) -> str:
-        return as_html([Captioned("Distances: lower is closer", self._lines())])
+        return as_html([Captioned(self.caption, self._lines())], self.notes)
 
     def _lines(self) -> list[list[str]]:
         lines = list(zip(self.files, *self.values.values(), strict=True))
@@ -91,20 +131,30 @@ def distance(
     output: AnyPath,
     metrics: Metrics,
     *,
+    pattern: str | None = None,
     crop: bool = False,
+    luma: bool = False,
+    shave: int = 0,
+    white: int | None = None,
     heat_map: AnyPath | None = None,
     map_top: float | None = None,
     value_range: ValueRange | None = None,
     higher_is_closer: bool = False,
     device: str | None = None,
 ) -> Distances:
-    """Measure how far apart two images are, or the images of two folders. Lower is closer.
+    """Compare two images, or the images of two folders.
+
+    The figures are those that papers quote: PSNR in dB, and the SSIM, MS-SSIM and FSIM indices.
 
     Args:
         truth: An image file, or a folder of them.
         output: Likewise. Files pair by name, also as `a.png` and `a_out.png`.
         metrics: One metric or several, in any form that `evaluate` takes.
+        pattern: How names pair, where that is not clear: `{}_rec`, or `{}_real_B={}_fake_B`.
         crop: Compare only what two images have in common, where one has a trimmed border.
+        luma: Compare BT.601 luma, as super-resolution papers do. Bundled networks still get colour.
+        shave: The width of a border to leave out.
+        white: The value of white in 16-bit files, such as 4095 for 12-bit data.
         heat_map: A new `.png` or `.npy` file for the first metric's local distances; for folders, a
             folder.
         map_top: The distance that is drawn brightest. By default each map's own maximum.
@@ -113,48 +163,74 @@ def distance(
         device: Where to run, such as `cuda:1`.
 
     Returns:
-        Each pair's distances and their means. Printing it gives the table.
+        Each pair's figures, their means, and which way is better. Printing it gives the table.
 
     Example:
-        >>> float(bapps.distance("photos/coffee.png", "photos/coffee.png", "l2"))
-        0.0
+        >>> bapps.distance("photos/coffee.png", "photos/coffee.png", ["l2", "ssim"]).means
+        {'l2': 0.0, 'ssim': 1.0}
     """
     truth, output = as_path(truth), as_path(output)
-    pairs, unpaired = _find_pairs(truth, output)
+    pairs, unpaired = _find_pairs(truth, output, pattern)
     maps = _map_paths(pairs, as_path(heat_map), truth.is_dir()) if heat_map else {}
-    chosen = [m.within(value_range) for m in named_candidates(metrics, higher_is_closer, device)]
+    is_drawn = any(path.suffix.lower() == ".png" for path in maps.values())
+    if map_top is not None and not (map_top > 0 and is_drawn):
+        raise BappsError("--map-top takes a distance above 0, and needs a --map that is a .png")
+    chosen = metrics_for_files(metrics, value_range, higher_is_closer, device)
     if maps and not chosen[0].is_ours:
         raise BappsError(f"{chosen[0].name} has no spatial map; use l2, ssim or an LPIPS metric")
-    for path in unpaired:
-        note(f"left out {path}: it has no partner by name, or more than one")
+    on_luma = _takers_of_luma(chosen) if luma else set()
     values: dict[str, list[float]] = {metric.name: [] for metric in chosen}
     with progress("Comparing", len(pairs)) as advance:
-        for batch, images in _batches(pairs, crop):
+        for batch in _batches(read_pairs(pairs, crop=crop, shave=shave, white=white)):
+            files = [pair.files for pair in batch]
+            colour = as_batch([p.truth for p in batch]), as_batch([p.output for p in batch])
             for metric in chosen:
-                values[metric.name] += _measure(metric, batch, images)
-            if maps:
-                _write_maps(chosen[0], images, [maps[pair] for pair in batch], map_top)
+                with naming_failures(metric, batch[0]):
+                    images = [*map(_luma, colour)] if metric.name in on_luma else colour
+                    values[metric.name] += _quoted(metric, measure_pairs(metric, files, images))
+                    if maps and metric is chosen[0]:
+                        _write_maps(metric, images, [maps[pair] for pair in files], map_top)
             advance(len(batch))
-    return Distances([pair.name for pair in pairs], values, unpaired)
+    ours = {m.name: m.function for m in chosen if isinstance(m.function, Metric)}
+    rises = {m.name: bool(m.higher_is_closer) for m in chosen}
+    rises |= {name: True for name, metric in ours.items() if metric.quoted_rises}
+    in_decibels = [name for name, metric in ours.items() if metric.unit == "dB"]
+    result = Distances([pair.name for pair in pairs], values, rises, in_decibels, unpaired)
+    for line in result.notes:
+        note(line)
+    return result
 
 
-def _find_pairs(truth: Path, output: Path) -> tuple[list[FilePair], list[Path]]:
+def _find_pairs(
+    truth: Path, output: Path, pattern: str | None
+) -> tuple[list[FilePair], list[Path]]:
     """Pair two files, or two folders' images by name. Also return the images left over."""
     if missing := next((path for path in (truth, output) if not path.exists()), None):
         raise BappsError(f"there is no file or folder {missing}")
     if truth.is_dir() != output.is_dir():
         raise BappsError(f"give two files or two folders, not one of each: {truth} and {output}")
     if not truth.is_dir():
+        if pattern is not None:
+            raise BappsError("--pattern pairs the names in two folders, and these are two files")
         return [FilePair(output.name, truth, output)], []
     truths, outputs = (
         {path.relative_to(root).as_posix(): path for path in find_photos(root)}
         for root in (truth, output)
     )
-    names = pair_names(truths, outputs)
+    names = pair_names(truths, outputs, pattern)
     if not names:
-        raise BappsError(f"no image in {truth} has a partner by name in {output}")
-    pairs = [FilePair(name, truths.pop(name), outputs.pop(names[name])) for name in sorted(names)]
-    return pairs, sorted([*truths.values(), *outputs.values()])
+        raise BappsError(
+            f"no image in {truth} has a partner by name in {output}: they begin with "
+            f"{min(truths)} and {min(outputs)}. Say how names pair with --pattern ({HOW_TO_STATE})"
+        )
+    pairs = [FilePair(name, truths[name], outputs[partner]) for name, partner in names.items()]
+    paired = {path for pair in pairs for path in (pair.truth, pair.output)}
+    unpaired = sorted({*truths.values(), *outputs.values()} - paired)
+    if unpaired:
+        named = ", ".join(map(str, unpaired[:_MOST_FILES_NAMED]))
+        more = len(unpaired) - _MOST_FILES_NAMED
+        note(f"left out for lack of a partner: {named}" + (f" and {more:,} more" * (more > 0)))
+    return pairs, unpaired
 
 
 def _map_paths(pairs: list[FilePair], place: Path, are_folders: bool) -> dict[FilePair, Path]:
@@ -168,49 +244,58 @@ def _map_paths(pairs: list[FilePair], place: Path, are_folders: bool) -> dict[Fi
     return paths
 
 
-def _batches(pairs: Sequence[FilePair], crop: bool) -> Iterator[tuple[list[FilePair], Tensor]]:
-    """Read the pairs in order. Small neighbours of one size and depth share a 2×N×3×H×W batch."""
-    taken: list[FilePair] = []
-    images: list[Tensor] = []
+def _takers_of_luma(metrics: list[Candidate]) -> set[str]:
+    """Papers that quote PSNR and SSIM on luma quote LPIPS and DISTS in colour."""
+    networks = [m.name for m in metrics if m.is_ours and hasattr(m.function, "backbone")]
+    if len(networks) == len(metrics):
+        raise BappsError(
+            f"--luma is for metrics such as psnr and ssim, and {networks[0]} always sees colour"
+        )
+    if networks:
+        note(f"measured in colour, as papers do, and not on luma: {', '.join(networks)}")
+    return {metric.name for metric in metrics} - {*networks}
+
+
+def _batches(pairs: Iterable[ImagePair]) -> Iterator[list[ImagePair]]:
+    """Small neighbours of one size and depth share a batch."""
+    batch: list[ImagePair] = []
     for pair in pairs:
-        both = torch.from_numpy(_read(pair, crop)).permute(0, 3, 1, 2)
-        is_full = len(images) * both[0, 0].numel() >= USER_BATCH_PIXELS
-        if images and (is_full or (both.shape, both.dtype) != (images[0].shape, images[0].dtype)):
-            yield taken, torch.stack(images, dim=1)
-            taken, images = [], []
-        taken.append(pair)
-        images.append(both)
-    yield taken, torch.stack(images, dim=1)
+        if batch and (pair.form != batch[0].form or len(batch) * pair.area >= USER_BATCH_PIXELS):
+            yield batch
+            batch = []
+        batch.append(pair)
+    yield batch
 
 
-def _read(pair: FilePair, crop: bool) -> np.ndarray:
-    """Both images, as `uint8`; or as floats, if either has 16 bits."""
-    truth, output = open_photo(pair.truth), open_photo(pair.output)
-    try:
-        photos = common_parts([match(truth, output, crop)])
-    except BappsError as error:
-        raise BappsError(f"{pair.output} {error}") from None
-    as_floats = truth.has_16_bits or output.has_16_bits
-    return np.stack([photo.pixels(as_floats=as_floats) for photo in photos])
+def _luma(images: Tensor) -> Tensor:
+    """Unrounded luma, in all three channels of floats on [0, 1]."""
+    weights = torch.tensor(_LUMA_WEIGHTS) / (255 if images.dtype == torch.uint8 else 1)
+    luma = (images * weights[:, None, None]).sum(dim=1, keepdim=True) + _LUMA_BLACK
+    return (luma / 255).expand_as(images)
 
 
-def _measure(metric: Candidate, pairs: list[FilePair], images: Tensor) -> list[float]:
-    try:
-        values = metric.distances(*images)[:, 0]
-    except BappsError as error:
-        raise BappsError(f"{pairs[0].truth}: {error}") from error
-    if np.isnan(values).any():
-        raise BappsError(f"{metric.name} gave NaN on {pairs[np.isnan(values).argmax()].name}")
-    return values.tolist()
+def _quoted(metric: Candidate, distances: np.ndarray) -> list[float]:
+    """A similarity's own values, and a bundled metric's figures as papers quote them."""
+    values = -distances if metric.higher_is_closer else distances
+    return (
+        metric.function.quoted(values) if isinstance(metric.function, Metric) else values
+    ).tolist()
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no infinity, which another library's PSNR gives for equal images."""
+    return value if math.isfinite(value) else None
 
 
 @torch.no_grad()
-def _write_maps(metric: Candidate, images: Tensor, paths: list[Path], top: float | None) -> None:
+def _write_maps(
+    metric: Candidate, images: Iterable[Tensor], paths: list[Path], top: float | None
+) -> None:
     """Save each pair's local distances: raw as `.npy`, or as a `.png` from black to yellow.
 
     Yellow stands for `top`, or else for the map's own maximum. The file's description says which.
     """
-    maps = metric.on_unit_range().map(*images.to(metric.device))
+    maps = metric.on_unit_range().map(*(batch.to(metric.device) for batch in images))
     for path, local in zip(paths, maps.cpu().numpy(), strict=True):
         with atomic(path, sync=False) as partial, partial.open("wb") as file:
             if path.suffix.lower() == ".npy":
