@@ -10,6 +10,7 @@ from .distorting import distort as distort
 from .evaluation import evaluate as evaluate
 from .evaluation import score_2afc as score_2afc
 from .evaluation import score_jnd as score_jnd
+from .evaluation.correlation import correlate as correlate
 from .evaluation.files import distance as distance
 from .evaluation.labelling import label as label
 from .formats.arrays import write as write

@@ -3,7 +3,6 @@
 import csv
 import itertools
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import TextIO
 
 from bapps._support.errors import BappsError
-from bapps._support.files import AnyPath, as_path, atomic
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
@@ -156,14 +154,8 @@ class Table:
                 raise BappsError(f"{where}: {error}; check its quotation marks") from None
 
 
-def write_table(
-    file: TextIO | AnyPath, header: Sequence[str], rows: Iterable[Sequence[object]]
-) -> None:
+def write_table(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(file, str | os.PathLike):
-        with atomic(as_path(file)) as path, path.open("w", encoding="utf-8", newline="") as opened:
-            write_table(opened, header, rows)
-        return
     # With this line end, `csv` also quotes a cell that holds a lone carriage return.
     writer = csv.writer(file, lineterminator="\r\n")
     for row in itertools.chain([header], rows):

@@ -1,4 +1,4 @@
-"""`bapps distance`."""
+"""`bapps distance` and `bapps correlate`, which read image files."""
 
 import sys
 from contextlib import redirect_stdout
@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import bapps
+from bapps._support.console import note
 from bapps.cli.options import (
     AsCsv,
     AsJson,
@@ -22,6 +23,13 @@ from bapps.cli.options import (
 
 app = typer.Typer()
 
+Crop = Annotated[
+    bool, typer.Option("--crop", help="Allow trimmed borders, and compare what is left.")
+]
+White = Annotated[
+    int | None, typer.Option(help="The value of white in 16-bit files: 4095 for 12-bit data.")
+]
+
 
 @app.command()
 def distance(
@@ -29,9 +37,18 @@ def distance(
     output: Annotated[Path, typer.Argument(help="Likewise. Files pair by name.")],
     metrics: Metrics = None,
     more_metrics: MoreMetrics = None,
-    crop: Annotated[
-        bool, typer.Option("--crop", help="Allow trimmed borders, and compare what is left.")
+    pattern: Annotated[
+        str | None,
+        typer.Option(help="How names pair, if that is unclear: '{}_rec', or '{}_gt={}_rec'."),
+    ] = None,
+    crop: Crop = False,
+    luma: Annotated[
+        bool, typer.Option("--luma", help="Compare BT.601 luma, as super-resolution papers do.")
     ] = False,
+    shave: Annotated[
+        int, typer.Option(metavar="PIXELS", help="Leave out a border of this width.")
+    ] = 0,
+    white: White = None,
     heat_map: Annotated[
         Path | None,
         typer.Option(
@@ -41,7 +58,7 @@ def distance(
         ),
     ] = None,
     map_top: Annotated[
-        float | None, typer.Option(min=0, help="The distance drawn brightest; else each map's own.")
+        float | None, typer.Option(help="The distance drawn brightest; else each map's own.")
     ] = None,
     higher_is_closer: HigherIsCloser = False,
     value_range: ValueRange = None,
@@ -49,21 +66,75 @@ def distance(
     as_json: AsJson = False,
     as_csv: AsCsv = False,
 ) -> None:
-    """Measure how far apart two images are, or the images of two folders. Lower is closer."""
+    """Compare two images or two folders: PSNR in dB, the SSIM index, LPIPS and others."""
     check_one_format(as_json, as_csv)
     with redirect_stdout(sys.stderr):  # What a user's metric prints must not spoil the data.
         result = bapps.distance(
             truth,
             output,
             all_metrics(metrics, more_metrics),
+            pattern=pattern,
             crop=crop,
+            luma=luma,
+            shave=shave,
+            white=white,
             heat_map=heat_map,
             map_top=map_top,
             value_range=value_range,
             higher_is_closer=higher_is_closer,
             device=device,
         )
+    if as_csv or (result.is_one_number and not as_json):
+        note(result.caption)
     if as_csv:
         result.write_csv(sys.stdout)
+    else:
+        print(result.to_json() if as_json else result)
+
+
+@app.command()
+def correlate(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SCORES",
+            help="The folder of TID2013, KADID-10k, PIPAL or LIVE; or a CSV file with the columns "
+            "reference, distorted and score.",
+        ),
+    ],
+    metrics: Metrics = None,
+    more_metrics: MoreMetrics = None,
+    better: Annotated[
+        str | None,
+        typer.Option(
+            metavar="higher|lower",
+            help="Which of a table's scores are better, if PSNR cannot tell.",
+        ),
+    ] = None,
+    crop: Crop = False,
+    white: White = None,
+    higher_is_closer: HigherIsCloser = False,
+    value_range: ValueRange = None,
+    device: Device = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+) -> None:
+    """Correlate metrics with people's opinion scores: SRCC, KRCC and PLCC."""
+    check_one_format(as_json, as_csv)
+    with redirect_stdout(sys.stderr):
+        result = bapps.correlate(
+            all_metrics(metrics, more_metrics),
+            source,
+            better=better,
+            crop=crop,
+            white=white,
+            value_range=value_range,
+            higher_is_closer=higher_is_closer,
+            device=device,
+        )
+    if as_csv:
+        result.write_csv(sys.stdout)
+        for line in result.notes:
+            note(line)
     else:
         print(result.to_json() if as_json else result)

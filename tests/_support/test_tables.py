@@ -69,7 +69,8 @@ def test_numbers_are_never_guessed(tmp_path):
 @given(st.text("=+-@'\",;\ra1", min_size=1).filter(lambda text: text == text.strip()))
 def test_written_text_is_no_formula_and_reads_back(tmp_path_factory, text):
     path = tmp_path_factory.mktemp("table") / "table.csv"
-    write_table(path, ["text", "number"], [[text, -1.5]])
+    with path.open("w", newline="") as file:
+        write_table(file, ["text", "number"], [[text, -1.5]])
     assert path.read_bytes().split(b"\r\n")[1].lstrip(b'"')[:1] not in (b"=", b"+", b"-", b"@")
     (record,) = Table(path, ["text", "number"])
     assert record.cells == {"text": text, "number": "-1.5"}
