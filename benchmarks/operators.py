@@ -32,8 +32,8 @@ SIZES = (64, 1024)
 # One operator for each compiled loop, and for each table that is made on first use.
 FIRST_CALLS = [
     ("pixelate", 64),
-    ("affine", 1024),
-    ("motion_blur", 1024),
+    ("motion_blur", 64),
+    ("cnn", 64),
     ("pink_noise", 64),
     ("gaussian_noise", 64),
 ]

@@ -8,6 +8,7 @@ Pixels are `uint8` sRGB: H×W×3 in NumPy, 3×H×W in torch. A `Distortion` hold
     distorted = recipe(image)
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from distortions import mixtures as mixtures  # Importing it registers the presets.
@@ -61,4 +62,6 @@ def __getattr__(name: str) -> Any:
         from distortions.transform import Transform
 
         return Transform
+    if name == "albumentations":
+        return importlib.import_module("distortions.albumentations")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -189,6 +189,8 @@ class Transform(torch.nn.Module):
             planes = cv2.split(pixels)[slice(1, 2) if image.shape[2] == 1 else slice(3)]
             parts = [(result[..., at], plane) for at, plane in enumerate(planes)]
         table = np.linspace(*self.value_range, 256).astype(image.dtype)
+        if table.dtype == np.float16:  # OpenCV 4 has no tables of those, so look up their bits.
+            table, parts = table.view(np.int16), [(part.view(np.int16), x) for part, x in parts]
         for target, levels in parts:
             if image.dtype == np.uint8:
                 target[...] = levels

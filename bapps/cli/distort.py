@@ -79,6 +79,7 @@ def distort(
 
 
 def _list_operators(plugins: list[Path]) -> None:
+    from distortions import Graded
     from distortions.registry import OPERATORS, names, newest
 
     for plugin in plugins:
@@ -86,3 +87,7 @@ def _list_operators(plugins: list[Path]) -> None:
     for name in names():
         cls = OPERATORS[newest(name)]
         print(f"{name}({', '.join(cls.parameters)})\n    {cls.summary()}")
+        for key, kind in cls.parameters.items():
+            if isinstance(kind, Graded):
+                ranges = [f"{k[0]:g} to {k[-1]:g}" for k in (kind.knots, kind.otherwise) if k]
+                print(f"    {key} at severity 0 to 1: {', or as often '.join(ranges)}")

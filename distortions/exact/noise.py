@@ -113,6 +113,7 @@ def spectral(
     """H×W×3 Gaussian noise whose power is `spectrum(cycles per pixel, shape)`.
 
     It is the sum of two tiles at random offsets, which spares a Fourier transform per image.
+    So its spectrum holds down to 1/192 cycles a pixel, and it is correlated at the tiles' sides.
     The field is endless, and the result is its box with the (top, left) corner `origin`.
     """
     stream, (height, width) = Stream(seed), size[:2]

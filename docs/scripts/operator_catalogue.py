@@ -1,9 +1,10 @@
-"""Rewrite the tables of docs/distortions.md and its gallery from the registry.
+"""Rewrite the table of docs/distortions.md and its gallery from the registry.
 
 Run `python -m docs.scripts.operator_catalogue` after adding or changing an operator.
 """
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -19,41 +20,28 @@ SEVERITIES = (0.25, 0.6, 1.0)
 SIDE, CAPTION, GAP, COLUMNS = 64, 14, 8, 5
 
 
-def span(parameter):
-    ends = [knots for knots in (parameter.knots, parameter.otherwise) if knots]
-    return " or ".join(f"{knots[0]:g} → {knots[-1]:g}" for knots in ends)
-
-
 def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def tables():
-    operators = [OPERATORS[newest(name)] for name in shipped_names()]
-    described = [
-        [
-            f"`{cls.name}`",
-            cls.summary(),
-            "; ".join(
-                f"`{key}` {span(parameter)}"
-                for key, parameter in cls.parameters.items()
-                if isinstance(parameter, distortions.Graded)
-            ),
-        ]
-        for cls in operators
-    ]
-    mapped = [[f"`{cls.name}`", *cls.aliases] for cls in operators if any(cls.aliases)]
-    return {
-        "operators": table(["Name", "What it does", "Severity 0 → 1"], described),
-        "aliases": table(["Ours", "The paper", "KADID-10k", "TID2013", "ImageNet-C"], mapped),
-    }
+def other_names(cls):
+    """Its names in other collections, after their initials. The same name is not repeated."""
+    initials = defaultdict(str)
+    for initial, name in zip("PKTC", cls.aliases, strict=True):
+        if name:
+            is_ours = name.lower().replace("colour", "color") == cls.name.replace("_", " ")
+            initials["" if is_ours else name] += initial
+    return "; ".join(f"**{where}** {name}".strip() for name, where in initials.items())
 
 
 def updated(text):
-    for name, body in tables().items():
-        marked = f"<!-- {name} -->\n{body}\n<!-- end -->"
-        text = re.sub(rf"(?s)<!-- {name} -->.*?<!-- end -->", marked, text)
-    return text
+    rows = [
+        [f"`{name}`", cls.summary(), other_names(cls)]
+        for name in shipped_names()
+        for cls in [OPERATORS[newest(name)]]
+    ]
+    body = table(["Name", "What it does", "Elsewhere"], rows)
+    return re.sub(r"(?s)(?<=<!-- operators -->\n).*?(?=\n<!-- end -->)", body, text)
 
 
 def gallery():

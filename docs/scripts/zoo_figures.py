@@ -1,4 +1,4 @@
-"""Rewrite the measured tables of docs/generators.md and docs/algorithms.md.
+"""Rewrite the zoo's table in docs/generators.md, and print how much each restorer raises PSNR.
 
 Run `python -m docs.scripts.zoo_figures KODAK`, where that folder holds the 24 Kodak photos.
 """
@@ -59,7 +59,7 @@ def rewrite(page, name, body):
 def main(kodak):
     unseen = [bapps.read_photo(path) for path in sorted(kodak.glob("*.png"))[-HELD_OUT:]]
     rewrite(DOCS / "generators.md", "census", census())
-    rewrite(DOCS / "algorithms.md", "gains", gains(unseen))
+    print(gains(unseen))
 
 
 if __name__ == "__main__":

@@ -76,6 +76,7 @@ def test_a_plugin_is_listed_and_applied(folder, photo):
     )
     listed = distort("--list --plugin mine.py")
     assert all(f"{name}(" in listed for name in ["negative", *names()])
+    assert "factor at severity 0 to 1: 0.92 to 0.2, or as often 1.08 to 6" in listed
     distort("in/a.png --plugin mine.py -d negative -o x.png")
     assert np.array_equal(Image.open("x.png"), 255 - photo)
 
