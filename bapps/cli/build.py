@@ -59,7 +59,7 @@ def build(
     if validate:
         from bapps.reporting.validation import validate as run_validation
 
-        run_validation(store.root)
+        run_validation(store.root, device)
 
 
 @app.command()

@@ -16,7 +16,7 @@ from bapps._support.files import atomic, write_text
 from bapps.formats.description import Export, withheld_weights
 from bapps.loading.examples import draw, examples
 from bapps.loading.sheet import contact_sheet
-from bapps.reporting.reading import read
+from bapps.reporting.summary import summarise
 from bapps.store.folder import Store
 from bapps.store.provenance import operator_counts
 
@@ -66,7 +66,7 @@ def write_card(
         exported=export.subsets,
         index=store.selected_index(),
         # A plain export stays quick, and gives the same bytes with or without a metric's weights.
-        reading=read(store, strength=repo is not None),
+        summary=summarise(store, strength=repo is not None),
         withheld_weights=withheld_weights(store, export),
         operators=operators,
         example=next((by_config[config][0] for config in operators), None),

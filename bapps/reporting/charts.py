@@ -8,8 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import spearmanr
 
+from bapps.reporting.summary import FEWEST_ROWS
+
 _MOST_DOTS = 150
-_FEWEST_DOTS = 8
 _SEVERITY_BINS = 5
 _MOST_DECADES = 4
 
@@ -63,7 +64,7 @@ class Trend(NamedTuple):
 
 def trends(points: dict[str, np.ndarray]) -> tuple[Axis | None, dict[str, Trend]]:
     """A shared distance axis, and the trend of each operator that has enough patches."""
-    points = {op: held for op, held in points.items() if len(held) >= _FEWEST_DOTS}
+    points = {op: held for op, held in points.items() if len(held) >= FEWEST_ROWS}
     if not points:
         return None, {}
     axis = Axis.spanning(np.quantile(np.concatenate(list(points.values()))[:, 1], [0.02, 1]))
@@ -75,7 +76,7 @@ def _trend(points: np.ndarray, axis: Axis) -> Trend:
         return round(100 * float(severity), 1), round(100 - axis.at(float(distance)), 1)
 
     ordered = points[np.argsort(points[:, 0], kind="stable")]
-    bins = np.array_split(ordered, min(_SEVERITY_BINS, len(ordered) // 4))
+    bins = np.array_split(ordered, _SEVERITY_BINS)
     return Trend(
         [place(*point) for point in ordered[:: math.ceil(len(ordered) / _MOST_DOTS)]],
         [place(*np.median(held, axis=0)) for held in bins],

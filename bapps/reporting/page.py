@@ -15,19 +15,20 @@ from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path, write_text
 from bapps._support.ranges import ValueRange
 from bapps.evaluation.candidates import Metrics, named_candidates
+from bapps.formats.official import ASSUMED_SOURCE, OFFICIAL_SOURCE
 from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.loading.summary import info
-from bapps.reporting import charts, findings, reference
-from bapps.reporting.census import beside_real
-from bapps.reporting.findings import Samples
-from bapps.reporting.reading import Reading, read
-from bapps.reporting.sampling import Sample, measure, usual_metrics
-from bapps.reporting.scores import breakdowns, scoreboards
+from bapps.reporting import charts, reference, sample
+from bapps.reporting.reference import Quantiles
+from bapps.reporting.sample import Sample, Samples, measure, usual_metrics
+from bapps.reporting.scores import scoreboards
+from bapps.reporting.summary import FEWEST_ROWS, Summary, counted, listed, summarise
 from bapps.store.folder import Store
+from bapps.store.index import GENERATED
 from bapps.store.labels import origin_of
 from bapps.store.provenance import operator_counts
-from bapps.store.subsets import Kind, Patterns, kind_of
-from bapps.store.views import PATCH_SIZE
+from bapps.store.subsets import Kind, Patterns
+from bapps.store.views import NATIVE, PATCH_SIZE, PUBLISHED
 
 MOST_ROWS_A_SUBSET = 20_000
 _MARK = '<meta name="generator" content="bapps report">'
@@ -35,6 +36,29 @@ _MARK = '<meta name="generator" content="bapps report">'
 _ROWS_SHOWN = 99
 _DISAGREEMENTS_SHOWN = 12
 _MOST_OPERATORS = 48
+_PAGE_WIDTH = 1220
+# Three rows of larger patches would take some megabytes.
+_MOST_PIXELS_FOR_THREE = 320**2
+_METRIC_MEANINGS = {
+    "l2": "the mean squared difference of the pixels",
+    "psnr": "minus the peak signal-to-noise ratio, in dB",
+    "ssim": "1 minus the structural similarity index",
+    "ms-ssim": "1 minus the multi-scale structural similarity index",
+    "fsim": "1 minus the feature similarity index",
+    "mini": "a small network that comes with bapps, and imitates LPIPS",
+    "lpips-alex": "LPIPS, which compares the features of a neural network, here AlexNet",
+    "lpips-vgg": "LPIPS, which compares the features of a neural network, here VGG",
+}
+_OFFICIAL_MEANINGS = {
+    "traditional": "noise, blur, warps and the like",
+    "cnn": "the faults of convolutional neural networks",
+    "mix": "a mixture of distortions",
+    "superres": "the outputs of algorithms that enlarge pictures",
+    "deblur": "the outputs of algorithms that remove blur",
+    "color": "the outputs of algorithms that colour grey pictures",
+    "frameinterp": "video frames that algorithms filled in",
+}
+_VIEW_MEANINGS = {NATIVE: "", PUBLISHED: "resized as the authors of BAPPS do"}
 
 
 def report(
@@ -59,8 +83,8 @@ def report(
         labels: The label set to score against. By default the source's, or else people's.
         rows: How many rows of each subset every metric measures. By default 2,000 in all.
         value_range: The range that your own metrics expect, unless they or `source` state one.
-        higher_is_closer: Declares that your own metrics are similarities.
-        device: Where the given metrics run, such as `cuda:1`.
+        higher_is_closer: Declares that your own metrics are similarities. By default, it is tried.
+        device: Where the metrics run, such as `cuda:1`.
 
     Returns:
         The page's path.
@@ -80,13 +104,15 @@ def report(
         )
     store = open_store(source, only).only(only)
     chosen = (
-        usual_metrics() if metrics is None else named_candidates(metrics, higher_is_closer, device)
+        usual_metrics(device)
+        if metrics is None
+        else named_candidates(metrics, higher_is_closer, device)
     )
     value_range = range_for(source, value_range)
     samples = measure(store, [metric.within(value_range) for metric in chosen], labels, rows)
     title = Path(source).resolve().name if isinstance(source, str | Path) else store.root.name
     title = f"A selection from {title}" if store.selection else title
-    write_text(path, render_page(store, samples, read(store, rows), title))
+    write_text(path, render_page(store, samples, summarise(store), title))
     return path
 
 
@@ -98,80 +124,111 @@ def write_report(
     rows: int | None = None,
 ) -> None:
     """Write the report of a dataset to `target`, with these metrics: see `report`."""
-    metrics = list(dict.fromkeys(metric_names)) or None
-    report(source, target, metrics=metrics, labels=labels, rows=rows)
+    chosen = list(dict.fromkeys(metric_names)) or None
+    report(source, target, metrics=chosen, labels=labels, rows=rows)
 
 
-def render_page(store: Store, samples: Samples, reading: Reading, title: str) -> str:
-    names = findings.metric_names(samples)
-    # Severity is plotted with the most perceptual metric that measured the whole sample.
+def render_page(store: Store, samples: Samples, summary: Summary, title: str) -> str:
+    names = sample.metric_names(samples)
+    # Where one metric has to stand for all, it is the one nearest to perception.
     lead = next((n for n in (reference.METRIC, "mini", "ssim", *names) if n in names), "")
-    operators = operator_counts(row for sample in samples for row in sample.provenance)
     return _template().render(
         mark=_MARK,
         title=title,
-        reading=reading,
-        subsets=store.index.subsets,
-        summary=info(store),
-        samples=samples,
+        summary=summary,
+        fewest=FEWEST_ROWS,
         names=names,
         lead=lead,
-        measured={n: sum(len(s.distances.get(n, ())) for s in samples) for n in names},
-        operators=operators.most_common(_MOST_OPERATORS),
+        **_contents(store, samples),
         **_pictures(samples),
-        **_distances(samples, reading, lead),
+        **_distances(samples, lead),
         **_scores(samples),
     )
 
 
+def _contents(store: Store, samples: Samples) -> dict[str, Any]:
+    """What the dataset holds, and the meanings of just those terms that its page uses."""
+    held, subsets = info(store), store.index.subsets
+    operators = operator_counts(row for each in samples for row in each.provenance)
+    bundled = {metric.name for each in samples for metric in each.metrics if metric.is_ours}
+    official = {
+        name.rpartition("/")[2]
+        for name, subset in subsets.items()
+        if subset.source in (OFFICIAL_SOURCE, ASSUMED_SOURCE)
+    }
+    return {
+        "info": held,
+        "subsets": subsets,
+        "is_generated": any(subset.source == GENERATED for subset in subsets.values()),
+        "sampled": sum(len(each.rows) for each in samples),
+        "is_partly_labelled": any(
+            entry["name"] == samples[0].rows.label_set
+            and entry["rows"] < held["subsets"][entry["subset"]]
+            for entry in held["labels"]
+        ),
+        "meanings": {name: text for name, text in _METRIC_MEANINGS.items() if name in bundled},
+        "families": {name: text for name, text in _OFFICIAL_MEANINGS.items() if name in official},
+        "operators": operators.most_common(_MOST_OPERATORS),
+        "more_operators": max(0, len(operators) - _MOST_OPERATORS),
+        "has_cnn": any(op.partition(" ")[0] == "cnn" for op in operators),
+        "has_inputs": any(op.endswith(")") for op in operators),
+    }
+
+
 def _pictures(samples: Samples) -> dict[str, Any]:
     sheets = {s.subset: s.first(min(12, _shown(s, _ROWS_SHOWN / len(samples)))) for s in samples}
-    largest = max(samples, key=lambda sample: sample.rows.size)
-    # The page opens with a few rows of each kind: the first of every subset, then the second.
-    turns = [row for rows in itertools.zip_longest(*sheets.values()) for row in rows if row]
+    largest = max(samples, key=lambda each: each.rows.shape.area)
+    opening = {}
+    for kind in Kind:
+        # The first row of every subset, then the second.
+        turns = itertools.zip_longest(*(sheets[subset] for subset in kind.among(sheets)))
+        rows = [row for turn in turns for row in turn if row]
+        opening[kind] = rows[: 3 if largest.rows.shape.width <= 2 * PATCH_SIZE else 1]
     return {
         "sheets": sheets,
-        "opening": {k: [row for row in turns if kind_of(row.id) is k][:3] for k in Kind},
-        "disagreements": findings.disagreements(samples, _shown(largest, _DISAGREEMENTS_SHOWN)),
-        "thresholds": {sample.subset: findings.thresholds(sample) for sample in samples},
+        "opening": opening,
+        "is_shrunk": any(s.rows.shape.width * len(s.rows.columns) > _PAGE_WIDTH for s in samples),
+        "disagreements": sample.disagreements(samples, _shown(largest, _DISAGREEMENTS_SHOWN)),
+        "thresholds": {each.subset: each.thresholds() for each in samples},
     }
 
 
-def _distances(samples: Samples, reading: Reading, lead: str) -> dict[str, Any]:
+def _distances(samples: Samples, lead: str) -> dict[str, Any]:
+    enough = [each for each in samples if len(each.rows) >= FEWEST_ROWS]
     spreads = {
-        name: {
-            s.subset: findings.quantiles(s.distances[name]) for s in samples if name in s.distances
-        }
-        for name in findings.metric_names(samples)
+        name: {s.subset: Quantiles.of(s.distances[name]) for s in enough if name in s.distances}
+        for name in sample.metric_names(enough)
     }
-    trend_axis, trends = charts.trends(findings.by_severity(samples, lead))
+    trend_axis, trends = charts.trends(sample.by_severity(samples, lead))
     return {
         "spreads": spreads,
         "axes": {n: charts.Axis.spanning(np.ravel(list(spreads[n].values()))) for n in spreads},
-        "compared": beside_real(reading.census),
-        "compared_axis": charts.Axis(0.001, 1, log=True),
-        "agreements": findings.agreements(samples),
+        "strength_axis": charts.Axis(0.001, 1, log=True),
+        "agreements": sample.agreements(samples),
         "trend_axis": trend_axis,
         "trends": dict(list(trends.items())[:_MOST_OPERATORS]),
     }
 
 
 def _scores(samples: Samples) -> dict[str, Any]:
-    boards, label_set = scoreboards(samples), samples[0].rows.label_set
-    ends = (s.low or s.score or 0 for board in boards for s in board.scores.values())
+    boards = scoreboards(samples)
+    scores = [score for board in boards for score in board.scores.values()]
+    ends = (score.low or score.score or 0 for score in scores)
     return {
-        "label_set": label_set,
-        "origin": origin_of(label_set),
+        "label_set": samples[0].rows.label_set,
+        "origin": origin_of(samples[0].rows.label_set),
         "boards": boards,
+        "has_intervals": any(score.low is not None for score in scores),
+        "unscored": [each.subset for each in samples if 0 < len(each.labels) < FEWEST_ROWS],
         "score_axis": charts.Axis(min(0.4, np.floor(10 * min(ends, default=0)) / 10), 1),
-        "breakdowns": {by: breakdowns(samples, by) for by in ("distortion", "severity")},
     }
 
 
-def _shown(sample: Sample, budget: float) -> int:
-    """How many rows weigh as much as `budget` rows of 64 px: whole lines of three, or else one."""
-    rows = int(budget * min(1, (PATCH_SIZE / sample.rows.size) ** 2))
-    return max(1, rows // 3 * 3)
+def _shown(each: Sample, budget: float) -> int:
+    """How many rows weigh as much as `budget` rows of 64 px, in whole lines of three."""
+    if (area := each.rows.shape.area) > _MOST_PIXELS_FOR_THREE:
+        return 1
+    return max(3, int(budget * min(1, PATCH_SIZE**2 / area)) // 3 * 3)
 
 
 def _is_report(path: Path) -> bool:
@@ -192,6 +249,9 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         data_url=_data_url,
         count="{:,}".format,
+        counted=counted,
+        listed=listed,
+        view=lambda view: _VIEW_MEANINGS.get(view, f"resized ({view})"),
         percent="{:.0%}".format,
         figure="{:.3g}".format,
         distance="{:#.3g}".format,

@@ -4,14 +4,30 @@ These are estimates. Stock LPIPS distances are public for the 12,227 unanimous v
 and another AlexNet metric's for all 36,344; the second were mapped onto the first by quantile.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from bapps.store.subsets import kind_of
+import numpy as np
+
+from bapps.store.subsets import Kind, kind_of
 
 METRIC = "lpips-alex"
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 CONTRAST = 9.1
 """The mean difference between neighbouring grey levels: its median over 24 real references."""
+
+
+class Quantiles(NamedTuple):
+    """The `QUANTILES` of some distances."""
+
+    low: float
+    first: float
+    median: float
+    third: float
+    high: float
+
+    @classmethod
+    def of(cls, distances: np.ndarray) -> Self:
+        return cls(*np.quantile(distances, QUANTILES).tolist())
 
 
 class Strength(NamedTuple):
@@ -36,4 +52,4 @@ _REAL = {
 
 def real_strength(subset: str) -> Strength | None:
     """That of the real validation subset with the same last name, if there is one."""
-    return _REAL.get(subset.rpartition("/")[2]) if kind_of(subset).has_reference else None
+    return _REAL.get(subset.rpartition("/")[2]) if kind_of(subset) is Kind.TWO_AFC else None

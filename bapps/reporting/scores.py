@@ -1,82 +1,67 @@
 """How well each metric matches the labels of a sample, by the scorer of `bapps eval`."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from bapps.evaluation import Score
-from bapps.evaluation.leakage import training_of, was_trained_on
+from bapps.evaluation.leakage import made_labels, training_of, was_trained_on
 from bapps.evaluation.results import Measured, TableLine, recipe_groups
-from bapps.reporting.findings import Samples
-from bapps.reporting.sampling import Sample
+from bapps.reporting.sample import Sample, Samples
+from bapps.reporting.summary import FEWEST_ROWS
+from bapps.store.subsets import Kind
+
+_GROUPINGS = ("distortion", "severity")
 
 
 class Scoreboard(NamedTuple):
-    subset: str
+    """The scores of one subset. All of them are of the same rows."""
+
     title: str
     """The subset's name, marked if only chosen rows of it were judged."""
-    kind: str
+    kind: Kind
+    rows: int
     scores: dict[str, Score]
     """By metric. Those that have no score are left out, and `notes` says why."""
-    ceiling: float | None
+    ceiling: Score | None
+    groups: dict[str, dict[str, list[Score]]]
+    """By `distortion` or `severity`, and then by group: each metric's score."""
     notes: list[str]
 
 
-class Breakdown(NamedTuple):
-    title: str
-    metrics: list[str]
-    groups: dict[str, dict[str, Score]]
-    """By group and then by metric. A slow metric measured fewer rows, and may lack a group."""
-
-
 def scoreboards(samples: Samples) -> list[Scoreboard]:
-    """A board for each subset that has labelled rows."""
-    boards = []
-    for sample in samples:
-        parts, notes = _measured(sample)
-        lines = {metric: TableLine(part.title, [part]) for metric, part in parts.items()}
-        scores = {metric: line.score(metric) for metric, line in lines.items()}
-        notes += dict.fromkeys(score.note for score in scores.values() if score.note)
-        title, ceiling = sample.subset, None
-        if lines:
-            fullest = max(lines.values(), key=lambda line: len(line.parts[0].rows))
-            title, ceiling = fullest.title, fullest.ceiling()
-            if choice := fullest.parts[0].choice:
-                notes.append(choice.caution())
-        if scores or notes:
-            known = {metric: score for metric, score in scores.items() if score.score is not None}
-            share = ceiling.score if ceiling else None
-            boards.append(Scoreboard(sample.subset, title, sample.rows.kind, known, share, notes))
-    return boards
+    """A board for each subset that has enough labelled rows."""
+    return [_board(s) for s in samples if s.metrics and len(s.labels) >= FEWEST_ROWS]
 
 
-def breakdowns(samples: Samples, by: str) -> list[Breakdown]:
-    """The scores by `distortion` or by `severity`, for each labelled subset that has recipes."""
-    found = []
-    for sample in samples:
-        parts, _ = _measured(sample)
-        groups: dict[str, dict[str, Score]] = defaultdict(dict)
-        for metric, part in parts.items():
-            for line in recipe_groups(part, by):
-                groups[str(line.group)][metric] = line.score(metric)
-        if groups.keys() - {"no severity", "no recipe"}:
-            title = next(iter(parts.values())).title
-            found.append(Breakdown(title, list(parts), dict(sorted(groups.items()))))
-    return found
-
-
-def _measured(sample: Sample) -> tuple[dict[str, Measured], list[str]]:
-    """For each metric, the labelled rows that it measured and that no metric was trained on."""
+def _board(sample: Sample) -> Scoreboard:
     rows = sample.rows.labelled()
-    if not len(rows):
-        return {}, []
-    seen = was_trained_on(training_of(sample.scored, rows), rows)
-    everything, parts = Measured.of(rows, {}), {}
-    for metric in sample.scored:
-        distances = sample.distances[metric.name]
-        if len(positions := np.flatnonzero(~seen[: len(distances)])):
-            parts[metric.name] = everything.take(positions)
-            parts[metric.name].distances[metric.name] = distances[positions]
-    notes = [f"{seen.sum():,} rows are left out because a metric was trained on them"]
-    return parts, notes if seen.any() else []
+    authors = [metric.name for metric in sample.metrics if made_labels(metric, rows)]
+    scored = [metric for metric in sample.metrics if metric.name not in authors]
+    distances = {metric.name: sample.distances[metric.name][: len(rows)] for metric in scored}
+    notes = [f"there is no score for {name}, which made these labels" for name in authors]
+    if (seen := was_trained_on(training_of(scored, rows), rows)).any():
+        notes.append(f"{seen.sum():,} rows are left out because a metric was trained on them")
+    if not scored or np.sum(~seen) < FEWEST_ROWS:
+        return Scoreboard(sample.subset, rows.kind, 0, {}, None, {}, notes)
+    part = Measured.of(rows, distances).take(~seen)
+    line = TableLine(part.title, [part])
+    scores = [line.score(metric) for metric in distances]
+    notes += dict.fromkeys(score.note for score in scores if score.note)
+    groups: dict[str, dict[str, list[Score]]] = {}
+    for group in recipe_groups(part, *_GROUPINGS):
+        is_told = group.group not in ("no severity", "no recipe")
+        if is_told and len(group.parts[0].rows) >= FEWEST_ROWS:
+            in_group = [group.score(metric) for metric in distances]
+            if in_group[0].score is not None:
+                groups.setdefault(str(group.by), {})[str(group.group)] = in_group
+    ceiling = line.ceiling()
+    return Scoreboard(
+        title=part.title,
+        kind=rows.kind,
+        rows=len(part.rows),
+        scores={score.metric: score for score in scores if score.score is not None},
+        ceiling=ceiling if ceiling and ceiling.rows >= FEWEST_ROWS else None,
+        groups={by: held for by, held in groups.items() if len(held) > 1},
+        notes=notes,
+    )

@@ -7,43 +7,68 @@ from pathlib import Path
 import numpy as np
 from rich.table import Column, Table
 
-from bapps._support.console import results
+from bapps._support.console import note, results
+from bapps._support.errors import BappsError
 from bapps._support.files import atomic, write_text
+from bapps.evaluation import candidate
 from bapps.loading.sheet import contact_sheet
-from bapps.reporting import findings
-from bapps.reporting.census import beside_real
-from bapps.reporting.findings import Samples
 from bapps.reporting.page import render_page
-from bapps.reporting.reading import Reading, read
-from bapps.reporting.reference import QUANTILES
-from bapps.reporting.sampling import measure, usual_metrics
+from bapps.reporting.reference import QUANTILES, Quantiles
+from bapps.reporting.sample import (
+    Sample,
+    Samples,
+    add_distances,
+    agreements,
+    measure,
+    metric_names,
+    usual_metrics,
+)
+from bapps.reporting.summary import Summary, share_of, summarise
 from bapps.store.folder import Store
 
 SHEET_FILE = "contact-sheet.png"
 REPORT_FILE = "report.html"
 _PERCENTS = [f"{quantile:.0%}" for quantile in QUANTILES]
+# VGG costs thirty times as much as AlexNet, so it gets only the first of the sampled rows.
+_SLOW_METRIC, _SLOW_ROWS = "lpips-vgg", 200
 
 
-def validate(root: Path) -> None:
+def validate(root: Path, device: str | None = None) -> None:
     """Print the dataset's figures, and write its contact sheet and its report into its folder."""
     store = Store(root)
-    samples = measure(store, usual_metrics(fetch=["lpips-vgg"]))
-    reading = read(store)
+    samples = measure(store, usual_metrics(device))
+    fewer = _with_slow_metric(store, samples, device)
+    summary = summarise(store)
     _print_subsets(store, samples)
-    _print_quantiles(samples)
-    _print_agreement(samples)
-    _print_beside_real(reading)
-    _print_reading(reading)
+    _print_quantiles(samples, fewer)
+    _print_agreement(samples, fewer)
+    _print_summary(summary)
     bands = {sample.subset: sample.first(5) for sample in samples}
     with atomic(store.root / SHEET_FILE, sync=False) as partial:
         partial.write_bytes(contact_sheet(bands, across=4))
-    page = render_page(store, samples, reading, store.root.name)
+    page = render_page(store, samples, summary, store.root.name)
     write_text(store.root / REPORT_FILE, page, sync=False)
     print(f"\nContact sheet: {Path(root) / SHEET_FILE}\nReport:        {Path(root) / REPORT_FILE}")
 
 
+def _with_slow_metric(store: Store, samples: Samples, device: str | None) -> Samples:
+    """The first rows of each sample, measured by the slow metric too, if it can be fetched."""
+    try:
+        slow = candidate(_SLOW_METRIC, device=device)
+    except BappsError as error:
+        note(f"{_SLOW_METRIC} is left out: {error}")
+        return []
+    fewer = []
+    for s in samples:
+        first = np.arange(len(s.rows))[: max(2, share_of(store, s.subset, _SLOW_ROWS))]
+        distances = {metric: found[first] for metric, found in s.distances.items()}
+        fewer.append(Sample(s.subset, s.rows.take(first), s.provenance[: len(first)], distances))
+    add_distances(fewer, [slow])
+    return fewer
+
+
 def _print_subsets(store: Store, samples: Samples) -> None:
-    names = findings.metric_names(samples)
+    names = metric_names(samples)
     _print_table(
         "Rows loaded back, and the median distance in a sample of them",
         ["subset", "rows", *names],
@@ -55,48 +80,40 @@ def _print_subsets(store: Store, samples: Samples) -> None:
     )
 
 
-def _print_quantiles(samples: Samples) -> None:
-    pools = {name: findings.pooled(samples, name) for name in findings.metric_names(samples)}
-    _print_table(
-        "Distance quantiles over all subsets",
-        ["metric", *_PERCENTS, "distances"],
-        (
-            [name, *(f"{value:.4f}" for value in findings.quantiles(pool)), f"{len(pool):,}"]
-            for name, pool in pools.items()
-        ),
-    )
+def _print_quantiles(samples: Samples, fewer: Samples) -> None:
+    lines = []
+    for name in metric_names([*samples, *fewer]):
+        measured = fewer if name == _SLOW_METRIC else samples
+        pool = np.concatenate([s.distances[name].ravel() for s in measured if name in s.distances])
+        lines.append([name, *(f"{value:.4f}" for value in Quantiles.of(pool)), f"{len(pool):,}"])
+    _print_table("Distance quantiles over all subsets", ["metric", *_PERCENTS, "distances"], lines)
 
 
-def _print_agreement(samples: Samples) -> None:
-    names, found = findings.metric_names(samples), findings.agreements(samples)
+def _print_agreement(samples: Samples, fewer: Samples) -> None:
+    found = agreements(fewer) | agreements(samples)
+    names = [name for name in metric_names([*samples, *fewer]) if any(name in two for two in found)]
     cells = {pair: f"{share:.0%} of {choices:,}" for pair, (share, choices) in found.items()}
     _print_table(
         "How often two metrics agree on which is closer (chance: 50%)",
         ["metric", *names[:-1]],
-        (
-            [second, *(cells.get((first, second), "") for first in names[:-1])]
-            for second in names[1:]
-        )
-        if found
-        else [],
+        ([name, *(cells.get((first, name), "") for first in names[:-1])] for name in names[1:]),
     )
 
 
-def _print_beside_real(reading: Reading) -> None:
-    rows = []
-    for subset, (ours, real) in beside_real(reading.census).items():
-        for name, strength in ((subset, ours), ("  real BAPPS", real)):
-            rows.append([name, *(f"{value:.3f}" for value in strength.quantiles)])
+def _print_summary(summary: Summary) -> None:
     _print_table(
-        "lpips-alex beside real BAPPS, in the published view", ["subset", *_PERCENTS], rows
+        "lpips-alex beside real BAPPS, on pictures resized as its authors do",
+        ["subset", *_PERCENTS],
+        (
+            [name, *(f"{value:.3f}" for value in quantiles)]
+            for subset, (ours, real) in summary.strengths.items()
+            for name, quantiles in ((subset, ours), ("  real BAPPS", real))
+        ),
     )
-
-
-def _print_reading(reading: Reading) -> None:
-    print(f"\n{textwrap.fill(reading.facts['Photos'], 80)}")
-    if reading.concerns:
+    print(f"\n{textwrap.fill(summary.facts['Photos'], 80)}")
+    if summary.concerns:
         results.print("\nWhat looks wrong", style="bold")
-    for concern in reading.concerns:
+    for concern in summary.concerns:
         print(textwrap.fill(concern, 80, initial_indent="- ", subsequent_indent="  "))
 
 

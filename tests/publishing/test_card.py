@@ -10,7 +10,7 @@ import bapps
 from bapps.loading.opening import open_store
 from bapps.publishing.card import _size_category
 from bapps.publishing.exporting import export
-from bapps.reporting.reading import read
+from bapps.reporting.summary import summarise
 from bapps.store.labels import Labels
 from tests.publishing.conftest import VAL
 from tests.reporting.conftest import write_brightened
@@ -55,11 +55,11 @@ def test_it_states_sizes_labels_and_fingerprint(store, tmp_path):
 def test_it_opens_with_pictures_and_says_what_the_report_says(tmp_path):
     subsets = ["2afc/val/x", "jnd/val/x"]
     store = open_store(bapps.load(write_brightened(tmp_path / "d", subsets), "2afc").select([1, 5]))
-    card, reading = card_of(store, tmp_path / "out"), read(store)
+    card, summary = card_of(store, tmp_path / "out"), summarise(store)
     assert card.text.split("\n\n")[1].startswith("![")
-    said = [reading.lede, *reading.rows.values(), *reading.facts.values(), *reading.concerns]
+    said = [summary.lede, *summary.rows.values(), *summary.facts.values(), *summary.concerns]
     assert all(sentence in card.text for sentence in said)
-    for words in ("2 rows", "two-alternative", "from 1 photo", "few different", "about 190,000"):
+    for words in ("2 rows", "two-alternative", "from 1 photo", "few different"):
         assert words in card.text
     assert bapps.info(tmp_path / "out")["fingerprint"] in card.text
 
@@ -86,9 +86,9 @@ def test_size_categories(rows, category):
 def test_a_published_card_gives_the_reports_strength_and_an_export_measures_none(
     hub, shared, tmp_path
 ):
-    store = open_store(shared / "data/bapps-sample")
-    compared = read(store).facts["Beside real BAPPS"]
+    store = write_brightened(tmp_path / "d", [VAL], count=50)
+    compared = summarise(store).facts["Beside real BAPPS"]
     assert "times as strong" in compared
     bapps.publish(store, "user/real")
     assert compared.encode() in hub.repositories["user/real"].files["README.md"]
-    assert "not compared here" in (export(store, tmp_path / "a").root / "README.md").read_text()
+    assert "not compared with" in (export(store, tmp_path / "a").root / "README.md").read_text()

@@ -1,5 +1,6 @@
 import base64
 import io
+import re
 import subprocess
 import sys
 
@@ -61,7 +62,7 @@ def test_the_page_holds_every_part(show, report, judged):
     assert page.locator(".trend b").all_inner_texts() == ["brighten"]
     assert page.locator("#sheets h3").all_inner_texts() == list(judged.index.subsets)
     shown = page.locator("#disagreements code").all_inner_texts()
-    assert shown == [f"{VAL}/{row:06d}" for row in CONTRARY]
+    assert sorted(shown) == [f"{VAL}/{row:06d}" for row in CONTRARY]
     for link in page.locator("a").all():
         assert page.locator(link.get_attribute("href")).count() == 1
     assert str(judged.root.parent) not in report.read_text("utf-8")
@@ -100,11 +101,41 @@ def test_a_patch_reaches_the_screen_pixel_for_pixel_with_its_recipe(show, report
     assert f"Left, brighten levels={levels}\n" in row.inner_text()
 
 
-def test_real_bapps_is_drawn_beside_its_namesake(show, judged, shared, tmp_path):
-    page = show(bapps.report(judged, tmp_path / "r.html", metrics="l2", only=VAL))
-    told = " ".join(page.inner_text("#beside-real").split())
-    assert "real BAPPS, gap 0.77 0.116 (0.023 to 0.426)" in told
+def test_real_bapps_is_drawn_beside_its_namesake(show, shared, tmp_path):
+    store = write_brightened(tmp_path / "d", [VAL, "2afc/val/cnn"], count=50)
+    page = show(bapps.report(store, tmp_path / "r.html", metrics="l2", only=VAL))
+    assert "real BAPPS 0.116 (0.023 to 0.426)" in " ".join(page.inner_text("#beside-real").split())
     assert page.locator("#sheets h3").all_inner_texts() == [VAL]
+
+
+def test_the_sample_of_real_bapps_gets_no_verdict_and_no_score(show, shared, tmp_path):
+    page = show(bapps.report(shared / "data/bapps-sample", tmp_path / "r.html", metrics="l2"))
+    text = page.inner_text("main")
+    assert "There is no score for 2afc/val/cnn" in text and "cnn for the faults" in text
+    assert not re.search("strong|weak|Nothing|steps|`|view", text)
+    assert page.locator("svg").count() == 0
+
+
+def test_imported_pictures_keep_their_shape_and_get_no_words_of_a_build(show, tmp_path, make_store):
+    refs = np.random.default_rng(0).integers(0, 200, (20, 150, 450, 3), np.uint8)
+    rows = {"ref": refs, "p0": refs + 1, "p1": refs + 9}
+    store = make_store(tmp_path / "d", {"2afc/val/mine": rows})
+    page = show(bapps.report(store, tmp_path / "r.html", metrics="l2"))
+    text = page.inner_text("body")
+    assert "20 rows of 450×150 px pictures" in text and "shrunk to fit" in text
+    absent = "JND|pair|BAPPS|Zhang|distort|steps|cnn|p0|mini|sample|Scores|looks wrong.*Nothing|`"
+    assert not re.search(absent, text)
+    for image in page.locator("img").all():
+        box = image.bounding_box()
+        assert box["width"] / box["height"] == pytest.approx(3, abs=0.01)
+
+
+def test_a_page_of_pairs_says_nothing_of_triplets(show, tmp_path):
+    store = write_brightened(tmp_path / "d", ["jnd/val/x"], size=16)
+    label(store, "jnd/val/x", np.arange(ROWS) % 2)
+    text = show(bapps.report(store, tmp_path / "r.html", metrics=["l2", "ssim"])).inner_text("main")
+    assert "A JND score" in text
+    assert not re.search("2AFC|triplet|reference|ceiling|BAPPS|interval[s.]", text)
 
 
 @pytest.mark.parametrize("width", [320, 390, 800, 1280])
@@ -125,21 +156,20 @@ def test_pictures_and_plain_words_come_first_and_all_of_it_fits(show, report, wi
     assert page.locator("[title], svg title").count() == 0, "nothing needs a hover"
 
 
-def test_scores_are_broken_down_by_distortion_and_severity(show, report):
-    page = show(report)
-
-    def lines(by):
-        return [row.inner_text().split() for row in page.locator(f"#by-{by} tr").all()[1:]]
-
-    assert [line[:4] for line in lines("distortion")] == [["brighten", "40", "rows", "86.0"]]
-    # Odd rows are 3 to 41 levels brighter, and even rows 32 to 70.
-    bands = [("0.0–0.2", "9"), ("0.2–0.4", "14"), ("0.4–0.6", "11"), ("0.6–0.8", "6")]
-    assert [tuple(line[:2]) for line in lines("severity")] == bands
+def test_scores_are_broken_down_into_groups_of_enough_rows(show, tmp_path):
+    store = write_brightened(tmp_path / "d", [VAL], count=2 * ROWS, size=8)
+    label(store, VAL, np.tile(votes_for_p1(), 2))
+    page = show(bapps.report(store, tmp_path / "r.html", metrics="l2"))
+    lines = [row.inner_text().split()[:2] for row in page.locator("#by-severity tr").all()[1:]]
+    # Odd rows are 3 to 41 levels brighter, and even rows 32 to 70. Two bands have 18 and 12 rows.
+    assert lines == [["0.2–0.4", "28"], ["0.4–0.6", "22"]]
+    assert page.locator("#by-distortion").count() == 0, "there is only one"
 
 
 def test_a_jnd_disagreement_shows_both_verdicts(show, tmp_path):
-    store = write_brightened(tmp_path / "d", ["jnd/val/x"], count=4, size=8)
-    label(store, "jnd/val/x", [1, 0.2, 0, 1])  # They differ by 32, 2, 34 and 4 levels.
+    store = write_brightened(tmp_path / "d", ["jnd/val/x"], count=20, size=8)
+    # Even rows differ by 32 to 50 levels, and odd ones by 2 to 20.
+    label(store, "jnd/val/x", [1, 0.2, *[0, 1] * 9])
     page = show(bapps.report(store, tmp_path / "r.html", metrics="l2"))
     first, second = (row.inner_text() for row in page.locator("#disagreements footer").all())
     assert "100% same" in first and "different (" in first
@@ -182,7 +212,8 @@ def test_a_models_labels_show_only_by_name_and_never_as_people(show, tmp_path):
     page = show(tmp_path / "r.html")
     assert "model-labelled" in page.inner_text("#scores h2")
     assert page.locator(".board figcaption b").all_inner_texts() == [VAL]
-    assert "ssim" not in page.inner_text(".board")
+    assert "ssim" not in page.inner_text(".board .bar")
+    assert "no score for ssim, which made these labels" in page.inner_text(".board")
     assert page.locator(".ceiling").count() == 0
     assert "people" not in page.inner_text("#disagreements") + page.inner_text("#sheets")
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bapps import BappsError, metrics
+from bapps import BappsError
 from bapps.loading.examples import draw
 from bapps.metrics import pretrained
-from bapps.reporting import sampling
+from bapps.reporting import sample
 from bapps.reporting.validation import validate
 from tests.reporting.conftest import brightenings, write_brightened
 
@@ -16,21 +16,26 @@ def line_of(text, start):
     return next(line for line in text.splitlines() if line.startswith(start)).split()
 
 
-def test_it_prints_figures_in_80_columns_and_says_where_the_pictures_are(tmp_path, capsys, shared):
-    store = write_brightened(tmp_path, SUBSETS, count=3)
+def test_it_prints_figures_in_80_columns_and_says_where_the_pictures_are(
+    tmp_path, capsys, shared, monkeypatch
+):
+    monkeypatch.setattr("bapps.reporting.validation._SLOW_ROWS", 20)
+    store = write_brightened(tmp_path, SUBSETS, count=50)
     validate(tmp_path)
     figures, _, places = capsys.readouterr().out.partition("Contact sheet:")
     assert max(map(len, figures.splitlines())) <= 80
     assert "\x1b" not in figures
-    median = np.median((brightenings(3) / 255) ** 2)
-    assert line_of(figures, SUBSETS[0])[1:3] == ["3", f"{median:.4f}"]
-    assert line_of(figures, "lpips-vgg")[-1] == "9"
-    assert "100% of 3" in figures
+    median = np.median((brightenings(50) / 255) ** 2)
+    assert line_of(figures, SUBSETS[0])[1:3] == ["50", f"{median:.4f}"]
+    assert line_of(figures, "lpips-vgg")[-1] == "30"
+    assert "100% of 50" in figures
     assert line_of(figures, "  real BAPPS")[4] == "0.116"
     assert places.split() == [f"{tmp_path}/contact-sheet.png", "Report:", f"{tmp_path}/report.html"]
-    assert store.index.fingerprint in (tmp_path / "report.html").read_text("utf-8")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert store.index.fingerprint in page
+    assert "lpips-vgg" not in page, "it measured fewer rows than the others"
 
-    first = draw(store.rows(SUBSETS[0]), 3).pixels([0])["p0"][0]
+    first = draw(store.rows(SUBSETS[0]), 50).pixels([0])["p0"][0]
     sheet = np.array(Image.open(tmp_path / "contact-sheet.png"))
     assert np.array_equal(sheet[46:174, 20:148], first.repeat(2, 0).repeat(2, 1))
 
@@ -54,17 +59,18 @@ def test_without_the_trunk_one_line_says_why_and_the_rest_stands(tmp_path, capsy
 
 
 def test_each_distance_is_computed_once(tmp_path, monkeypatch):
-    measured, compare = [], metrics.L2.compare
+    measured, measure = [], sample.distances_of
 
-    def counted(self, *batches):
-        measured.append(len(batches[0]))
-        return compare(self, *batches)
+    def counted(metric, rows, advance):
+        measured.extend([metric.name] * len(rows))
+        return measure(metric, rows, advance)
 
-    monkeypatch.setattr(sampling, "USUAL_METRICS", ["l2"])
-    monkeypatch.setattr(metrics.L2, "compare", counted)
+    monkeypatch.setattr(sample, "USUAL_METRICS", ["l2"])
+    monkeypatch.setattr(sample, "distances_of", counted)
+    monkeypatch.setattr("bapps.reporting.validation._SLOW_METRIC", "gmsd")
     write_brightened(tmp_path, SUBSETS, count=7, size=200, op="a very long name " * 20)
     validate(tmp_path)
-    assert sum(measured) == 14
+    assert measured == ["l2"] * 14 + ["gmsd"] * 14
 
 
 def test_a_damaged_shard_fails_it(tmp_path):

@@ -25,7 +25,7 @@ def shown_rows(count, size=64):
     """Row n is nearer to p1 if n is odd, and looks the same if n is not a multiple of 3."""
     scenes = np.stack(
         [
-            np.random.default_rng(n).integers(60, 180, (size, size, 3), np.uint8)
+            np.random.default_rng(n).integers(60, 180, (*np.broadcast_to(size, 2), 3), np.uint8)
             for n in range(count)
         ]
     )

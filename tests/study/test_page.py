@@ -3,6 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -80,15 +81,15 @@ def click(page, selector):
     page.click(selector)
 
 
-def look(page, kind, hertz=60):
+def look(page, kind, hertz=60, shape=(64, 64)):
     """Watch a trial up to its question."""
     until(page, "isLit()", hertz)
-    seen = patches_on(page.screenshot())
+    seen = patches_on(page.screenshot(), shape)
     page.keyboard.press("s" if kind == "jnd" else "ArrowLeft")  # Too early to count.
     if kind == "jnd":
         until(page, "!isLit()", hertz)
         until(page, "isLit()", hertz)
-        seen += patches_on(page.screenshot())
+        seen += patches_on(page.screenshot(), shape)
     until(page, "asks()", hertz)
     places = ("first", "second") if kind == "jnd" else ("left", "reference", "right")
     return dict(zip(places, seen, strict=True))
@@ -302,6 +303,52 @@ def test_a_screen_that_is_too_small_is_told_before_consent(make_store, tmp_path,
         answer_anything(page)
         until(page, "shows('#code')")
     assert recorded(root)[0]["scale"] == 1
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("2afc", (40, 96)), ("jnd", (298, 200))])
+def test_rows_and_sentinels_keep_their_height_and_width(
+    make_store, tmp_path, open_page, kind, shape
+):
+    shown = shown_rows(1, shape)
+    root = make_store(tmp_path / "oblong", shown).root
+    stored = {c[0].tobytes() for columns in shown.values() for c in columns.values()}
+    with site(root, sessions(sentinels=2)) as url:
+        page = open_page(f"{url}/?study={kind}")
+        click(page, "#agree")
+        for _ in range(3):
+            seen = look(page, kind, shape=shape)
+            assert is_sentinel(seen) or {patch.tobytes() for patch in seen.values()} <= stored
+            answer(page, careful(seen))
+        until(page, "shows('#code')")
+    assert collect(root).participants[0].pass_rate == 1
+
+
+def test_triplets_that_do_not_fit_are_dragged_and_never_shrunk(make_store, tmp_path, open_page):
+    shown = shown_rows(1, (512, 768))
+    reference, root = shown[TRIPLETS]["ref"][0], make_store(tmp_path / "large", shown).root
+    with site(root, sessions()) as url:
+        page = open_page(f"{url}/?study=jnd", viewport=(1224, 580))
+        expect(page.locator("#trouble")).to_contain_text("do not fit")
+        page.goto(url)
+        click(page, "#agree")
+        seen = look(page, "2afc", shape=(400, 400))
+        assert np.array_equal(seen["reference"], reference[56:456, 184:584])
+        assert page.is_visible("#partial")
+        page.mouse.move(20, 400)
+        page.mouse.down()
+        page.mouse.move(380, 370)
+        page.mouse.up()
+        run(page, 1000)
+        assert not recorded(root), "a drag is no answer"
+        parts = patches_on(page.screenshot(), (400, 400))
+        wholes = (shown[TRIPLETS][column][0] for column in ("p0", "ref", "p1"))
+        assert {p.tobytes() for p in parts} == {whole[86:486, :400].tobytes() for whole in wholes}
+        page.set_viewport_size({"width": 2400, "height": 700})
+        expect(page.locator("#partial")).to_be_hidden()
+        assert np.array_equal(patches_on(page.screenshot(), (512, 768))[1], reference)
+        answer(page, careful(seen), "mouse")
+        until(page, "shows('#code')")
+    assert [(vote["choice"], vote["scale"]) for vote in recorded(root)] == [(0, 1)]
 
 
 @pytest.mark.parametrize("script", [None, DENY_STORAGE], ids=["storage", "storage denied"])

@@ -8,6 +8,7 @@ from tests.study.screens import KEYS, patches_on
 from tests.study.scripted import TRIPLETS, careful, expected, prolific, recorded, shown_rows, site
 from tests.study.tabs import Chromium, Firefox, wait_for
 
+SHAPE = (48, 80)
 SHORT = {"sentinels": 0, "practice": 0}
 # Notes, for each frame, the first pixel of what the page has drawn.
 WATCH = """(() => {
@@ -24,7 +25,7 @@ BLANK = "0,0,0,0"
 
 @pytest.mark.parametrize("kind", [Chromium, Firefox])
 def test_a_pair_that_was_left_is_shown_again_whole(make_store, tmp_path, kind):
-    root = make_store(tmp_path / "data", shown_rows(2)).root
+    root = make_store(tmp_path / "data", shown_rows(2, SHAPE)).root
     settings = {"2afc": SHORT, "jnd": SHORT | {"trials": 1}}
     with (
         prolific(503) as platform,
@@ -69,7 +70,7 @@ def test_a_pair_that_was_left_is_shown_again_whole(make_store, tmp_path, kind):
             count = f"document.getElementById('count').textContent == 'Trial {number} of 2'"
             wait_for(lambda count=count: browser.evaluate(count) and shows("button:enabled[value]"))
             seen = zip(
-                ("left", "reference", "right"), patches_on(browser.screenshot()), strict=True
+                ("left", "reference", "right"), patches_on(browser.screenshot(), SHAPE), strict=True
             )
             browser.press(KEYS[careful(dict(seen))])
         wait_for(lambda: shows("#code"))
