@@ -33,8 +33,6 @@ from generators.modules.solver import user_networks
 _CachedFunction = type(functools.cache(int))
 _RANDOM_ID = re.compile(rb"\x8c\x20[0-9a-f]{32}")
 """A UUID in a pickle. Each class and network that is sent by value gets a new one in every run."""
-_MARSHAL_VERSION = 2
-"""Later versions write other bytes for the same code, depending on what else refers to it."""
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
@@ -126,7 +124,9 @@ class _Pickler(cloudpickle.Pickler):
             return _cached, (value.__wrapped__, value.cache_parameters())
         # cloudpickle drops the name of the code's file, which a traceback needs.
         if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value, _MARSHAL_VERSION),)
+            # marshal's bytes depend on what else refers to the code, and nothing refers to a copy.
+            copy = marshal.loads(marshal.dumps(value))
+            return marshal.loads, (marshal.dumps(copy),)
         return super().reducer_override(value)
 
 

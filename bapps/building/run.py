@@ -1,5 +1,6 @@
 """`bapps.build`: plan a dataset, run the tasks that it lacks, and write its index."""
 
+import math
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
@@ -217,11 +218,12 @@ def _only_colourises(spec: object) -> bool:
 def _note_shrinking(request: Request, record: Record, scan: Scan) -> None:
     new = (record.designs[name] for name in request.rows if not record.rows(name))
     halving = [d for d in new if d.distortion and d.patches == "detailed" and not d.scales]
-    sides = [scan.shorter_sides.get(photo.sha256, 0) for photo in record.photos()]
-    if halving and sides and min(sides) > min(map(longest_unhalved_side, halving)):
+    longest, photos = min(map(longest_unhalved_side, halving), default=math.inf), record.photos()
+    shrunk = sum(scan.shorter_sides.get(photo.sha256, 0) > longest for photo in photos)
+    if shrunk > 0.9 * len(photos):
         note(
-            "Every picture is shrunk before its patches are cut, which suits photos. For "
-            "screenshots, drawings or text, set scales = [1] in the manifest."
+            f"{shrunk:,} of {len(photos):,} pictures are shrunk before patches are cut, which "
+            "suits photos. For screenshots, drawings or text, set scales = [1] in the manifest."
         )
 
 
