@@ -1,13 +1,17 @@
 """Running the Python files and modules that a user names, and hashing those that are loaded."""
 
 import functools
-import importlib
+import importlib.util
+import os
 import runpy
 import site
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from bapps._support.errors import BappsError, unknown
@@ -17,6 +21,7 @@ _OUR_PACKAGES = ("bapps", "distortions", "generators", "_bapps_common")
 
 # The hash that each file had when `run_file` last ran it.
 _files_run: dict[Path, str] = {}
+_files_read: ContextVar[set[str] | None] = ContextVar("files_read", default=None)
 
 
 def run_file(path: Path) -> dict[str, Any]:
@@ -50,6 +55,25 @@ def loaded_file_hashes() -> set[str]:
     return {each for each in hashes if each}
 
 
+@contextmanager
+def hashing_files_read() -> Iterator[set[str]]:
+    """The set gets a hash of each file that the user's code opens for reading, such as a table."""
+    _watch_opening()
+    files: set[str] = set()
+    hashes: set[str] = set()
+    token = _files_read.set(files)
+    try:
+        yield hashes
+    finally:
+        _files_read.reset(token)
+    for file in files:
+        with suppress(ValueError):  # An import opens a module's compiled form, if it has one.
+            file = importlib.util.source_from_cache(file)
+        with suppress(OSError):
+            if found := _hash_of_own(file, Path(file).stat().st_mtime_ns):
+                hashes.add(found)
+
+
 def installed_packages_hash() -> str:
     """It changes with any installed package, since each lists its files' hashes in `RECORD`."""
     records = (file for folder in _installed() for file in folder.glob("*.dist-info/RECORD"))
@@ -57,10 +81,41 @@ def installed_packages_hash() -> str:
 
 
 @functools.cache
-def _hash_of_own(file: str, _import_id: int) -> str | None:
-    """Once for each import, since a later edit changes the file but not the code that runs."""
-    path = Path(file).resolve()
-    return sha256_of(path) if _installed().isdisjoint(path.parents) and path.is_file() else None
+def _hash_of_own(file: str, _version: int) -> str | None:
+    """Once for each version. A module gets a new one when it is imported, not edited."""
+    return sha256_of(Path(file)) if not _is_installed(file) and Path(file).is_file() else None
+
+
+@functools.cache
+def _watch_opening() -> None:
+    """Once in a process, since an audit hook cannot be removed."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (files := _files_read.get()) is not None:
+            file, _, flags = arguments
+            only_reads = not flags & (os.O_WRONLY | os.O_RDWR)
+            if only_reads and not isinstance(file, int) and _is_users_call(sys._getframe(1)):
+                files.add(os.fsdecode(file))
+
+    sys.addaudithook(hook)
+
+
+def _is_users_call(frame: FrameType | None) -> bool:
+    """Whether the nearest caller that is no library is the user's code, and not ours."""
+    while frame:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in _OUR_PACKAGES:
+            return False
+        if not _is_installed(frame.f_code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    """Whether it belongs to Python, to an installed package or to the running system."""
+    is_system = file.startswith(("<frozen ", "/proc/", "/sys/"))
+    return is_system or not _installed().isdisjoint(Path(file).resolve().parents)
 
 
 @functools.cache

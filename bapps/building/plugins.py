@@ -24,7 +24,12 @@ import distortions
 import generators
 from bapps._support.errors import BappsError
 from bapps._support.files import short_hash
-from bapps._support.user_code import installed_packages_hash, loaded_file_hashes, run_file
+from bapps._support.user_code import (
+    hashing_files_read,
+    installed_packages_hash,
+    loaded_file_hashes,
+    run_file,
+)
 from bapps.building.executors import Item, Result, Workers
 from bapps.store.index import WEIGHTS_FOLDER
 from bapps.store.record import Record
@@ -54,11 +59,10 @@ class UserCode:
         self._root, self._workers = root, workers
         specs = [design.distortion for design in record.designs.values()]
         operators, networks = distortions.custom_operators(), user_networks(specs)
-        self._names = {json.dumps(each.name) for each in [*operators, *networks]}
-        self._is_used = bool(self.names_in(json.dumps(specs)))
-        self._pickled = _pickled((operators, networks) if self._is_used else ([], []))
+        self._names = {json.dumps(each.name) for some in (operators, networks) for each in some}
+        self._pickled = _pickled((operators, networks)) if self.names_in(json.dumps(specs)) else b""
         self._hashes: set[str] = set()
-        if self._is_used:
+        if self._pickled:
             # The pickle holds what no file does: a notebook's cells, and the values of variables.
             sent = hashlib.sha256(_RANDOM_ID.sub(b"", self._pickled)).hexdigest()
             self._hashes = {sent, installed_packages_hash()}
@@ -70,7 +74,7 @@ class UserCode:
     @property
     def hash(self) -> str | None:
         """Of the user's code that has been loaded so far, here and in the workers."""
-        if not self._is_used:
+        if not self._pickled:
             return None
         return short_hash(" ".join(sorted(self._hashes | loaded_file_hashes())), 16)
 
@@ -78,7 +82,7 @@ class UserCode:
         self, items: Iterable[Item], call_for: Callable[[Item], Callable[[], Result]]
     ) -> Iterator[tuple[Item, Result]]:
         """As `Workers.each`, in workers that know the user's code and the dataset's weights."""
-        run = functools.partial(_run, self._root, self._pickled, self._is_used)
+        run = functools.partial(_run, self._root, self._pickled)
         for item, (result, hashes) in self._workers.each(
             items, lambda item: functools.partial(run, call_for(item))
         ):
@@ -86,14 +90,15 @@ class UserCode:
             yield item, result
 
 
-def _run(
-    root: Path, pickled: bytes, hashes_files: bool, call: Callable[[], Result]
-) -> tuple[Result, set[str]]:
-    _register(pickled)
+def _run(root: Path, pickled: bytes, call: Callable[[], Result]) -> tuple[Result, set[str]]:
     use_weights_of(root)
-    result = call()
+    if not pickled:
+        return call(), set()
+    with hashing_files_read() as read:
+        _register(pickled)
+        result = call()
     # Only now, since an operator may import a file when it first runs.
-    return result, loaded_file_hashes() if hashes_files else set()
+    return result, read | loaded_file_hashes()
 
 
 @functools.lru_cache(maxsize=1)

@@ -192,7 +192,8 @@ def _source_key(provenance: Mapping[str, Any]) -> str:
 
 
 def _replay(stored: StoredShard, sources: Mapping[str, Source], files: SourceFiles) -> list[Drift]:
-    rows, design, drifts = stored.rows(), stored.design, []
+    rows, design = stored.rows(), stored.design
+    drifts: list[Drift] = []
     provenance = list(rows.each_provenance())
     by_source = defaultdict(list)
     for position, told in enumerate(provenance):

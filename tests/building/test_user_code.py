@@ -1,6 +1,6 @@
 """However the user's code reaches a build, an edit that changes any stored row is refused.
 
-These use real workers, since those import the user's files anew.
+The script has real workers, since only those import the user's files anew.
 """
 
 import subprocess
@@ -16,7 +16,13 @@ from distortions.registry import OPERATORS
 
 VAL = "2afc/val/a"
 # An edit of the helper changes only the rows of the highest levels, which no small sample has.
-HELPER = "def dimmed(image, levels):\n    return image // 2 + levels + (levels > {})\n"
+HELPER = """
+with open("limit.txt") as file:
+    LIMIT = int(file.read())
+
+def dimmed(image, levels):
+    return image // 2 + levels + (levels > min(LIMIT, {}))
+"""
 SCRIPT = """
 import sys
 import bapps
@@ -39,7 +45,7 @@ bapps.build(manifest, "out", photos=sys.argv[2], workers=1)
 """
 
 
-def test_a_file_that_a_scripts_operator_imports_as_it_runs(photos, tmp_path):
+def test_files_that_a_scripts_operator_imports_and_reads_as_it_runs(photos, tmp_path):
     def run(rows):
         (tmp_path / "calls").write_text("")
         command = [sys.executable, "script.py", str(rows), photos]
@@ -48,9 +54,13 @@ def test_a_file_that_a_scripts_operator_imports_as_it_runs(photos, tmp_path):
 
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "helper.py").write_text(HELPER.format(1000))
+    (tmp_path / "limit.txt").write_text("1000")
     assert run(200)[0].returncode == 0
     grown, calls = run(202)
     assert (grown.returncode, calls < 20) == (0, True)
+    (tmp_path / "limit.txt").write_text("105")
+    assert "of 202 stored rows no longer come out the same" in run(204)[0].stderr
+    (tmp_path / "limit.txt").write_text("1000")
     (tmp_path / "helper.py").write_text(HELPER.format(105))
     assert "of 202 stored rows no longer come out the same" in run(204)[0].stderr
 
