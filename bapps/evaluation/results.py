@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import pandas
 
 CEILING, BEST_POSSIBLE = "human ceiling", "best possible"
-TOO_FEW_SCENES = f"too few photos for an interval: it takes {FEWEST_SCENES} scenes"
+TOO_FEW_SCENES = f"too few photos for an interval: each subset needs {FEWEST_SCENES} scenes"
 TOO_FEW_VOTES = f"too few votes for an interval: it takes votes on {FEWEST_SCENES} scenes"
 TOO_FEW_SAME = f'too few votes for an interval: it takes "same" on {FEWEST_SCENES} scenes'
 NO_SAME_VOTE = 'no pair was called "same", so there is no precision to measure'
@@ -49,7 +49,7 @@ class Score:
     Example:
         >>> (score,) = bapps.evaluate("l2", "data", only="2afc/val").scores
         >>> score.rows, score.scenes, score.low, score.note
-        (24, 3, None, 'too few photos for an interval: it takes 5 scenes')
+        (24, 3, None, 'too few photos for an interval: each subset needs 5 scenes')
     """
 
     subset: str
