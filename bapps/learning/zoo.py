@@ -5,14 +5,12 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from bapps._support.console import note, progress
 from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path
-from bapps.metrics.lpips import FeatureDistance, pretrained_distance
-from bapps.metrics.trunks import Trunk
+from bapps.metrics.lpips import pretrained_distance
 from bapps.photos.finding import find_photos
 from bapps.photos.reading import read_photo
 from distortions import Stream
@@ -75,12 +73,7 @@ def train_generators(
 
 def vgg_loss(device: str) -> PerceptualLoss:
     """LPIPS-VGG up to relu2_2. The later taps cost twice as much again, and see past a crop."""
-    full = pretrained_distance("lpips-vgg")
-    trunk = full.backbone
-    assert isinstance(trunk, Trunk)
-    trunk.taps, trunk.channels = trunk.taps[:_VGG_TAPS], trunk.channels[:_VGG_TAPS]
-    trunk.features = torch.nn.Sequential(*list(trunk.features)[: trunk.taps[-1]])
-    shallow = FeatureDistance(trunk, full.weights[: sum(trunk.channels)]).to(device)
+    shallow = pretrained_distance("lpips-vgg").with_taps(range(_VGG_TAPS)).to(device)
     return lambda output, target: shallow.distances([target, output])[0]
 
 
