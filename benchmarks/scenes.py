@@ -135,6 +135,20 @@ def accuracy() -> None:
     table("CID22 photos that are put in a scene with another", ["Photos", "Merged"], rows)
 
 
+def tiles() -> None:
+    """Lossless tiles of ten CLIC photos, cut as BasicSR cuts them."""
+    photos = [read_photo(path) for path in find_photos(SHARED / "data" / "clic")[:10]]
+    rows = []
+    for side, stride in (480, 240), (400, 300), (480, 200):
+        signatures = []
+        for photo in photos:
+            tops, lefts = ({*range(0, n - side, stride), n - side} for n in photo.shape[:2])
+            parts = (photo[top : top + side, left : left + side] for top in tops for left in lefts)
+            signatures += [Signature.of(part).to_text() for part in parts]
+        rows.append([side, stride, len(signatures), len(set(group_by_scene(signatures)))])
+    table("Tiles of ten photos", ["Side", "Stride", "Tiles", "Scenes"], rows)
+
+
 def cost(counts: tuple[int, ...] = (2_000, 20_000)) -> None:
     """CPU time of all processes, on small photos of which no two are alike."""
     rows = []
@@ -163,7 +177,7 @@ def cpu_seconds(*command: object) -> float:
 
 
 def main() -> None:
-    parts = {"accuracy": accuracy, "cost": cost}
+    parts = {"accuracy": accuracy, "tiles": tiles, "cost": cost}
     for name in sys.argv[1:] or parts:
         parts[name]()
 
