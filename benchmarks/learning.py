@@ -23,7 +23,7 @@ import bapps
 from bapps.evaluation import row_distances
 from bapps.learning.distillation import fidelity
 from bapps.learning.loop import Settings
-from bapps.learning.training import PAPER
+from bapps.learning.training import PAPER_RATE
 from bapps.metrics import Trunk
 from benchmarks.harness import KODAK, SHARED, race, table
 
@@ -82,13 +82,13 @@ def timed_modes() -> Iterator[list[object]]:
         dataset = bapps.load(root, "2afc/train", labels=LABELS, value_range=(-1, 1))
         rows = dataset[:]
         # So that neither side pays for the first use of an optimizer or of a compiled loop.
-        papers_loop(peer("tune"), dataset[:2], 1, PAPER.rate)
+        papers_loop(peer("tune"), dataset[:2], 1, PAPER_RATE)
         bapps.train(
             dataset.select(range(8)), Path(folder, "first"), mode="tune", settings=Settings(1)
         )
         for mode, epochs in EPOCHS.items():
             net, start = peer(mode), time.perf_counter()
-            papers_loop(net, rows, epochs, PAPER.rate)
+            papers_loop(net, rows, epochs, PAPER_RATE)
             middle = time.perf_counter()
             options = {"labels": LABELS, "settings": Settings(epochs), "device": "cpu"}
             bapps.train(root, Path(folder, mode), mode=mode, **options)

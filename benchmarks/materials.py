@@ -20,9 +20,9 @@ import typer
 
 import bapps
 from bapps._support.devices import choose_device
-from bapps.learning.loop import Settings
+from bapps.learning.loop import PAPER, Settings
 from bapps.learning.split import labelled_split
-from bapps.learning.training import MODES, PAPER
+from bapps.learning.training import MODES, PAPER_RATE
 from benchmarks.harness import SHARED, table
 from benchmarks.learning import COLUMNS, papers_loop, peer
 
@@ -45,7 +45,7 @@ def by_lpips(rows: bapps.Dataset, mode: str, seed: int, folder: Path) -> lpips.L
     net.net.forward = lambda batch: [tap[batch] for tap in taps] if taps else trunk(scaled[batch])
     columns = dict(zip(COLUMNS, torch.from_numpy(numbers.reshape(3, -1)), strict=True))
     columns["judge"] = torch.from_numpy(rows.rows.table["label"].copy())
-    papers_loop(net, {k: v.to(device) for k, v in columns.items()}, PAPER.epochs, PAPER.rate)
+    papers_loop(net, {k: v.to(device) for k, v in columns.items()}, PAPER.epochs, PAPER_RATE)
     net.net.forward, net.scaling_layer.forward = trunk, scaling
     return net
 

@@ -18,10 +18,12 @@ from bapps.cli.options import (
     Metrics,
     MoreMetrics,
     Only,
+    OwnBackbone,
     SourceArgument,
     ValueRange,
     all_metrics,
     check_one_format,
+    with_backbone,
 )
 
 app = typer.Typer()
@@ -44,6 +46,7 @@ def evaluate(
     distances: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save every row's distances as CSV.")
     ] = None,
+    backbone: OwnBackbone = None,
     higher_is_closer: HigherIsCloser = False,
     value_range: ValueRange = None,
     device: Device = None,
@@ -54,7 +57,7 @@ def evaluate(
     check_one_format(as_json, as_csv)
     with redirect_stdout(sys.stderr):  # What a user's metric prints must not spoil the data.
         result = bapps.evaluate(
-            all_metrics(metrics, more_metrics),
+            with_backbone(all_metrics(metrics, more_metrics), backbone),
             source,
             only=only or "*",
             labels=labels,
@@ -79,6 +82,7 @@ def label(
     metrics: Metrics = None,
     more_metrics: MoreMetrics = None,
     only: Only = None,
+    backbone: OwnBackbone = None,
     higher_is_closer: HigherIsCloser = False,
     value_range: ValueRange = None,
     device: Device = None,
@@ -86,7 +90,7 @@ def label(
     """Write each metric's soft labels, as the label set model:METRIC."""
     label_sets = bapps.label(
         source,
-        all_metrics(metrics, more_metrics),
+        with_backbone(all_metrics(metrics, more_metrics), backbone),
         only=only or "*",
         value_range=value_range,
         higher_is_closer=higher_is_closer,

@@ -30,7 +30,16 @@ HeldOut = Annotated[
     ),
 ]
 Epochs = Annotated[int, typer.Option(help="The rate falls to zero over the second half.")]
-Rate = Annotated[float, typer.Option(help="The learning rate.")]
+Rate = Annotated[
+    float | None, typer.Option(help="The learning rate; else one that suits the number of steps.")
+]
+
+
+def _numbers(given: list[str]) -> list[int]:
+    try:
+        return [int(number) for part in given for number in part.split(",")]
+    except ValueError as error:
+        raise typer.BadParameter("write numbers, as in 0,1", param_hint="--taps") from error
 
 
 @app.command()
@@ -40,10 +49,14 @@ def train(
     backbone: Annotated[
         str,
         typer.Option(
-            help="alex, vgg, squeeze, dino, dinov2, timm:MODEL, kmeans, random, mini, or a metric "
-            "to start from."
+            help="alex, vgg, squeeze, dino, dinov2, timm:MODEL, kmeans, random, mini, a metric "
+            "to start from, or your own as FILE.py:NAME."
         ),
     ] = "alex",
+    taps: Annotated[
+        list[str] | None,
+        typer.Option(metavar="0,1,...", help="Compare only these of its layers, counted from 0."),
+    ] = None,
     mode: Annotated[
         str, typer.Option(help="lin: channel weights only; tune: the backbone too; or scratch.")
     ] = "lin",
@@ -52,7 +65,7 @@ def train(
     held_out: HeldOut = None,
     epochs: Epochs = 10,
     batch_size: int = 50,
-    rate: Rate = 1e-4,
+    rate: Rate = None,
     seed: int = 0,
     device: Device = None,
     curve: Annotated[Path | None, typer.Option(help="Draw the learning curve here.")] = None,
@@ -65,6 +78,7 @@ def train(
         sources,
         out,
         backbone=backbone,
+        taps=_numbers(taps) if taps else None,
         mode=mode,
         labels=labels,
         only=only,
@@ -96,7 +110,7 @@ def distil(
     ] = "lpips-vgg",
     epochs: int = 24,
     batch_size: int = 16,
-    rate: Rate = 0.05,
+    rate: Annotated[float, typer.Option(help="The learning rate.")] = 0.05,
     seed: int = 0,
     device: Device = None,
 ) -> None:
@@ -111,7 +125,7 @@ def compare(
     out: Annotated[Path, out_option("A folder for the results.", "DIR")],
     backbones: Annotated[
         list[str] | None,
-        typer.Option("--backbone", help="Score and train these; else alex, vgg and squeeze."),
+        typer.Option("--backbone", help="Names or FILE.py:NAME; else alex, vgg and squeeze."),
     ] = None,
     families: Annotated[
         list[str] | None,
@@ -126,7 +140,7 @@ def compare(
     held_out: HeldOut = None,
     epochs: Epochs = 10,
     batch_size: int = 50,
-    rate: Rate = 1e-4,
+    rate: Rate = None,
     seed: int = 0,
     device: Device = None,
 ) -> None:

@@ -62,6 +62,10 @@ Workers = Annotated[
 Device = Annotated[
     str | None, typer.Option(help="Such as cpu or cuda:1. By default CUDA, if there is one.")
 ]
+OwnBackbone = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.py:NAME", help="Your backbone, for files that were trained on it."),
+]
 HigherIsCloser = Annotated[
     bool, typer.Option("--higher-is-closer", help="Your own function is a similarity.")
 ]
@@ -82,6 +86,21 @@ def all_metrics(metrics: list[str] | None, more: list[str] | None) -> list[str]:
     if more and not metrics:
         raise BappsError(f"unexpected argument {more[0]}: metrics come after -m")
     return [*(metrics or ()), *(more or ())]
+
+
+def with_backbone(metrics: list[str], backbone: str | None) -> list[Any]:
+    """The metrics, with `backbone` for each file that was trained on one of the user's own."""
+    if backbone is None:
+        return metrics
+    from bapps.learning.checkpoint import Trained  # It imports torch, which is slow.
+    from bapps.metrics.metric_file import needs_backbone
+
+    own = {
+        name: Trained(Path(name), {}, backbone) for name in metrics if needs_backbone(Path(name))
+    }
+    if not own:
+        raise BappsError("--backbone has no effect: no metric is a file that needs your own")
+    return [own.get(name, name) for name in metrics]
 
 
 def check_one_format(as_json: bool, as_csv: bool) -> None:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ from bapps.evaluation.conventions import (
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.evaluation.trial import Shape, Trial, run_trial, without_compiling
 from bapps.metrics import Metric, metric
-from bapps.metrics.backbones import is_backbone
+from bapps.metrics.backbones import is_reference
 
 
 @dataclass(repr=False)
@@ -171,7 +170,7 @@ def candidate(
     if isinstance(given, Candidate):
         return given
     function: Function
-    if isinstance(given, str) and _is_reference(given):
+    if isinstance(given, str) and is_reference(given):
         found: Any = load_callable(given)
         name, function = given, found() if isinstance(found, type) else found
     elif isinstance(given, str | os.PathLike):
@@ -240,11 +239,6 @@ def _on_unit_range(metric: Metric) -> Metric:
     shallow = copy.copy(metric)
     shallow.value_range = UNIT
     return shallow
-
-
-def _is_reference(name: str) -> bool:
-    is_spelled_so = ":" in name and name.rpartition(":")[2].isidentifier()
-    return is_spelled_so and not is_backbone(name) and not Path(name).exists()
 
 
 def _place(function: Function, device: str | None) -> torch.device:

@@ -1,5 +1,6 @@
 """What a run keeps on disk until it ends, so that the same command resumes it after a kill."""
 
+import hashlib
 import json
 import math
 import shutil
@@ -20,13 +21,15 @@ from bapps._support.files import AnyPath, as_path, write_text
 from bapps._support.parts import in_parts
 from bapps._support.staging import check_empty, locked_folder
 from bapps.learning.triplets import Triplets
-from bapps.metrics.metric_file import FORMAT_VERSION, read_header
+from bapps.metrics import FeatureDistance
+from bapps.metrics.metric_file import FORMAT_VERSION, Shape, probe_values, read_header
+from bapps.metrics.own_backbones import OwnBackbone
 from bapps.metrics.trained_on import Header
 
 ROWS_AT_A_TIME = 50
 
 
-class Hopeless(BappsError):
+class Unresumable(BappsError):
     """Resuming the run would fail in the same way."""
 
 
@@ -53,6 +56,8 @@ class Trained:
 
     path: Path
     record: Header
+    backbone: OwnBackbone | None = None
+    """The user's own backbone, if the file needs one: `bapps.metric` takes it from here."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -72,8 +77,17 @@ class Trained:
         return f"{self.path}: 2AFC went from {before:.1%} to {after:.1%} on {rows}"
 
 
-def finished(out: Path, run: Header) -> Trained | None:
-    """Return `out` if this very run wrote it. Any other file there is refused."""
+def identity(metric: FeatureDistance, shape: Shape) -> str:
+    """Hash a metric's weights, and its values: a user's code may change while its weights stay."""
+    # Three digits, since the last ones differ between devices.
+    digest = hashlib.sha256(str([f"{value:.3g}" for value in probe_values(metric, shape)]).encode())
+    for tensor in metric.state_dict().values():
+        digest.update(tensor.cpu().float().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def finished(out: Path, run: Header) -> Header | None:
+    """Return the record of `out` if this very run wrote it. Any other file there is refused."""
     if not out.exists():
         return None
     try:
@@ -83,7 +97,7 @@ def finished(out: Path, run: Header) -> Trained | None:
     if _differences(run, record):
         raise BappsError(f"{out} exists, and is not from this run: give another name")
     note(f"{out} is already trained")
-    return Trained(out, record)
+    return record
 
 
 @contextmanager
@@ -101,10 +115,11 @@ def workspace(out: Path, run: Header) -> Iterator[Path]:
             if changed := _differences(run, read_json(description)):
                 raise BappsError(
                     f"{folder} holds an unfinished run with other {', '.join(changed)}: "
-                    "repeat that command to finish it, or delete the folder"
+                    "repeat that command to finish it, or delete the folder. A backbone that "
+                    "starts from random weights needs the same seed"
                 )
             yield folder
-    except Hopeless:
+    except Unresumable:
         shutil.rmtree(folder)
         raise
     shutil.rmtree(folder)

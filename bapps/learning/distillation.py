@@ -18,11 +18,12 @@ from torch.nn.utils import parametrize
 
 from bapps._support.cache import cache_entry
 from bapps._support.devices import choose_device
+from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path
 from bapps.evaluation.distances import subset_of
 from bapps.learning.cells import cell_distances
-from bapps.learning.checkpoint import RowCache, Trained, finished, workspace
-from bapps.learning.loop import Learner, Settings, feature_metric, run_epochs
+from bapps.learning.checkpoint import RowCache, Trained, finished, identity, workspace
+from bapps.learning.loop import Learner, Settings, feature_metric, has_own_formula, run_epochs
 from bapps.learning.muon import Muon
 from bapps.learning.split import Split, unlabelled_split
 from bapps.learning.triplets import Triplets
@@ -46,6 +47,10 @@ def distil(
     out: AnyPath,
     *,
     teacher: AnyPath = "lpips-vgg",
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    rate: float | None = None,
+    seed: int | None = None,
     settings: Settings = DEFAULTS,
     device: str | None = None,
 ) -> Trained:
@@ -55,29 +60,34 @@ def distil(
         source: A dataset, a selection, or a list of them. The rows are split as in `train`.
         out: A new file. A killed run resumes.
         teacher: The name or the file of the metric to imitate.
-        settings: The epochs, batch size, learning rate and seed.
+        epochs, batch_size, rate, seed: By default 24, 16, 0.05 and 0.
+        settings: Those four as one object.
         device: By default CUDA where there is one.
 
     Returns:
         The student's path and its record, whose `fidelity` compares it with the teacher.
 
     Example:
-        >>> student = bapps.distil("data", "a.safetensors", teacher="mini", settings=Settings(1))
+        >>> student = bapps.distil("data", "a.safetensors", teacher="mini", epochs=1)
         >>> student["fidelity"]["2afc/val/mix"]["rows"]
         24
     """
     out, split, imitated = as_path(out), unlabelled_split(source), feature_metric(teacher)
+    if has_own_formula(imitated):
+        raise BappsError(f"{imitated.name} has a formula of its own, which a student cannot learn")
+    rate = rate if rate is not None else settings.rate or DEFAULTS.rate
+    settings = settings.but(epochs=epochs, batch_size=batch_size, rate=rate, seed=seed)
     label_set = MODEL_PREFIX + imitated.name
     run = {
         "backbone": STUDENT,
         "mode": "distilled",
-        "teacher": imitated.fingerprint(),
+        "teacher": identity(imitated, split.training.shape),
         "data": split.describe(),
         "labels": {"set": label_set, "origin": origin_of(label_set)},
         "settings": asdict(settings),
     }
-    if done := finished(out, run):
-        return done
+    if record := finished(out, run):
+        return Trained(out, record)
     learner = _Imitator(imitated.to(choose_device(device)), split, settings)
     with workspace(out, run) as folder:
         curve = run_epochs(learner, folder, len(split.training), settings)
@@ -218,11 +228,11 @@ def _taught(
     teacher: FeatureDistance, rows: Triplets, what: str, compute: Callable[[list[Tensor]], Tensor]
 ) -> Tensor:
     """The teacher's answers. They are cached by subset, since they cost as much as the training."""
-    answers = []
+    answers, known_as = [], identity(teacher, rows.shape)
     for part in rows.parts:
         names = hashlib.sha256(b"/".join(part.table["name"])).hexdigest()
         pixels = f"{part.index.subsets[subset_of(part)].digest} {names} {rows.as_published}"
-        with cache_entry("teacher", f"{what} {teacher.fingerprint()} {pixels}") as folder:
+        with cache_entry("teacher", f"{what} {known_as} {pixels}") as folder:
             one = Triplets([part], rows.as_published)
             cache = RowCache(folder / "rows.bin", one, compute, teacher.weights.device)
             answers.append(cache[np.arange(len(part))])

@@ -81,7 +81,7 @@ def photo_patches(folder: AnyPath, seed: int = 0) -> Tensor:
 
 def reference_patches(rows: Triplets, seed: int = 0) -> Tensor:
     """Draw as many pixels as `photo_patches` does, from the references of a dataset's rows."""
-    count = max(1, PATCHES * PATCH_SIZE**2 // rows.size**2)
+    count = max(1, PATCHES * PATCH_SIZE**2 // rows.shape.area)
     chosen = np.random.default_rng(seed).permutation(len(rows))[:count]
     return rows.read(chosen)[0]
 

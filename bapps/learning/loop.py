@@ -2,9 +2,9 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,10 +13,10 @@ from torch import nn
 from bapps._support.console import note, progress
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, atomic
-from bapps.evaluation.candidates import candidate
 from bapps.evaluation.trial import NotANumber
-from bapps.learning.checkpoint import Hopeless
-from bapps.metrics import FeatureDistance
+from bapps.learning.checkpoint import Unresumable
+from bapps.metrics import FeatureDistance, metric
+from bapps.metrics.own_backbones import OwnBackbone, is_own, own_metric
 from bapps.metrics.trained_on import Header
 
 SAVE_SECONDS = 60
@@ -25,30 +25,42 @@ _DIVERGED = "training diverged: lower --rate"
 
 @dataclass(frozen=True)
 class Settings:
-    """How long and how fast to learn. The defaults are the paper's.
+    """How long and how fast to learn. On all of BAPPS, the defaults are the paper's.
 
     Args:
         epochs: Passes over the training rows.
         batch_size: Rows in a step.
-        rate: The learning rate. It falls to zero over the second half of the run.
+        rate: The learning rate. It falls to zero over the second half of the run. By default
+            the channel weights get a higher one the fewer steps the run has.
         seed: Decides the order of the rows, the dropout, and any random starting weights.
 
     Example:
         >>> Settings(epochs=20)
-        Settings(epochs=20, batch_size=50, rate=0.0001, seed=0)
+        Settings(epochs=20, batch_size=50, rate=None, seed=0)
     """
 
     epochs: int = 10
     batch_size: int = 50
-    rate: float = 1e-4
+    rate: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "rate"):
-            if not 0 < getattr(self, name) < float("inf"):
-                raise BappsError(f"{name} must be above 0, not {getattr(self, name)}")
+            if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
+                raise BappsError(f"{name} must be above 0, not {value}")
         if not 0 <= self.seed < 2**63:
             raise BappsError(f"the seed must be from 0 to 2^63 - 1, not {self.seed}")
+
+    def but(self, **changes: Any) -> "Settings":
+        """These settings, with each of the changes that is not None."""
+        return replace(self, **{key: value for key, value in changes.items() if value is not None})
+
+    def steps(self, rows: int) -> int:
+        """How many steps a run on so many rows takes."""
+        return self.epochs * math.ceil(rows / self.batch_size)
+
+
+PAPER = Settings()
 
 
 class Learner(nn.Module):
@@ -64,11 +76,20 @@ class Learner(nn.Module):
         raise NotImplementedError
 
 
-def feature_metric(name: AnyPath) -> FeatureDistance:
-    found = candidate(name, device="cpu").function
+def feature_metric(given: AnyPath | OwnBackbone, seed: int = 0) -> FeatureDistance:
+    """A metric with a backbone and channel weights, which is ours to change."""
+    found = own_metric(given, seed) if is_own(given) else metric(cast(AnyPath, given))
     if not isinstance(found, FeatureDistance):
-        raise BappsError(f"{name} has no backbone and no channel weights: try alex, vgg or mini")
+        raise BappsError(f"{given} has no backbone and no channel weights: try alex, vgg or mini")
     return found
+
+
+def has_own_formula(metric: FeatureDistance) -> bool:
+    """Whether a subclass compares features in its own way, and not as a weighted sum of squares."""
+    return any(
+        getattr(type(metric), method) is not getattr(FeatureDistance, method)
+        for method in ("compare", "distances", "shares")
+    )
 
 
 def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) -> list[Header]:
@@ -93,7 +114,7 @@ def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) ->
                 random = torch.Generator().manual_seed(int(key[0]))
                 loss = learner.learn(positions, random, state["step"] / (epochs * steps))
                 if not math.isfinite(loss):
-                    raise Hopeless(_DIVERGED)
+                    raise Unresumable(_DIVERGED)
                 state["step"] += 1
                 state["loss"] += loss * len(positions) / rows
                 if step == steps - 1:
@@ -110,7 +131,7 @@ def _end_epoch(learner: Learner, state: Header, loss: float | None) -> None:
         with torch.no_grad():
             point = {"epoch": len(state["curve"]), "loss": loss, "score": learner.held_out_score()}
     except NotANumber as error:
-        raise Hopeless(_DIVERGED) from error
+        raise Unresumable(_DIVERGED) from error
     state["curve"].append(point)
     state["loss"] = 0.0
     stage = "the start  " if loss is None else f"loss {loss:.4f}"

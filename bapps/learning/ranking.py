@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bapps.metrics.backbones import seeded
 from bapps.metrics.lpips import FeatureDistance
 
 WIDTH = 32
@@ -41,8 +42,7 @@ class Judge(nn.Module):
 
     def __init__(self, seed: int) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             self.first, self.second = nn.Linear(5, WIDTH), nn.Linear(WIDTH, WIDTH)
             self.last = nn.Linear(WIDTH, 1)
         # Two units of each layer carry the difference of the ratios, one for each sign.

@@ -13,6 +13,7 @@ from bapps.evaluation.distances import measure, read_batches, subset_of, view_of
 from bapps.evaluation.leakage import triplet_keys
 from bapps.metrics import Metric
 from bapps.metrics.trained_on import Header
+from bapps.store.index import Shape
 from bapps.store.rows import Positions, Rows
 from bapps.store.views import NATIVE
 
@@ -28,8 +29,8 @@ class Triplets:
         return int(self._starts[-1])
 
     @property
-    def size(self) -> int:
-        return self.parts[0].size
+    def shape(self) -> Shape:
+        return self.parts[0].shape
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -52,7 +53,7 @@ class Triplets:
         """Read the references and both sides, each as N×3×H×W."""
         positions = np.asarray(positions)
         owners = np.searchsorted(self._starts, positions, side="right") - 1
-        patches = np.empty((3, len(positions), self.size, self.size, 3), np.uint8)
+        patches = np.empty((3, len(positions), *self.shape, 3), np.uint8)
         for number in np.unique(owners):
             part, ours = self.parts[number], np.flatnonzero(owners == number)
             found = read_batches(part, positions[ours] - self._starts[number], self._converts(part))

@@ -19,6 +19,7 @@ from bapps.metrics.lpips import FeatureDistance, pretrained_distance
 from bapps.metrics.lpips_file import SUFFIXES, load_lpips_file
 from bapps.metrics.metric_file import load_metric
 from bapps.metrics.ms_ssim import MSSSIM
+from bapps.metrics.own_backbones import OwnBackbone
 from bapps.metrics.pretrained import SHIPPED, WeightsUnavailable, find_trunk
 from bapps.metrics.ssim import SSIM
 from bapps.metrics.trained_on import TrainedOn
@@ -90,6 +91,7 @@ def metric(
     name: AnyPath,
     value_range: ValueRange | None = None,
     *,
+    backbone: OwnBackbone | None = None,
     taps: Iterable[int] | None = None,
     precision: Precision | None = None,
 ) -> Metric:
@@ -99,6 +101,8 @@ def metric(
         name: One of `bapps.metrics.names()`, a backbone such as `dino`, or the path of a file that
             `bapps train` or the `lpips` package wrote.
         value_range: The `(low, high)` of float images. `uint8` images need none.
+        backbone: For a file that was trained on your own `Backbone` or `FeatureDistance`: such an
+            object, or `file.py:Name`. The weights go into a copy of it.
         taps: For a metric that compares a backbone's layers: the numbers of those to keep, from 0.
         precision: On CUDA, `"exact"` keeps float32's accuracy, and `"fast"` that of the `lpips`
             package. By default it is fast where a gradient is needed, and else exact.
@@ -116,7 +120,14 @@ def metric(
     """
     if precision not in (None, *get_args(Precision)):
         raise BappsError(unknown("precision", str(precision), get_args(Precision)))
-    built = _named(name, value_range)
+    if backbone is None:
+        backbone = getattr(name, "backbone", None)  # What `train` returns knows its own.
+    if backbone is None:
+        built = _named(name, value_range)
+    elif as_path(name).is_file():
+        built = load_metric(as_path(name), value_range, backbone)
+    else:
+        raise BappsError(f"a backbone goes with a file that `train` wrote, and {name} is no file")
     if taps is not None:
         if not isinstance(built, FeatureDistance):
             raise BappsError(

@@ -9,6 +9,9 @@
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -36,6 +39,12 @@ def is_backbone(name: str) -> bool:
     """Tell whether `name` is for `backbone_metric` to answer."""
     name = name.lower()
     return name in (*NAMES, KMEANS) or name.startswith(TIMM_PREFIX) or is_random(name)
+
+
+def is_reference(name: str) -> bool:
+    """Tell whether `name` stands for the user's code, as `module:name` or `file.py:name`."""
+    is_spelled_so = ":" in name and name.rpartition(":")[2].isidentifier()
+    return is_spelled_so and not is_backbone(name) and not Path(name).exists()
 
 
 def is_random(name: str) -> bool:
@@ -68,27 +77,39 @@ def architecture_named(name: str) -> str | None:
     return "alex" if name == KMEANS else None
 
 
-def architecture_of(backbone: Backbone) -> str:
-    """The name from which `untrained` builds a network of the same shape."""
-    if isinstance(backbone, TimmBackbone):
+def architecture_of(backbone: Backbone) -> str | None:
+    """The name from which `untrained` builds a network of this class and shape, if any."""
+    if type(backbone) is TimmBackbone:
         return TIMM_PREFIX + backbone.model_name
-    if isinstance(backbone, Student):
+    if type(backbone) is Student:
         return STUDENT
     for name, architecture in ARCHITECTURES.items():
-        if isinstance(backbone, Trunk) and backbone.taps == tuple(architecture.taps):
+        if type(backbone) is Trunk and backbone.taps == tuple(architecture.taps):
             return name
-    raise BappsError(f"a {type(backbone).__name__} cannot be saved: no name would rebuild it")
+    return None
 
 
 def untrained(architecture: str, seed: int = 0) -> Backbone:
-    """Build a trainable network with seeded random weights. The caller's seed is left alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    """Build a trainable network with seeded random weights."""
+    with seeded(seed):
         if architecture.startswith(TIMM_PREFIX):
             return TimmBackbone(architecture.removeprefix(TIMM_PREFIX), pretrained=False)
         backbone = Student() if architecture == STUDENT else Trunk(architecture)
-        for layer in backbone.modules():
-            if isinstance(layer, nn.Conv2d) and layer.bias is not None:
-                nn.init.kaiming_normal_(layer.weight)
-                nn.init.zeros_(layer.bias)
+        start_convolutions(backbone)
         return backbone
+
+
+def start_convolutions(backbone: Backbone) -> None:
+    """Draw filters that keep the size of their input (He and others, 2015). Frozen ones stay."""
+    for layer in backbone.modules():
+        if isinstance(layer, nn.Conv2d) and layer.bias is not None and layer.bias.requires_grad:
+            nn.init.kaiming_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's random numbers on the CPU for a block. The caller's seed is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

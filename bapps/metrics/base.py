@@ -1,6 +1,5 @@
 """What every metric shares: input checks, scaling to [0, 1], chunking and triplets."""
 
-import hashlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
@@ -193,13 +192,6 @@ class Metric(Replaceable):
                 f"bapps.metric({self.name!r}, value_range=(0, 1))"
             )
         return self.value_range[0], self.value_range[1]
-
-    def fingerprint(self) -> str:
-        """Hash what decides the distances, so that a metric is recognised under another name."""
-        digest = hashlib.sha256(type(self).__name__.encode())
-        for tensor in self.state_dict().values():
-            digest.update(tensor.cpu().float().contiguous().numpy().data)
-        return digest.hexdigest()
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, value_range={self.value_range}"

@@ -23,7 +23,9 @@ def store(tmp_path, make_store, judged, make_triplets):
 
 def test_splits_decide_and_only_labelled_rows_count(store):
     names = np.array([b"000001", b"000004"])
-    store.write_labels(HUMAN, "2afc/train/a", Labels(names, np.ones(2), [0, 0], "test data"))
+    store.write_labels(
+        HUMAN, "2afc/train/a", Labels(names, np.ones(2), np.zeros(2, int), "test data")
+    )
     split = labelled_split(store)
     assert split.training.parts[0].ids() == ["2afc/train/a/000001", "2afc/train/a/000004"]
     assert split.held_out.describe()["subsets"] == ["2afc/val/a", "2afc/val/b"]

@@ -68,6 +68,22 @@ def test_each_mode_learns_a_hidden_weighting(mode, hidden, tiny, tmp_path):
     assert record["curve"][-1]["loss"] < record["curve"][1]["loss"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "rate"), [(151_400, 1e-4), (10**7, 1e-4), (15_000, 1e-3), (5000, 3e-3), (300, 1e-2)]
+)
+def test_the_default_rate_follows_the_steps_and_is_the_papers_on_all_of_bapps(rows, rate):
+    assert training.default_rate(Settings().steps(rows)) == pytest.approx(rate)
+
+
+def test_the_defaults_learn_from_a_few_hundred_rows(hidden, tiny, tmp_path):
+    root, unseen = hidden
+    trained = train(root, tmp_path / "m", backbone=tiny)
+    assert score(bapps.metric(trained), unseen) > score(bapps.metric(tiny), unseen) + 0.03
+    stated = train(root, tmp_path / "n", backbone=tiny, epochs=1, rate=0.002)
+    assert [each["settings"]["rate"] for each in (trained, stated)] == [0.01, 0.002]
+    assert len(stated["curve"]) == 2
+
+
 def test_the_command_trains_on_real_triplets_and_writes_for_lpips(cli, shared, tmp_path):
     output, curve, weights = (tmp_path / name for name in ("m.safetensors", "c.png", "m.pth"))
     sample = shared / "data" / "bapps-sample"
@@ -120,7 +136,7 @@ def kill_at(monkeypatch, owner, name, call):
 
 @pytest.mark.parametrize("mode", ["lin", "tune"])
 def test_a_run_killed_within_an_epoch_resumes_exactly(mode, small, tiny, tmp_path, monkeypatch):
-    options = {"backbone": tiny, "mode": mode, "settings": QUICK}
+    options = {"backbone": tiny, "mode": mode, "settings": QUICK, "device": "cpu"}
     train(small, tmp_path / "unbroken", **options)
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
     steps = kill_at(monkeypatch, training._Ranker, "learn", call=5)

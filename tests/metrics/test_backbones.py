@@ -29,7 +29,8 @@ def test_random_weights_are_gaussian_and_follow_the_seed_alone():
     state = torch.get_rng_state()
     first, again, other = map(bapps.metric, ("random", "random-alex:0", "random:1"))
     assert torch.equal(state, torch.get_rng_state())
-    assert first.fingerprint() == again.fingerprint() != other.fingerprint()
+    torch.testing.assert_close(first.state_dict(), again.state_dict(), rtol=0, atol=0)
+    assert not torch.equal(first.backbone.features[0].weight, other.backbone.features[0].weight)
     weights = first.backbone.features[3].weight.flatten()
     assert (weights.abs() > 2 * weights.std()).float().mean() == pytest.approx(0.0455, abs=0.002)
 

@@ -143,7 +143,6 @@ def test_only_dists_full_leaves_a_large_image_as_it_is(built, patches):
     with mock.patch("bapps.metrics.dists.LONGEST_SHORT_SIDE", 20):
         close(built("dists-full")(x, y)[0], theirs(x, y))
         close(built("dists")(x, y)[0], theirs(*halved))
-    assert built("dists").fingerprint() != built("dists-full").fingerprint()
 
 
 def test_weighted_channel_differences_are_the_distances(built, patches):
@@ -174,10 +173,3 @@ def test_building_a_metric_leaves_the_random_state_alone(published):
     before = torch.get_rng_state()
     bapps.metric("lpips-alex")
     assert torch.equal(torch.get_rng_state(), before)
-
-
-def test_the_fingerprint_follows_the_weights_and_not_the_name(built):
-    lpips = built("lpips-alex")
-    renamed = FeatureDistance(lpips.backbone, lpips.weights.data, name="mine")
-    assert renamed.fingerprint() == lpips.fingerprint() != built("alex").fingerprint()
-    assert built("l2").fingerprint() != built("ssim").fingerprint()

@@ -19,7 +19,7 @@ def test_the_packages_own_files_are_the_bundled_metrics(built, monkeypatch, net)
     bundled = built(f"lpips-{net}")
     monkeypatch.setattr(Trunk, "pretrained", {net: bundled.backbone}.get)
     loaded = bapps.metric(THEIR_WEIGHTS / "v0.1" / f"{net}.pth")
-    assert loaded.fingerprint() == bundled.fingerprint()
+    torch.testing.assert_close(loaded.state_dict(), bundled.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("net", "dropout"), [("alex", True), ("squeeze", False)])

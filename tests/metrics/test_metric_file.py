@@ -51,5 +51,5 @@ def test_other_files_are_refused(metric, tmp_path):
 @pytest.mark.parametrize(("backbone", "mode"), [("alex", "tune"), ("random", "lin")])
 def test_only_weights_of_its_own_trunks_are_written_for_lpips(backbone, mode, metric, tmp_path):
     save_metric(metric, tmp_path / "m", {"backbone": backbone, "mode": mode})
-    with pytest.raises(BappsError, match="--mode lin and one of alex"):
+    with pytest.raises(BappsError, match="--mode lin and all taps of one of alex"):
         save_for_lpips(tmp_path / "m", tmp_path / "m.pth")

@@ -1,0 +1,171 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from typer.testing import CliRunner
+
+import bapps
+from bapps import BappsError
+from bapps.cli import app
+from bapps.learning import loop, training
+from bapps.metrics import Backbone, FeatureDistance
+from bapps.metrics.backbones import untrained
+from tests.learning.test_training import Killed, kill_at
+
+QUICK = {"epochs": 2, "batch_size": 8, "device": "cpu"}
+SOURCE = """
+from torch import nn
+from bapps.metrics import Backbone
+
+class Mine(Backbone):
+    channels, min_size = (4, 6), 8
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 4, 3, 2), nn.Conv2d(4, 6, 3)
+
+    def forward(self, images):
+        first = self.first(images).tanh()
+        return [first, self.second(first)]
+"""
+exec(SOURCE, defined := {})
+Mine = defined["Mine"]
+
+
+class Hooked(Mine):
+    def __init__(self):
+        super().__init__()
+        for layer in (self.first, self.second):
+            layer.register_forward_hook(lambda _, __, maps: self.found.append(maps))
+
+    def forward(self, images):
+        self.found = []
+        super().forward(images)
+        return self.found
+
+
+class Powered(FeatureDistance):
+    def __init__(self):
+        super().__init__(Mine())
+        self.power = nn.Parameter(torch.tensor(0.5))
+
+    def distances(self, images):
+        return (super().distances(images) + 1e-6) ** self.power
+
+
+def is_equal(first, second):
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+
+
+@pytest.mark.parametrize("mode", training.MODES)
+@pytest.mark.parametrize("make", [Mine, Hooked, Powered, lambda: FeatureDistance(Mine(), taps=[1])])
+def test_each_mode_trains_a_copy_that_loads_into_a_new_object(mode, make, small, tmp_path):
+    given = make()
+    before = copy.deepcopy(given)
+    trained = bapps.train(small, tmp_path / "m", backbone=given, mode=mode, **QUICK)
+    loaded = bapps.metric(tmp_path / "m", backbone=make())
+
+    assert is_equal(given, before)
+    assert is_equal(loaded.backbone, getattr(given, "backbone", given)) == (mode == "lin")
+    assert loaded.weights.std() > 0
+    assert getattr(loaded, "power", None) != 0.5
+    for metric in (trained, loaded):
+        result = bapps.evaluate(metric, small)
+        assert result.score() == pytest.approx(trained["curve"][-1]["score"])
+        assert result.trained_on == {"2afc/train/mix": 24}
+
+
+@pytest.mark.parametrize("mode", training.MODES)
+def test_a_backbone_in_a_file_resumes_unless_its_code_has_changed(
+    mode, small, tmp_path, monkeypatch
+):
+    (code := tmp_path / "net.py").write_text(SOURCE)
+    options = {"backbone": f"{code}:Mine", "mode": mode, **QUICK}
+    bapps.train(small, tmp_path / "unbroken", **options)
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    kill_at(monkeypatch, training._Ranker, "learn", call=5)
+    with pytest.raises(Killed):
+        bapps.train(small, tmp_path / "resumed", **options)
+    code.write_text(SOURCE.replace("tanh", "sin"))
+    with pytest.raises(BappsError, match="unfinished run with other start"):
+        bapps.train(small, tmp_path / "resumed", **options)
+    code.write_text(SOURCE.replace("tanh", "relu"))
+    with pytest.raises(BappsError, match="code or its settings have changed"):
+        bapps.metric(tmp_path / "unbroken", backbone=options["backbone"])
+    code.write_text(SOURCE)
+    bapps.train(small, tmp_path / "resumed", **options)
+    assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
+
+
+def test_the_commands_train_and_score_a_backbone_in_a_file(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net.py").write_text(SOURCE)
+    own, run = ["--backbone", "net.py:Mine"], CliRunner().invoke
+    run(app, ["train", str(small), "-o", "m.safetensors", "--taps", "1", *own])
+    assert bapps.metric("m.safetensors", backbone=Mine()).weights.shape == (6,)
+    scoring = ["eval", str(small), "-m", "l2", "m.safetensors"]
+    assert "m.safetensors" in run(app, [*scoring, *own]).stdout
+    assert "--backbone FILE.py:Mine" in str(run(app, scoring).exception)
+    assert "no effect" in str(run(app, [*scoring[:-1], *own]).exception)
+
+
+def test_scratch_forgets_all_weights_but_frozen_ones(small, tmp_path):
+    given = [Mine(), Mine()]
+    for backbone in given:
+        backbone.first.load_state_dict(given[0].first.state_dict())
+        backbone.first.requires_grad_(False)
+    first, second = (
+        bapps.metric(bapps.train(small, tmp_path / name, backbone=each, mode="scratch", **QUICK))
+        for name, each in zip("ab", given, strict=True)
+    )
+    assert is_equal(first, second)
+    assert is_equal(first.backbone.first, given[0].first)
+
+
+def test_chosen_taps_are_kept_in_the_file(small, tmp_path):
+    trained = bapps.train(small, tmp_path / "m", backbone="mini", taps=[0, 2], **QUICK)
+    loaded = bapps.metric(tmp_path / "m")
+    assert (loaded.taps, loaded.weights.shape) == ((0, 2), (16 + 32,))
+    assert bapps.evaluate(loaded, small).score() == pytest.approx(trained["curve"][-1]["score"])
+
+
+def test_a_bundled_backbone_with_a_changed_layer_is_not_rebuilt_by_its_name(small, tmp_path):
+    backbone = untrained("mini")
+    bapps.train(small, tmp_path / "plain", backbone=backbone, **QUICK)
+    assert bapps.metric(tmp_path / "plain").channels == list(backbone.channels)
+    backbone.layers[1].padding_mode = "reflect"
+    bapps.train(small, tmp_path / "changed", backbone=backbone, **QUICK)
+    with pytest.raises(BappsError, match="backbone=Student"):
+        bapps.metric(tmp_path / "changed")
+
+
+class WithoutGradient(Mine):
+    forward = torch.no_grad(Mine.forward)
+
+
+class Colours(Backbone):
+    channels, min_size = (3,), 1
+
+    def forward(self, images):
+        return [images]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [(WithoutGradient, "no gradient"), (Colours, "no gradient"), (nn.ReLU, "is no backbone")],
+)
+def test_what_cannot_be_tuned_is_refused(make, message, small, tmp_path):
+    with pytest.raises(BappsError, match=message):
+        bapps.train(small, tmp_path / "m", backbone=make(), mode="tune")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_comparison_takes_objects_and_names_them(small, tmp_path):
+    backbones = {"mine": Mine(), "colours": Colours()}
+    families = ["supervised", "lin", "tune"]
+    compared = bapps.compare(small, tmp_path, backbones=backbones, families=families, **QUICK)
+    assert list(compared.families) == ["mine", "colours", "mine-lin", "colours-lin", "mine-tune"]
+    assert list(compared.left_out) == ["colours-tune"]
+    with pytest.raises(BappsError, match="two backbones are called Mine"):
+        bapps.compare(small, tmp_path / "other", backbones=[Mine(), Mine()])
