@@ -85,7 +85,8 @@ class Photo:
 
     @property
     def is_grey(self) -> bool:
-        return bool(np.ptp(self.sampled(), axis=2).max() <= _MOST_TINT)
+        planes = np.moveaxis(self.sampled(), 2, 0).copy()  # NumPy is slow along a short last axis.
+        return bool(np.ptp(planes, axis=0).max() <= _MOST_TINT)
 
     @property
     def is_transparent(self) -> bool:
