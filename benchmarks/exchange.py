@@ -175,9 +175,18 @@ def importing(scratch: Path) -> None:
 
 
 def table_import(scratch: Path) -> None:
-    """A table whose 25,801 rows share 100 images."""
-    cost = run(*BAPPS, "import", SHARED / "data/materials/materials.csv", "-o", scratch / "out")
-    table("Importing the materials table", ["Seconds", "Peak MB"], [[cost.seconds, cost.peak_mb]])
+    """A table whose 25,801 rows share 100 images of 298 px: 20.6 GB of pixels, row by row."""
+    data, lines = scratch / "data", []
+    commands = {
+        data: ["import", SHARED / "data/materials/materials.csv"],
+        scratch / "parquet": ["export", data, "--format=parquet"],
+        scratch / "folders": ["export", data, "--format=folders"],
+    }
+    for out, command in commands.items():
+        cost = run(*BAPPS, *command, "-o", out)
+        sizes = {path.stat().st_ino: path.stat().st_size for path in out.rglob("*")}
+        lines.append([out.name, cost.seconds, cost.peak_mb, sum(sizes.values()) / 1e6])
+    table("The materials table, imported and exported", ["", "seconds", "peak MB", "MB"], lines)
 
 
 def main() -> None:

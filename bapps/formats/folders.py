@@ -213,7 +213,7 @@ class Folder(OfficialLayout):
 
 
 def _as_in_files(files: Labels, listed: Labels | None) -> Labels:
-    """People's labels. Label files that were edited since the export count, but lose the credit."""
+    """People's labels, as the label files have them. Edited files lose the exported credit."""
     if listed is not None:
         kept = np.isin(listed.names, files.names)
         if np.array_equal(listed.values[kept], files.values):

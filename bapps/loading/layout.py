@@ -7,7 +7,7 @@ import numpy as np
 
 from bapps._support.ranges import ValueRange
 
-# Also too few for OpenCV to start threads, which a forked worker could hang on.
+# As many as fit the CPU's cache. For so few, OpenCV starts no threads, which can hang after a fork.
 _CACHED_PIXELS = 2**17
 
 

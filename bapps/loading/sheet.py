@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from bapps.loading.examples import Example
 from bapps.photos.own_pictures import mark_sheet
+from bapps.store.index import Shape
 from bapps.store.labels import HUMAN
 from bapps.store.subsets import SIDES
 
@@ -113,8 +114,10 @@ def _draw_row(
         ImageDraw.Draw(sheet).rectangle(frame, colour)
         _write(sheet, (left, top - _LINE - 2), tag, size=11, width=_CELL, colour=colour)
         sheet.paste(patch.crop((x, y, x + width, y + height)), (left, top))
-        for number, line in enumerate(row.caption(column)[:_LINES]):
-            _write(sheet, (left, top + _CELL + 2 + number * _LINE), line, size=11, width=_CELL)
+        is_cut = (width, height) != patch.size
+        lines = row.caption(column) + [f"centre of {Shape(*pixels.shape[:2])}"] * is_cut
+        for number, line in enumerate(lines[:_LINES]):
+            _write(sheet, (left, top + height + 2 + number * _LINE), line, size=11, width=_CELL)
         left += _CELL + _GUTTER
 
 

@@ -63,7 +63,7 @@ class Draft:
             with contextlib.suppress(OSError):
                 (self.root / path).unlink(missing_ok=True)
                 for parent in Path(path).parents[:-1]:
-                    (self.root / parent).rmdir()  # The first that is not empty ends this.
+                    (self.root / parent).rmdir()  # Raises at the first folder in use.
         shutil.rmtree(self.work)
 
     def _bind_labels(self) -> None:
@@ -97,5 +97,5 @@ def claim(root: Path) -> Iterator[Draft]:
                     (folder / path).unlink(missing_ok=True)
             yield Draft(folder)
         finally:
-            with contextlib.suppress(OSError):  # It stays if it holds anything to resume from.
+            with contextlib.suppress(OSError):  # The folder stays if a run can resume from it.
                 (folder / WORK_FOLDER).rmdir()

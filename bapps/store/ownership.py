@@ -1,4 +1,4 @@
-"""Which files a command wrote. It may replace or delete those, and the index's, but no others.
+"""Which files a command wrote. It may replace or delete only those, and those in the index.
 
 Two datasets may keep their shards in one folder, through links, so a file's place proves nothing.
 Each file gets a note in the work folder before it is written, by whichever process writes it.

@@ -69,7 +69,7 @@ class Kind(StrEnum):
 
 def check_name(subset: str) -> str:
     parts = subset.split("/")
-    if len(parts) != 3 or {"", ".", ".."} & set(parts):
+    if len(parts) != 3 or {"", ".", ".."} & set(parts) or "\0" in subset:
         raise BappsError(f"a subset is named KIND/SPLIT/NAME, as in 2afc/val/cnn, not {subset!r}")
     if parts[0] not in list(Kind):
         raise BappsError(unknown("kind of subset", parts[0], map(str, Kind)))

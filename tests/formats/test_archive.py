@@ -101,7 +101,7 @@ def test_memory_holds_neither_members_nor_pixels(tmp_path):
             for name in (f"cnn/{side}/{row}.png" for side in ("p0", "p1") for row in range(rows)):
                 tar.add(tmp_path / "patch.png", name)
         tracemalloc.start()
-        import_dataset(packed, tmp_path / str(rows), workers=1)
+        import_dataset(packed, tmp_path / str(rows), size=64, workers=1)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

@@ -112,6 +112,7 @@ def test_a_changed_image_is_noticed_by_the_cache(table, tmp_path):
         ("p0,p1\nimg/1.png,mine.csv\n", r"mine\.csv \(line 2\): not an image"),
         ("p0,p1,same\nimg/1.png,img/2.png,3\n", "line 2: same is '3', not a share"),
         ("id,p0,p1\na,img/1.png,img/2.png\na,img/1.png,img/3.png\n", "'a' is given twice"),
+        ("split,p0,p1\nv\0l,img/1.png,img/2.png\n", "line 2: a subset is named"),
         ("subset,p0,p1\n2afc/val/x,img/1.png,img/2.png\n", "columns are those of jnd"),
     ],
 )
