@@ -54,10 +54,6 @@ class Kind(StrEnum):
         self.distorted_sides = len(others)
         """How many of the two sides a build distorts."""
 
-    @property
-    def has_reference(self) -> bool:
-        return self is Kind.TWO_AFC
-
     def among(self, subsets: Iterable[str]) -> list[str]:
         """The subsets of this kind."""
         return [subset for subset in subsets if kind_of(subset) is self]
