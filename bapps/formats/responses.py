@@ -24,10 +24,10 @@ _UNDECIDED_WORDS = ("notsure", "unsure", "tie")
 
 def vote_of(line: Line, kind: Kind) -> float:
     """A line's answer: 1 for its own p1 or for "same", 0 for the opposite, 0.5 for "not sure"."""
-    given, votes = line.text(CHOICE), dict(zip(kind.answers, (0, 1), strict=True))
+    given, votes = line.text(CHOICE), dict(zip(kind.answers, (0.0, 1.0), strict=True))
     # "Left" means nothing where the line does not say which image stood there.
     if kind is Kind.TWO_AFC and all(map(line.text, SIDES)):
-        votes = {"left": 0, "right": 1} | votes
+        votes = {"left": 0.0, "right": 1.0} | votes
     votes |= dict.fromkeys(_UNDECIDED_WORDS, UNDECIDED)
     if (word := re.sub(r"[\s_-]", "", given.casefold())) in votes:
         return votes[word]

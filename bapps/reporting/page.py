@@ -83,7 +83,7 @@ def report(
         labels: The label set to score against. By default the source's, or else people's.
         rows: How many rows of each subset every metric measures. By default 2,000 in all.
         value_range: The range that your own metrics expect, unless they or `source` state one.
-        higher_is_closer: Declares that your own metrics are similarities. By default, it is tried.
+        higher_is_closer: Overrides the observed direction of your own metrics.
         device: Where the metrics run, such as `cuda:1`.
 
     Returns:

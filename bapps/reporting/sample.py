@@ -64,7 +64,8 @@ class Sample:
         """For each metric that has an answer: each labelled row's share of votes for it."""
         labels, count = self.labels, len(self.labels)
         if self.rows.kind is Kind.TWO_AFC:
-            return [agreement(*d[:count].T, labels) for d in self.distances.values() if count]
+            found = self.distances.values() if count else ()
+            return [agreement(d[:count, 0], d[:count, 1], labels) for d in found]
         return [
             np.where(self.distances[metric][:count, 0] <= threshold, labels, 1 - labels)
             for metric, threshold in self.thresholds().items()

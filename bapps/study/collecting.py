@@ -25,7 +25,9 @@ from bapps.study.settings import target_of
 
 _MOST_KEPT_SHOWN = 10
 # "0" is the character after "/", so this range is one subset's part of the index.
-_VOTES_BY_ROW = f"{COUNTED_VOTES} AND t.row > ?1 || '/' AND t.row < ?1 || '0' GROUP BY t.row"
+_VOTES_BY_ROW = (
+    f"{COUNTED_VOTES} AND t.row > :subset || '/' AND t.row < :subset || '0' GROUP BY t.row"
+)
 
 
 @dataclass(frozen=True)
@@ -248,7 +250,7 @@ def _participants(db: sqlite3.Connection, min_pass: float) -> list[Participant]:
 
 def _tally(db: sqlite3.Connection, subset: str) -> Labels:
     query = f"SELECT t.row, avg(t.choice), count(*) FROM {_VOTES_BY_ROW}"
-    counts = db.execute(query, [subset]).fetchall()
+    counts = db.execute(query, {"subset": subset}).fetchall()
     names = _names(subset, [row for row, _, _ in counts])
     values = np.array([share for _, share, _ in counts], float)
     return Labels(names, values, np.array([votes for *_, votes in counts], int), label_source(db))
@@ -261,7 +263,7 @@ def _agreement(db: sqlite3.Connection, subset: str) -> float | None:
             SELECT count(*) AS n, total(choice) AS yes, total(choice * (1 - choice)) AS halves
             FROM {_VOTES_BY_ROW} HAVING n > 1
         )""",
-        [subset],
+        {"subset": subset},
     ).fetchone()[0]
 
 

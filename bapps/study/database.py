@@ -1,6 +1,7 @@
 """`study/votes.sqlite`: who took part, what each was shown, and what they answered.
 
 It holds recruiting platforms' participant ids, so nothing that is exported or published reads it.
+It holds no network address. Its write-ahead log does not work on a network file system.
 """
 
 import secrets
@@ -74,7 +75,7 @@ CREATE TABLE choices (              -- each way in which rows of a subset were p
     subset TEXT NOT NULL,
     description TEXT NOT NULL,      -- JSON, as a label file keeps it
     seed INTEGER NOT NULL,
-    reach INTEGER,                  -- the highest lot that was begun, or NULL before the first
+    reach INTEGER,                  -- the highest `plan.lot_of` dealt so far, if any was
     UNIQUE (subset, description, seed)
 );
 CREATE TABLE chosen (

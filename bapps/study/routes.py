@@ -1,4 +1,10 @@
-"""The HTTP interface: the page's files, three calls, and limits on how often they may be made."""
+"""The HTTP interface: the page's files, three calls, and limits on how often they may be made.
+
+`GET /api/study` describes the study. `POST /api/join` and `POST /api/vote` reply with the session's
+state, once it is on disk. A refusal has a `detail` and one of these statuses: 400 malformed, 401
+unknown token, 404 no such study, 409 no rows left or not the current trial, 410 the dataset
+changed, 413 too large, 429 too many requests, 503 not saved.
+"""
 
 import sqlite3
 import time

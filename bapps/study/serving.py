@@ -80,7 +80,7 @@ def serve(
         host: `0.0.0.0` lets other machines in.
         port: 0 takes a free one.
         value_range: The range that your own metrics expect, unless they or `source` state one.
-        higher_is_closer: Declares that your own metrics are similarities.
+        higher_is_closer: Overrides the observed direction of your own metrics.
         device: Where the metrics of `compare` run, such as `cuda:1`.
 
     Returns:

@@ -166,11 +166,11 @@ class Sessions:
         """
         self._release_abandoned()
         known = self.db.execute(
-            """SELECT id, excluded OR ((id, ?1) IN failing AND EXISTS (
-                SELECT 1 FROM sessions WHERE person = people.id AND kind = ?1 AND token NOTNULL
-                AND (state = 'done' OR (state = 'away' AND answered AND ?3 NOTNULL))
-            )) FROM people WHERE name = ?2""",
-            [kind, name, self._plan.budget],
+            """SELECT id, excluded OR ((id, :kind) IN failing AND EXISTS (
+                SELECT 1 FROM sessions WHERE person = people.id AND kind = :kind AND token NOTNULL
+                AND (state = 'done' OR (state = 'away' AND answered AND :budget NOTNULL))
+            )) FROM people WHERE name = :name""",
+            {"kind": kind, "name": name, "budget": self._plan.budget},
         ).fetchone()
         person, is_refused = known or (None, False)
         return [] if is_refused else self._queue.draw(kind, person, self._plan.trials[kind])

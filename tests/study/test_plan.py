@@ -1,4 +1,6 @@
+import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,6 +193,16 @@ def test_a_comparison_serves_disagreements_and_tells_the_whole_subsets_differenc
     assert compare(ODD, seed=6).tolist() == differing.tolist()
     assert difference(dataset, ODD) == (TRIPLETS, differing.mean())
     assert label_sets(dataset, TRIPLETS) == [HUMAN]
+
+
+def test_a_comparison_that_release_0_2_served_is_collected_whole(compare, dataset):
+    """That release served FAIR and ODD with a budget of 3 and seed 5, to one careful script."""
+    shutil.copytree(Path(__file__).with_name("version_2"), dataset / "study")
+    differing = compare.levels % 2 == 1
+    first = sorted(np.flatnonzero(differing), key=lambda row: lot_of(IDS[row], seed=5))[:3]
+    assert np.flatnonzero(votes_of(dataset)).tolist() == sorted(first)
+    assert (status(dataset).votes, status(dataset).complete) == (3, True)
+    assert difference(dataset, ODD) == (TRIPLETS, differing.mean())
 
 
 def test_each_of_two_comparisons_gets_its_own_sample(compare, dataset):
