@@ -9,6 +9,7 @@ from bapps._support.ranges import ValueRange
 
 # As many as fit the CPU's cache. For so few, OpenCV starts no threads, which can hang after a fork.
 _CACHED_PIXELS = 2**17
+_HAS_16_BIT_TABLES = cv2.getVersionMajor() >= 5
 
 
 def channels_first(patches: np.ndarray, value_range: ValueRange | None) -> np.ndarray:
@@ -29,7 +30,7 @@ def channels_first(patches: np.ndarray, value_range: ValueRange | None) -> np.nd
         if value_range is None:
             part[:] = filled
             continue
-        table = _floats(*value_range, at_once=2 - pixels % 2)
+        table = _floats(*value_range, at_once=2 if _HAS_16_BIT_TABLES and pixels % 2 == 0 else 1)
         for levels, floats in zip(filled.view(f"u{table.itemsize // 4}"), part, strict=True):
             cv2.LUT(levels, table, floats.view(table.dtype))
     return result.reshape(*counts, 3, height, width)
