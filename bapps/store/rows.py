@@ -44,7 +44,6 @@ class Rows:
         self.root, self.index, self.subsets = root, index, subsets
         self.kind: Kind = _common(subsets, [kind_of(s) for s in subsets], "kinds")
         self.shape: Shape = _common(subsets, [index.subsets[s].shape for s in subsets], "sizes")
-        self.size = self.shape.height
         self.columns = self.kind.columns
         self.label_set = HUMAN
         self._watch = integrity.Watch(root, [s for n in subsets for s in index.subsets[n].shards])
