@@ -97,12 +97,12 @@ def test_a_gpu_is_seldom_waited_for_and_no_target_is_missed(pair):
             step(pair[1])
 
 
-@pytest.mark.parametrize("start", ["uniform"])
+@pytest.mark.parametrize("start", ["uniform", "gaussian", "negative"])
 def test_ms_ssim_learns_a_photo_from_anywhere(built, patches, start):
     target, random = patches(4, 64, 64)[0] / 255, torch.Generator().manual_seed(0)
     output = {
         "uniform": torch.rand(target.shape, generator=random),
-        "gaussian": 0.3 * torch.randn(target.shape, generator=random),
+        "gaussian": 0.5 + 0.3 * torch.randn(target.shape, generator=random),
         "negative": 1 - target,
     }[start].requires_grad_()
     optimizer = torch.optim.Adam([output], 0.03)
@@ -111,7 +111,8 @@ def test_ms_ssim_learns_a_photo_from_anywhere(built, patches, start):
         losses = built("ms-ssim")(output, target)
         losses.sum().backward()
         optimizer.step()
-    assert losses.max() < 0.1
+        output.data.clamp_(0, 1)
+    assert losses.max() < 0.05
 
 
 def test_a_single_image_and_one_reference_for_a_batch(metric, pair):
