@@ -75,11 +75,15 @@ _arranged: weakref.WeakKeyDictionary[nn.Module, _Arranged] = weakref.WeakKeyDict
 
 
 class Branch:
-    """An `nn.Conv2d`, with the weights that it has now, whose outputs start at channel `first`."""
+    """An `nn.Conv2d` whose outputs start at channel `first`.
+
+    Frozen weights are taken to be those that were arranged last time, until `check` has looked.
+    """
 
     def __init__(self, layer: nn.Conv2d, given: Shape, first: int, goes_back: bool) -> None:
         assert layer.bias is not None
-        weights = np.ascontiguousarray(layer.weight.numpy(force=True))
+        self.layer, self.is_stale = layer, False
+        self.weights = weights = layer.weight.numpy(force=True)
         self.outputs, self.inputs, size, _ = weights.shape
         self.first, self.window = first, (size, layer.stride[0], int(layer.padding[0]))
         can_tile = layer.stride[0] == 1 and self.inputs >= FEWEST_TILED_CHANNELS
@@ -87,14 +91,29 @@ class Branch:
         self.bias = np.zeros((1, 1, 1, whole_vectors(self.outputs)), np.float32)
         self.bias[..., : self.outputs] = layer.bias.numpy(force=True)
 
-        # A hash of the values, because torch does not count changes that are made through `.data`.
-        digest, arranged = xxhash.xxh3_64_intdigest(weights.data), _arranged.get(layer)
-        if arranged is None or arranged.digest != digest:
-            arranged = _arranged[layer] = _Arranged(digest, {})
-        self.kernels = arranged.kernels
-        for backward in range(1 + goes_back):
-            if (key := (bool(backward), self.side)) not in self.kernels:
+        keys = [(backward, self.side) for backward in (False, True)[: 1 + goes_back]]
+        arranged = _arranged.get(layer)
+        is_complete = arranged is not None and all(key in arranged.kernels for key in keys)
+        self.is_checked = layer.weight.requires_grad or not is_complete
+        if self.is_checked:
+            digest = self._digest()
+            if arranged is None or arranged.digest != digest:
+                arranged = _arranged[layer] = _Arranged(digest, {})
+        assert arranged is not None
+        self.digest, self.kernels = arranged
+        for key in keys:
+            if key not in self.kernels:
                 self.kernels[key] = _arrange(self._matrix(weights, given[2], key[0]), self.side)
+
+    def check(self) -> None:
+        """If the weights have changed since they were arranged, note that, and forget those."""
+        self.is_checked, self.is_stale = True, self._digest() != self.digest
+        if self.is_stale:
+            _arranged.pop(self.layer, None)
+
+    def _digest(self) -> int:
+        """Hash the values, since torch does not count changes that are made through `.data`."""
+        return xxhash.xxh3_64_intdigest(np.ascontiguousarray(self.weights).data)
 
     def forward(self, maps: Floats, out: Floats) -> Iterator[Step]:
         kernels = self.kernels[False, self.side]

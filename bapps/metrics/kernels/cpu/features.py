@@ -47,6 +47,8 @@ def tapped(backbone: Backbone, images: Images, taps: Sequence[int]) -> list[Imag
 
     network = _network(backbone, taps, images)
     features = _Call(network, [(0, 1)] * len(images), definition)(_Features(network), images)
+    if network.is_stale:
+        return tapped(backbone, images, taps)
     return [features[at : at + len(images)] for at in range(0, len(features), len(images))]
 
 
@@ -83,7 +85,7 @@ def _compared(
     ranges = [metric.range_of(batch) for batch in batches]
     call = _Call(network, ranges, lambda chunk: [definition(metric.scaled(chunk))])
     weights = np.ascontiguousarray(metric.weights.numpy(force=True))
-    is_light = sum(map(Tensor.numel, network.blueprint.parameters())) <= FEW_WEIGHTS
+    is_light = sum(branch.weights.size for _, branch in network.branches) <= FEW_WEIGHTS
     growth = min(max(1, thread_count() // 2), MOST_GROWTH) if is_light else 1
     result = metric.in_chunks(
         lambda chunk: call(summary(network, weights, chunk), chunk)[0],
@@ -92,7 +94,7 @@ def _compared(
     )
     if network.has_strayed:
         metric.checked(batches)
-    return result
+    return _compared(metric, batches, summary, definition) if network.is_stale else result
 
 
 class _Features:
@@ -196,7 +198,7 @@ class _Pass:
         def at_tap(number: int) -> Iterator[Step]:
             return self.summary.forward(number, self._tap(maps, number))
 
-        run(self.network.forward(pixels, ranges, maps, at_tap))
+        run(self.network.forward(pixels, ranges, maps, at_tap), self.network.checks())
         return tuple(map(torch.from_numpy, self.summary.results())), maps
 
     def backward(self, maps: Maps, given: list[Floats], to_images: bool, trains: bool) -> Maps:

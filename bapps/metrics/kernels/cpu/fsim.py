@@ -23,9 +23,9 @@ from bapps.metrics.kernels.cpu.sharing import share, thread_count
 
 _off_phase, _phase_energy = loop(definition.off_phase), loop(definition.phase_energy)
 _YIQ = 255 * np.array(YIQ)
-# Pixels of each batch in a job. Fewer would stay in the CPU's cache, but each job holds the GIL for
-# a moment around every Fourier transform.
-_PIXELS_A_JOB = 2**15
+# The pixels are those of each batch. Less at a time would stay in the CPU's cache, but the GIL is
+# held for a moment around every Fourier transform.
+_PIXELS_A_JOB, _ORIENTATIONS_AT_ONCE = 2**15, 2
 
 
 def fsim(metric: Metric, batches: Images) -> Tensor:
@@ -57,14 +57,14 @@ def _congruency(luma: np.ndarray, filters: np.ndarray, gains: np.ndarray) -> np.
     """Return the N×pixels phase congruency of centred planes."""
     spectra = scipy.fft.fft2(luma)
     count, pixels = len(luma), luma[0].size
-    responses = np.empty((count, *filters.shape[1:]), np.complex64)
+    responses = np.empty((_ORIENTATIONS_AT_ONCE, count, *filters.shape[1:]), np.complex64)
     energies, finest = np.empty((2, len(filters), count, pixels), float32)
     amplitudes = np.zeros((count, pixels), float32)
-    for orientation, of_scales in enumerate(filters):
-        _filter(spectra, of_scales, responses)
+    for first in range(0, len(filters), len(responses)):
+        _filter(spectra, filters[first:], responses)
         parts = scipy.fft.ifft2(responses, norm="forward", overwrite_x=True).view(float32)
-        parts = parts.reshape(count, len(of_scales), -1)
-        _add_orientation(parts, energies[orientation], finest[orientation], amplitudes)
+        parts = parts.reshape(*parts.shape[:3], -1)
+        _add_orientations(parts, energies[first:], finest[first:], amplitudes)
     finest.partition((pixels - 1) // 2)
     _divide_energies(energies, finest[..., (pixels - 1) // 2] * gains[:, None], amplitudes)
     return amplitudes
@@ -91,10 +91,11 @@ def _fill_planes(
 
 @loop
 def _filter(spectra: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
-    for number in range(len(spectra)):
-        for scale in range(len(filters)):
-            given, gains = spectra[number].ravel().view(float32), filters[scale].ravel()
-            target = out[number, scale].ravel().view(float32)
+    for orientation, number in np.ndindex(out.shape[:2]):
+        given = spectra[number].ravel().view(float32)
+        for scale in range(filters.shape[1]):
+            gains = filters[orientation, scale].ravel()
+            target = out[orientation, number, scale].ravel().view(float32)
             for at in range(len(gains)):
                 real, imaginary = np.uintp(2 * at), np.uintp(2 * at + 1)
                 target[real] = given[real] * gains[at]
@@ -102,31 +103,32 @@ def _filter(spectra: np.ndarray, filters: np.ndarray, out: np.ndarray) -> None:
 
 
 @loop
-def _add_orientation(
+def _add_orientations(
     parts: np.ndarray, energy: np.ndarray, finest: np.ndarray, amplitude: np.ndarray
 ) -> None:
-    """`parts` has each image's and scale's responses, as pairs of the even and the odd part."""
-    pixels = energy.shape[1]
-    for number in range(len(parts)):
+    """`parts` is by orientation, image and scale, and holds pairs of an even and an odd part."""
+    pixels = energy.shape[2]
+    for orientation, number in np.ndindex(parts.shape[:2]):
         all_even, all_odd, deviations = np.zeros((3, pixels), float32)
-        lengths, summed = finest[number], amplitude[number]
+        lengths, summed = finest[orientation, number], amplitude[number]
         # The finest scale comes last, and so stays in `lengths`.
-        for scale in range(parts.shape[1] - 1, -1, -1):
-            pairs = parts[number, scale]
+        for scale in range(parts.shape[2] - 1, -1, -1):
+            pairs = parts[orientation, number, scale]
             for at in range(pixels):
                 even, odd = pairs[np.uintp(2 * at)], pairs[np.uintp(2 * at + 1)]
                 all_even[at] += even
                 all_odd[at] += odd
                 lengths[at] = np.sqrt(even * even + odd * odd)
                 summed[at] += lengths[at]
-        for scale in range(parts.shape[1]):
-            pairs = parts[number, scale]
+        for scale in range(parts.shape[2]):
+            pairs = parts[orientation, number, scale]
             for at in range(pixels):
                 even, odd = pairs[np.uintp(2 * at)], pairs[np.uintp(2 * at + 1)]
                 deviations[at] += _off_phase(even, odd, all_even[at], all_odd[at])
+        out = energy[orientation, number]
         for at in range(pixels):
             total = np.sqrt(all_even[at] * all_even[at] + all_odd[at] * all_odd[at])
-            energy[number, at] = _phase_energy(total, deviations[at], float32(EPSILON))
+            out[at] = _phase_energy(total, deviations[at], float32(EPSILON))
 
 
 @loop

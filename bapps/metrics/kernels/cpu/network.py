@@ -1,6 +1,7 @@
 """A backbone's stages on arrays, forward and back, as lists of steps that all threads work on."""
 
 import math
+import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -35,7 +36,7 @@ Maps = Sequence[Floats]
 
 
 class Network:
-    """Runs a blueprint, with the weights that it has now, on images of one size."""
+    """Runs a blueprint on images of one size."""
 
     def __init__(self, blueprint: Blueprint, height: int, width: int, goes_back: bool) -> None:
         self.blueprint = blueprint
@@ -47,12 +48,27 @@ class Network:
             else:
                 self.stages.append(Pooling(stage, self.shapes[-1]))
             self.shapes.append(self.stages[-1].shape)
+        self.branches = [
+            (depth, branch)
+            for depth, stage in enumerate(self.stages)
+            if isinstance(stage, Convolutions)
+            for branch in stage.branches
+        ]
         self._strayed = np.zeros((1, 1, 1, 1), float32)
 
     @property
     def has_strayed(self) -> bool:
         """Whether any pixel so far was far outside its range."""
         return bool(self._strayed.item())
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether `checks` found changed weights. Then a new `Network` must do the work again."""
+        return any(branch.is_stale for _, branch in self.branches)
+
+    def checks(self) -> list[Callable[[], None]]:
+        """Jobs to run beside the first pass. Before it, they would keep all threads waiting."""
+        return [branch.check for _, branch in self.branches if not branch.is_checked]
 
     def scaling(self, value_range: ValueRange) -> Floats:
         """Return 4×3 numbers: the factors and offsets that normalise pixels, and their limits."""
@@ -111,9 +127,7 @@ class Network:
         # Last layer first: the first one is left to torch, whose threads would slow the loops.
         pairs = [
             weight_gradients(branch, maps[depth], gradients[depth + 1])
-            for depth, stage in reversed(list(enumerate(self.stages)))
-            if isinstance(stage, Convolutions)
-            for branch in reversed(stage.branches)
+            for depth, branch in reversed(self.branches)
         ]
         return [gradient for pair in reversed(pairs) for gradient in pair]
 
@@ -186,8 +200,13 @@ _offer_core = types.ExternalFunction(
 )
 
 
-def run(steps: Iterable[Step], *, backward: bool = False) -> None:
-    """Do the steps in order. A step begins once every job of the one before is done."""
+def run(
+    steps: Iterable[Step], beside: Sequence[Callable[[], None]] = (), *, backward: bool = False
+) -> None:
+    """Do the steps in order. A step begins once every job of the one before is done.
+
+    The jobs `beside` them are done meanwhile.
+    """
     steps = list(steps)  # This keeps their arrays alive.
     table = np.zeros((len(steps), _ROW), np.int64)
     for row, (loop, jobs, arrays, numbers) in zip(table, steps, strict=True):
@@ -198,7 +217,7 @@ def run(steps: Iterable[Step], *, backward: bool = False) -> None:
         row[: _NUMBERS_AT + len(numbers)] = [*start, *[0] * (_NUMBERS_AT - len(start)), *numbers]
     counters = np.zeros((len(steps), _COUNTERS), np.int64)
 
-    def work(_: int) -> None:
+    def work() -> None:
         try:
             _work(table, counters, backward or None)
         except BaseException:
@@ -207,7 +226,7 @@ def run(steps: Iterable[Step], *, backward: bool = False) -> None:
             counters[:, _DONE] = table[:, 1]
             raise
 
-    share(work, range(thread_count()))
+    share(operator.call, [*beside, *[work] * thread_count()])
 
 
 @operation(types.int64, types.CPointer(types.int64))
