@@ -14,7 +14,9 @@ PAIRS = ((1, -1, 0), (1, 0, -1), (0, 1, -1))
 def cell_distances(metric: FeatureDistance, weights: Tensor, patches: list[Tensor]) -> Tensor:
     """Return N×3×K×GRID×GRID distances: by pair, and by column of the channels×K `weights`."""
     cells, images = [], torch.cat(patches) / 255
-    taps = metric.backbone.tapped([images], metric.taps)
+    # Kernels pay for the frozen teacher. For the small student, torch's own backward is faster.
+    tapped = metric.backbone.tapped_by_forward if weights.requires_grad else metric.backbone.tapped
+    taps = tapped([images], metric.taps)
     for (tap,), weight in zip(taps, weights.split(metric.channels), strict=True):
         units = unit_vectors(tap)
         gaps = units.new_tensor(PAIRS) @ units.reshape(3, -1)

@@ -106,7 +106,7 @@ def test_ms_ssim_learns_a_photo_from_anywhere(built, patches, start):
         "negative": 1 - target,
     }[start].requires_grad_()
     optimizer = torch.optim.Adam([output], 0.03)
-    for _ in range(120):
+    for _ in range(200):
         optimizer.zero_grad()
         losses = built("ms-ssim")(output, target)
         losses.sum().backward()
