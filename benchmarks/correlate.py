@@ -35,7 +35,7 @@ def plain_loop(network: torch.nn.Module, ratings: list[Rating]) -> list[float]:
 def speed(folder: Path) -> None:
     ratings, found = read_rated(folder).ratings, {}
     ours, theirs = bapps.metric("lpips-alex"), reference_lpips("alex", Trunk.pretrained("alex"))
-    correlate = bapps.correlate
+    correlate = bapps.correlate  # Its module loads now, outside the timing.
 
     def with_lpips() -> None:
         scores = [-each.score for each in ratings]

@@ -26,7 +26,8 @@ from bapps.photos.reading import FULL_WHITE, check_white, open_photo
 _MOST_READERS = 4
 """Each holds a few decoded pairs, which may be large."""
 _NO_MEMORY = re.compile(
-    r"allocate memory|out of memory|insufficient memory|bad_alloc", re.IGNORECASE
+    r"allocate memory|out of memory|insufficient memory|bad_alloc|could not create a primitive$",
+    re.IGNORECASE,
 )
 
 
@@ -111,7 +112,7 @@ def measure_pairs(metric: Candidate, pairs: Sequence[FilePair], images: Sequence
     """A distance for each pair. `images` are truths and outputs, or one truth and its outputs."""
     values = metric.distances(*images).ravel()
     if np.isnan(values).any():
-        raise BappsError(f"{metric.name} gave NaN on {pairs[np.isnan(values).argmax()].name}")
+        raise BappsError(f"{metric.name} gave NaN on {pairs[int(np.isnan(values).argmax())].name}")
     return values
 
 

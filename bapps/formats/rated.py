@@ -121,7 +121,8 @@ def _table(path: Path) -> RatedSet:
         kind = code[2] if is_kadid and code else line.text("type")
         kind = spellings.setdefault(kind.casefold(), kind)
         if score is not None:
-            entries.append(_Entry(*map(line.text, _COLUMNS), score, kind, line.place))
+            files = line.text("reference"), line.text("distorted")
+            entries.append(_Entry(*files, score, kind, line.place))
     if unrated := len(lines) - len(entries):
         note(f"left out {unrated:,} of the {len(lines):,} lines of {path}, which have no score")
     ratings = _ratings(path.parent, entries)

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from bapps._support.errors import BappsError, require
 from bapps._support.files import AnyPath, as_path
@@ -138,7 +139,7 @@ def decode(
         return photo.within(shorter_side)
 
 
-def _decode_at_full_size(image: Image.Image, data: bytes, white: int | None) -> Photo:
+def _decode_at_full_size(image: ImageFile, data: bytes, white: int | None) -> Photo:
     tags, bits = _tiff_tags(image), _bits(image, data)
     _check_tiff(image, bits)
     # Pillow and OpenCV turn a TIFF upright by themselves, and Pillow then drops the tag.
@@ -191,7 +192,7 @@ def _tiff_tags(image: Image.Image) -> Mapping[int, Any]:
     return getattr(image, "tag_v2", {})
 
 
-def _bits(image: Image.Image, data: bytes) -> int:
+def _bits(image: ImageFile, data: bytes) -> int:
     """The bits of a sample. Depths that Pillow scales by itself may count as 8."""
     if image.format == "PNG":
         return data[24]
@@ -294,7 +295,7 @@ def _means_damage(warning: str, data: bytes) -> bool:
     return follows_pixels and count > _MOST_STRAY_BYTES and not is_padding
 
 
-def _open(data: bytes, suffix: str) -> Image.Image | None:
+def _open(data: bytes, suffix: str) -> ImageFile | None:
     """Read the header. None stands for a RAW file, in which Pillow would find the thumbnail."""
     if not data:
         raise BappsError("the file is empty")
