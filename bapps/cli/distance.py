@@ -16,9 +16,11 @@ from bapps.cli.options import (
     HigherIsCloser,
     Metrics,
     MoreMetrics,
+    OwnBackbone,
     ValueRange,
     all_metrics,
     check_one_format,
+    with_backbone,
 )
 
 app = typer.Typer()
@@ -60,6 +62,7 @@ def distance(
     map_top: Annotated[
         float | None, typer.Option(help="The distance drawn brightest; else each map's own.")
     ] = None,
+    backbone: OwnBackbone = None,
     higher_is_closer: HigherIsCloser = False,
     value_range: ValueRange = None,
     device: Device = None,
@@ -72,7 +75,7 @@ def distance(
         result = bapps.distance(
             truth,
             output,
-            all_metrics(metrics, more_metrics),
+            with_backbone(all_metrics(metrics, more_metrics), backbone),
             pattern=pattern,
             crop=crop,
             luma=luma,
@@ -113,6 +116,7 @@ def correlate(
     ] = None,
     crop: Crop = False,
     white: White = None,
+    backbone: OwnBackbone = None,
     higher_is_closer: HigherIsCloser = False,
     value_range: ValueRange = None,
     device: Device = None,
@@ -123,7 +127,7 @@ def correlate(
     check_one_format(as_json, as_csv)
     with redirect_stdout(sys.stderr):
         result = bapps.correlate(
-            all_metrics(metrics, more_metrics),
+            with_backbone(all_metrics(metrics, more_metrics), backbone),
             source,
             better=better,
             crop=crop,

@@ -2,8 +2,8 @@
 
 Many tools drop a file's orientation, colour profile or transparency. Some apply it first, and
 others ignore it. So whatever only one file of a pair has is tried in each way, and the reading in
-which the two are nearest counts. The place of a trimmed output is found alike. All of this is
-decided in integers, so that every machine decides the same.
+which the two are nearest counts. The place of a trimmed output is found alike. Pixels are
+compared as integers, so that every machine decides the same.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from bapps.photos.photo import Box, Photo
 
 MOST_TRIMMED = 64
 """Pixels by which a side may differ. Beyond that, or a quarter of the side, it is another scale."""
+_MIDDLE_SIDE = 256
 
 
 class Match(NamedTuple):
@@ -59,10 +60,14 @@ def match(truth: Photo, output: Photo, crop: bool) -> Match:
     ]
     if len(readings) == 1:
         return readings[0]
-    return min(readings, key=lambda reading: np.abs(np.subtract(*reading.samples())).mean())
+    gaps = [(np.abs(np.subtract(*each.samples())).mean(), each) for each in readings]
+    least = min(gap for gap, _ in gaps)
+    # The middle of the picture decides a close call. The rows of stored datasets depend on that.
+    close = [(gap, each) for gap, each in gaps if gap <= 1.5 * least]
+    return min(close, key=lambda entry: (_gap_in_the_middle(entry[1]), entry[0]))[1]
 
 
-def align(truth: Photo, outputs: Sequence[Photo], crop: bool = True) -> list[Photo]:
+def align(truth: Photo, outputs: Sequence[Photo], crop: bool) -> list[Photo]:
     """Return the truth and its outputs, cut to the part that all have, and read alike."""
     matches = [match(truth, output, crop) for output in outputs]
     truth = min((each.truth for each in matches), key=lambda photo: photo.convert != truth.convert)
@@ -76,6 +81,19 @@ def common_parts(matches: Sequence[Match]) -> list[Photo]:
     right = min(x + photo.width for photo, x, _ in placed)
     bottom = min(y + photo.height for photo, _, y in placed)
     return [photo.cropped(_moved((left, top, right, bottom), x, y)) for photo, x, y in placed]
+
+
+def _gap_in_the_middle(pair: Match) -> float:
+    """The mean difference in a window that both have, wherever the output lies."""
+    spans = []
+    for ours, theirs in zip(pair.truth.size, pair.output.size, strict=True):
+        shift = int((ours - theirs) / 2)
+        start, stop = max(0, shift), min(ours, theirs, theirs + shift)
+        margin = max(0, (stop - start - _MIDDLE_SIDE) // 2)
+        spans.append((start + margin, stop - margin))
+    window = spans[0][0], spans[1][0], spans[0][1], spans[1][1]
+    wanted = pair.truth.cut(window).astype(np.int32)
+    return float(np.abs(pair.output.cut(_moved(window, pair.x, pair.y)) - wanted).mean())
 
 
 def _placings(truth: Photo, output: Photo, crop: bool) -> list[Match]:

@@ -86,6 +86,14 @@ def test_errors_in_the_background_count_in_full(background, error):
     assert l2("truth.png", "output.png") == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_picture_with_an_empty_middle_is_matched_by_its_edges():
+    frame = data.chelsea().copy()
+    frame[10:-10, 10:-10] = 0
+    save(frame, "truth.png", icc_profile=prophoto_profile())
+    save(frame[2:-2, 2:-2], "output.png")
+    assert l2("truth.png", "output.png", crop=True) == 0
+
+
 def test_everything_may_be_lost_at_once():
     save(np.dstack([CAT, ALPHA]), "truth.png", exif=exif(6), icc_profile=prophoto_profile())
     save(CAT[4:-4, 4:-4], "output.png")
