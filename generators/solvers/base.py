@@ -17,7 +17,7 @@ Case = tuple[Canvas, Corruption]
 """A clean canvas, and what is done to it."""
 
 BATCH_PIXELS = 4 * 64 * 64
-"""Larger batches fall out of the cache, and run slower."""
+"""How much `solve` is given at once. Larger batches fall out of the CPU's cache."""
 _TRIAL_DRAWS = 8
 _SHARED = ("corruption", "level", "seed")
 
@@ -105,7 +105,7 @@ class Solver(Operator):
 
     @classmethod
     def batch_key(cls, **parameters: Any) -> Hashable:
-        return cls.name  # any key: only batches are told which border they may skip
+        return cls.name  # Any key will do. Only `apply_batch` learns which border it may skip.
 
     @classmethod
     def apply(cls, image: Pixels, **parameters: Any) -> Pixels:

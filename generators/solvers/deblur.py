@@ -65,7 +65,8 @@ def _deconvolve(degraded: Pixels, kernel: np.ndarray, balance: float, reach: int
     blur /= blur.real**2 + blur.imag**2 + balance * roughness
     taps = np.arange(-reach, reach + 1) + len(kernel) // 2
     inverse = np.fft.irfft2(blur, shape)[taps][:, taps]
-    return _convolve_inside(degraded, np.rint(inverse * fade * _WIENER_TOTAL))
+    weights = np.rint(inverse * fade * _WIENER_TOTAL).astype(np.int64)
+    return exact.convolve(degraded, weights[::-1, ::-1])  # It correlates, so they are turned.
 
 
 @cache
@@ -74,23 +75,6 @@ def _wiener_tables(reach: int) -> tuple[np.ndarray, np.ndarray]:
     offsets = np.arange(-reach, reach + 1)
     fade = (1.5 - 1.5 * np.hypot(offsets, offsets[:, None]) / (reach + 1)).clip(0, 1)
     return np.abs(np.fft.rfft2(_LAPLACIAN, (3 * reach,) * 2)) ** 2, fade * fade * (3 - 2 * fade)
-
-
-def _convolve_inside(pixels: Pixels, kernel: np.ndarray) -> Pixels:
-    """Like `exact.convolve`, but it leaves the rim black, and so needs no padding.
-
-    The true sums are whole numbers, so the transform's tiny errors cannot reach a tie.
-    """
-    (height, width), rim, total = pixels.shape[:2], len(kernel) // 2, kernel.sum()
-    padded = np.zeros((cv2.getOptimalDFTSize(height), cv2.getOptimalDFTSize(width)))
-    padded[: len(kernel), : len(kernel)] = kernel / (total * padded.size)
-    gains, result = cv2.dft(padded, nonzeroRows=len(kernel)), np.zeros_like(pixels)
-    for channel in range(3):
-        padded[:height, :width] = pixels[..., channel]
-        means = cv2.idft(cv2.mulSpectrums(cv2.dft(padded), gains, 0))
-        inside = means[2 * rim : height, 2 * rim : width] + (0.5 + 0.25 / total)
-        result[rim:-rim, rim:-rim, channel] = inside.clip(0, 255)
-    return result
 
 
 class RichardsonLucy(Deblurrer):
