@@ -30,6 +30,10 @@ class Match(NamedTuple):
     allowances: tuple[str, ...] = ()
     """What this reading allows for, in words."""
 
+    @property
+    def backgrounds(self) -> tuple[Colour | None, Colour | None]:
+        return self.truth.convert.background, self.output.convert.background
+
     def samples(self) -> tuple[np.ndarray, np.ndarray]:
         """The same sparse grid of pixels from both."""
         truth, output = (photo.sampled().astype(np.int32) for photo in common_parts([self]))
@@ -61,9 +65,12 @@ def match(truth: Photo, output: Photo, crop: bool) -> Match:
     if len(readings) == 1:
         return readings[0]
     gaps = [(np.abs(np.subtract(*each.samples())).mean(), each) for each in readings]
-    least = min(gap for gap, _ in gaps)
-    # The middle of the picture decides a close call. The rows of stored datasets depend on that.
-    close = [(gap, each) for gap, each in gaps if gap <= 1.5 * least]
+    least, best = min(gaps, key=lambda entry: entry[0])
+    # A close call on the place or the profile is decided by the middle of the picture, since the
+    # rows of stored datasets were cut that way.
+    close = [
+        (gap, r) for gap, r in gaps if gap <= 1.5 * least and r.backgrounds == best.backgrounds
+    ]
     return min(close, key=lambda entry: (_gap_in_the_middle(entry[1]), entry[0]))[1]
 
 
