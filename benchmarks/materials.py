@@ -1,15 +1,13 @@
-"""Training on people's votes: `lin`, `tune` and `scratch` beside the paper's loop on `lpips`.
+"""Training on people's votes: how many rows buy how much, at the default rate and the paper's.
 
 The data is Lagunas and others' (2019): which of two rendered materials looks more like a third?
-Both sides train AlexNet with the paper's defaults on the same rows of the train split, and are
-scored on the val split. With all rows that takes hours on a CPU, so `python -m benchmarks` leaves
-it out. Run `python -m benchmarks.materials --help`.
+AlexNet is trained on some rows of the train split, at 64 px, and scored on the val split. That
+takes ten minutes on a CPU, so `python -m benchmarks` leaves it out. Run
+`python -m benchmarks.materials --help`.
 """
 
-import itertools
-import multiprocessing
+import functools
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +18,7 @@ import typer
 
 import bapps
 from bapps._support.devices import choose_device
-from bapps.learning.loop import PAPER, Settings
+from bapps.learning.loop import PAPER
 from bapps.learning.split import labelled_split
 from bapps.learning.training import MODES, PAPER_RATE
 from benchmarks.harness import SHARED, table
@@ -29,8 +27,8 @@ from benchmarks.learning import COLUMNS, papers_loop, peer
 UNTRAINED = ("l2", "ssim", "lpips-alex", "alex")
 
 
-def by_lpips(rows: bapps.Dataset, mode: str, seed: int, folder: Path) -> lpips.LPIPS:
-    torch.manual_seed(seed)
+def by_lpips(rows: bapps.Dataset, mode: str, folder: Path) -> lpips.LPIPS:
+    torch.manual_seed(0)
     device = choose_device(None)
     net = peer(mode).to(device)
     # The rows share 100 images. Each is kept once, and a row holds their numbers.
@@ -50,57 +48,43 @@ def by_lpips(rows: bapps.Dataset, mode: str, seed: int, folder: Path) -> lpips.L
     return net
 
 
-def by_bapps(rows: bapps.Dataset, mode: str, seed: int, folder: Path) -> Path:
+def by_bapps(rows: bapps.Dataset, mode: str, folder: Path, rate: float | None = None) -> Path:
     # Validation only draws the learning curve, so a few rows will do.
     sources = [rows, bapps.load(folder / "data", "2afc/val").select(range(10))]
-    out = folder / f"{mode}-{seed}.safetensors"
-    return bapps.train(sources, out, mode=mode, settings=Settings(seed=seed)).path
-
-
-SIDES = (by_lpips, by_bapps)
-
-
-def trained_score(
-    folder: Path, held_out: list[str], count: int | None, seed: int, mode: str, side: int
-) -> float:
-    rows = bapps.load(folder / "data", "2afc/train")
-    if mode != "lin":
-        rows = rows.select(np.random.default_rng(0).permutation(len(rows))[:count])
-    metric = SIDES[side](rows, mode, seed, folder)
-    score = 100 * bapps.evaluate(metric, bapps.load(folder / "data").select(held_out)).score()
-    print(
-        f"{SIDES[side].__name__}, {mode}, {len(rows):,} rows, seed {seed}: {score:.2f}", flush=True
-    )
-    return score
+    out = folder / f"{mode}-{len(rows)}-{rate}.safetensors"
+    return bapps.train(sources, out, mode=mode, rate=rate).path
 
 
 def run(
-    seeds: int = 1,
-    processes: int = 1,
-    tuning_rows: Annotated[
-        int | None, typer.Option(help="Train tune and scratch on only this many rows.")
-    ] = None,
+    rows: Annotated[list[int], typer.Option(help="Training rows.")] = [300, 1000, 5000],  # noqa: B006
+    modes: Annotated[list[str], typer.Option("--mode")] = [*MODES],  # noqa: B006
+    with_lpips: Annotated[bool, typer.Option(help="Also run the paper's loop on lpips.")] = False,
 ) -> None:
+    sides = {"Default": by_bapps, "Paper's rate": functools.partial(by_bapps, rate=PAPER_RATE)}
+    sides |= {"Paper's loop": by_lpips} if with_lpips else {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        store = bapps.import_dataset(SHARED / "data/materials/materials.csv", folder / "data")
+        store = bapps.import_dataset(
+            SHARED / "data/materials/materials.csv", folder / "data", size=64
+        )
         # The val split, less any row that the train split holds too.
-        (held_out,) = labelled_split(store).held_out.parts
-        print(bapps.evaluate(UNTRAINED, bapps.Dataset(held_out)), flush=True)
-        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-            futures = [
-                pool.submit(trained_score, folder, held_out.ids(), tuning_rows, *each)
-                for each in itertools.product(range(seeds), MODES, range(len(SIDES)))
-            ]
-            scores = np.reshape([future.result() for future in futures], (seeds, len(MODES), -1))
-    lines = [
-        [mode, f"{theirs:.1f}", f"{ours:.1f}", f"{ours - theirs:+.1f}"]
-        for mode, (theirs, ours) in zip(MODES, scores.mean(axis=0), strict=True)
-    ]
-    header = ["Mode", "Paper's loop", "bapps", "Difference"]
-    table(
-        f"2AFC on {len(held_out):,} held-out rows of the materials data, in percent", header, lines
-    )
+        held_out = bapps.Dataset(labelled_split(store).held_out.parts[0])
+        print(bapps.evaluate(UNTRAINED, held_out), flush=True)
+        training = bapps.load(store, "2afc/train")
+        order = np.random.default_rng(0).permutation(len(training))
+
+        def line(count: int, mode: str) -> list[object]:
+            chosen = training.select(order[:count])
+            metrics = (side(chosen, mode, folder) for side in sides.values())
+            scores = (bapps.evaluate(metric, held_out).score() for metric in metrics)
+            votes = int(chosen.to_pandas().votes.sum())
+            return [len(chosen), votes, mode, *(f"{100 * score:.1f}" for score in scores)]
+
+        table(
+            f"2AFC on {len(held_out):,} held-out rows of the materials data, in percent",
+            ["Rows", "Votes", "Mode", *sides],
+            [line(count, mode) for count in rows for mode in modes],
+        )
 
 
 if __name__ == "__main__":
