@@ -9,14 +9,36 @@ import io
 import os
 import pkgutil
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import bapps
 from bapps._support.console import note
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# As `bapps --help` lists the commands.
+_GROUPS = {
+    "Main commands": ("build", "eval", "train", "distance", "study"),
+    "Getting and sharing datasets": ("download", "import", "export", "publish"),
+    "Looking at a dataset": ("info", "report", "verify"),
+    "More on metrics": ("correlate", "compare", "label", "distil", "kmeans"),
+    "More on distortions": ("distort", "generators"),
+}
+
+
+class _Grouped(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        for group, names in _GROUPS.items():
+            for name in names:
+                vars(self.commands[name])["rich_help_panel"] = group
+        order = [name for names in _GROUPS.values() for name in names]
+        return sorted(self.commands, key=order.index)
+
+
+app = typer.Typer(
+    cls=_Grouped, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 for _module in pkgutil.iter_modules(__path__):
     if _module.name != "options":
         app.add_typer(importlib.import_module(f"{__name__}.{_module.name}").app)
