@@ -20,7 +20,7 @@ def anchors(page):
 
 @pytest.mark.parametrize(
     "page",
-    [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))],
+    [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))],
     ids=lambda page: page.name,
 )
 def test_links_lead_somewhere(page):
@@ -56,7 +56,7 @@ def test_every_public_function_has_its_arguments_its_result_and_an_example():
 
 
 def test_every_name_in_the_manual_is_reached_by_a_plain_import():
-    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]
+    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md")]
     pattern = r"(?<![\w/.(-])(?:bapps|distortions|generators)(?:\.\w+)+"
     names = {name for page in pages for name in re.findall(pattern, page.read_text())}
     files = {name for name in names if name.endswith((".md", ".py", ".tgz", ".webp"))}

@@ -3,6 +3,11 @@
 The teacher sees each triplet once. It gives far more than two numbers: the distance of all three
 pairs, for each of its taps, in each cell of a 4×4 grid. The student predicts every tap with channel
 weights of their own, and their sum is the weighting that it keeps.
+
+The shipped `mini` learnt `lpips-vgg` on the manifest `mini`. Its training photos were Kodak's 1 to
+18, scikit-image's eight colour samples and three CC0 photos of libjxl's test data; Kodak's 19 to 24
+were held out, and served to choose the layers and the rate. Its rows were uniform boxes at full
+size, and drew 40 generators with equal chances, so today's manifest does not give the same bytes.
 """
 
 import hashlib
