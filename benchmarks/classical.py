@@ -1,6 +1,7 @@
 """The metrics without weights, beside their fastest peers, on pairs cut from the CLIC photos.
 
-Both sides get the same pixels and the same threads. Names on the command line select metrics.
+Both sides get the same pixels and the same threads. Names on the command line select metrics,
+and `avx2` holds both sides to AVX2.
 """
 
 import functools
@@ -22,6 +23,7 @@ import bapps
 import distortions
 from bapps.metrics.ms_ssim import WEIGHTS
 from benchmarks.harness import SETTLING_SECONDS, SHARED, busy_core, table
+from benchmarks.metrics import again_with_avx2
 
 Peer = Callable[[Tensor, Tensor, float], Tensor]
 PAIRS = {64: 1000, 512: 16}
@@ -113,6 +115,9 @@ def first_calls(name: str) -> list[object]:
 
 
 def main(*names: str) -> None:
+    if "avx2" in names:
+        again_with_avx2("classical", names)
+        return
     table(
         "Classical metrics: pairs a second, and the ratio to the peer",
         [

@@ -6,11 +6,12 @@ and the runtimes a model exported for that very shape. Patches run at two batch 
 peer's better one counts. Our values must match torch's to 1e-5 before any timing. Contenders take
 turns, and the best of three rounds counts.
 
-    python -m benchmarks.metrics [PART...] [METRIC...] [busy] [avx2] [cuda]
+    python -m benchmarks.metrics [PART...] [METRIC...] [busy] [avx2]
+    python -m benchmarks.metrics cuda
 
 The parts are `triplets`, `pairs`, `loss` and `first-call`. With `busy`, another process keeps one
 core busy throughout. With `avx2`, every contender is held to AVX2; ONNX Runtime has no such switch,
-and is left out. With `cuda`, the contenders that are torch modules run on the GPU.
+and is left out. `cuda` runs the contests of `benchmarks.cuda` instead.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from unittest import mock
 
 import numpy as np
@@ -39,7 +40,7 @@ LPIPS = ("lpips-alex", "lpips-vgg", "lpips-squeeze")
 # Of 64 px patches: the two batch sizes of the peers. The larger is also the number of rows.
 PATCH_BATCHES = {"lpips-alex": (20, 100), "lpips-vgg": (4, 20), "lpips-squeeze": (10, 100)}
 # Images in a batch of the loss, by their side.
-LOSS_BATCHES = {"cpu": {64: 16, 256: 2}, "cuda": {64: 64, 256: 16}}
+LOSS_BATCHES = {64: 16, 256: 2}
 # Quick work is repeated until a round takes this many seconds.
 SHORTEST_ROUND = 0.15
 AVX2 = {
@@ -66,18 +67,18 @@ class ShrinkingDISTS(nn.Module):
 
 
 @functools.cache
-def contestants(name: str, device: str) -> tuple[Metric, nn.Module]:
+def contestants(name: str) -> tuple[Metric, nn.Module]:
     """Our metric, and its peer in torch."""
     if name == "dists":
-        return bapps.metric(name, (-1, 1)).to(device), ShrinkingDISTS().to(device)
+        return bapps.metric(name, (-1, 1)), ShrinkingDISTS()
     net = name.removeprefix("lpips-")
     trunk = bapps.metric("random-squeeze").backbone if net == "squeeze" else Trunk.pretrained(net)
     ours = FeatureDistance(trunk, shipped("lpips")[net], name=name, value_range=(-1, 1))
     peer = reference_lpips(net, trunk).requires_grad_(False)
-    return ours.to(device), peer.to(device)
+    return ours, peer
 
 
-def crops(count: int, size: int, device: str) -> Tensor:
+def crops(count: int, size: int) -> Tensor:
     """References and two noisy copies, as 3×count×3×size×size `uint8`."""
     stream = np.random.default_rng(0)
     paths = sorted((SHARED / "data" / "cid22").iterdir())[:8]
@@ -86,7 +87,7 @@ def crops(count: int, size: int, device: str) -> Tensor:
     ref = np.stack([photos[i % len(photos)][y : y + size, x : x + size] for i, (y, x) in corners])
     noisy = [np.clip(ref + stream.normal(0, sigma, ref.shape), 0, 255) for sigma in (0, 5, 15)]
     sides = torch.from_numpy(np.stack(noisy).astype(np.uint8))
-    return sides.permute(0, 1, 4, 2, 3).contiguous().to(device)
+    return sides.permute(0, 1, 4, 2, 3).contiguous()
 
 
 def seconds_a_call(contenders: dict[str, Callable[[], Tensor]]) -> dict[str, float]:
@@ -94,13 +95,12 @@ def seconds_a_call(contenders: dict[str, Callable[[], Tensor]]) -> dict[str, flo
 
     def repeated(work: Callable[[], Tensor], times: int) -> None:
         for _ in range(times):
-            result = work()
-        result.cpu()  # waits for a GPU
+            work()
 
     expected, times = next(iter(contenders.values()))().flatten(), {}
     for name, work in contenders.items():
         # The runtimes' DISTS is itself up to 2e-4 from the same module's value in float64.
-        tolerance = 1e-5 if name.partition(",")[0] not in ("TF32", *PEERS[1:]) else 1e-3
+        tolerance = 1e-5 if name.partition(",")[0] not in PEERS[1:] else 1e-3
         start = time.perf_counter()
         torch.testing.assert_close(work().flatten(), expected, atol=tolerance, rtol=0)
         if time.perf_counter() - start < 2 * SHORTEST_ROUND:  # a first call is slower
@@ -112,14 +112,6 @@ def seconds_a_call(contenders: dict[str, Callable[[], Tensor]]) -> dict[str, flo
     return {name: best[name] / times[name] for name in best}
 
 
-def with_tf32(work: Callable[[], Tensor]) -> Tensor:
-    """Run with torch's default for cuDNN, which is less exact than float32."""
-    torch.backends.cudnn.conv.fp32_precision = "tf32"
-    result = work()
-    torch.backends.cudnn.conv.fp32_precision = "ieee"
-    return result
-
-
 def in_batches(peer: Peer, size: int, ref: Tensor, *others: Tensor) -> Tensor:
     pairs = (zip(ref.split(size), other.split(size), strict=True) for other in others)
     return torch.cat([peer(*pair).flatten() for side in pairs for pair in side])
@@ -128,11 +120,11 @@ def in_batches(peer: Peer, size: int, ref: Tensor, *others: Tensor) -> Tensor:
 @torch.no_grad()
 def contest(name: str, sides: Tensor, batch_sizes: tuple[int, ...]) -> Line:
     """Compare the first of `sides` with the others."""
-    ours, module = contestants(name, sides.device.type)
+    ours, module = contestants(name)
     floats, count = sides / 127.5 - 1, sides.shape[1]
     contenders = {"uint8": lambda: ours.compare(*sides), "floats": lambda: ours.compare(*floats)}
     for size in batch_sizes:
-        runtimes = in_runtimes(module, *floats[:2, :size]) if sides.is_cpu else {}
+        runtimes = in_runtimes(module, *floats[:2, :size])
         if AVX2.items() <= os.environ.items():
             runtimes.pop("ONNX Runtime", None)
         for peer_name, peer in {PEERS[0]: module, **runtimes}.items():
@@ -146,18 +138,18 @@ def contest(name: str, sides: Tensor, batch_sizes: tuple[int, ...]) -> Line:
     return [name, sides.shape[-1], *own, *(rates.get(peer, "–") for peer in PEERS), ratio]
 
 
-def triplets(names: list[str], device: str) -> None:
-    sizes = PATCH_BATCHES if device == "cpu" else dict.fromkeys(LPIPS, (100, 500))
-    lines = [contest(n, crops(max(sizes[n]), 64, device), sizes[n]) for n in names if n in sizes]
+def triplets(names: list[str]) -> None:
+    sizes = PATCH_BATCHES
+    lines = [contest(n, crops(max(sizes[n]), 64), sizes[n]) for n in names if n in sizes]
     table("LPIPS triplets a second", CONTEST_HEADER, lines)
 
 
-def pairs(names: list[str], device: str) -> None:
-    lines = [contest(n, crops(1, size, device)[:2], (1,)) for n in names for size in (256, 512)]
+def pairs(names: list[str]) -> None:
+    lines = [contest(n, crops(1, size)[:2], (1,)) for n in names for size in (256, 512)]
     table("Single pairs a second", CONTEST_HEADER, lines)
 
 
-def loss(names: list[str], device: str) -> None:
+def loss(names: list[str]) -> None:
     def step(metric: nn.Module, output: Tensor, target: Tensor) -> Tensor:
         distances = metric(output, target)
         torch.autograd.grad(distances.mean(), output)
@@ -165,20 +157,17 @@ def loss(names: list[str], device: str) -> None:
 
     lines = []
     for name in (name for name in names if name in LPIPS):
-        ours, theirs = contestants(name, device)
-        for size, count in LOSS_BATCHES[device].items():
-            target, output, _ = crops(count, size, device) / 127.5 - 1
+        ours, theirs = contestants(name)
+        for size, count in LOSS_BATCHES.items():
+            target, output, _ = crops(count, size) / 127.5 - 1
             steps = {
                 label: functools.partial(step, metric, output.clone().requires_grad_(), target)
                 for label, metric in (("bapps", ours), ("lpips", theirs))
             }
-            if device == "cuda":
-                steps["TF32"] = functools.partial(with_tf32, steps["lpips"])
-            own, *peers = seconds_a_call(steps).values()
-            cells = [cell for peer in peers for cell in (1000 * peer, f"{peer / own:.1f}×")]
-            lines.append([name, size, count, 1000 * own, *cells])
-    header = ["Metric", "Pixels", "Batch", "bapps", "lpips", "Ratio", "lpips with TF32", "Ratio"]
-    table("As a loss: milliseconds forward and backward", header[: len(lines[0])], lines)
+            own, peer = seconds_a_call(steps).values()
+            lines.append([name, size, count, 1000 * own, 1000 * peer, f"{peer / own:.1f}×"])
+    header = ["Metric", "Pixels", "Batch", "bapps", "lpips", "Ratio"]
+    table("As a loss: milliseconds forward and backward", header, lines)
 
 
 FIRST_CALL = """
@@ -191,7 +180,7 @@ for _ in range(2):
 """
 
 
-def first_call(names: list[str], device: str) -> None:
+def first_call(names: list[str]) -> None:
     lines = []
     for name in (name.replace("lpips-squeeze", "random-squeeze") for name in names):
         with (
@@ -208,17 +197,24 @@ CONTEST_HEADER = ["Metric", "Pixels", "bapps, uint8", "bapps, floats", *PEERS, "
 PARTS = {"triplets": triplets, "pairs": pairs, "loss": loss, "first-call": first_call}
 
 
+def again_with_avx2(benchmark: str, words: Sequence[str]) -> None:
+    """Start a new process, because the libraries read their switches when they are imported."""
+    rest = [word for word in words if word != "avx2"]
+    command = [sys.executable, "-m", f"benchmarks.{benchmark}", *rest]
+    subprocess.run(command, env=os.environ | AVX2, check=True)
+
+
 def main(*words: str) -> None:
-    if "avx2" in words:  # the libraries read their switches when they are imported
-        rest = [word for word in words if word != "avx2"]
-        command = [sys.executable, "-m", "benchmarks.metrics", *rest]
-        subprocess.run(command, env=os.environ | AVX2, check=True)
+    if "cuda" in words:
+        rest = [word for word in words if word != "cuda"]
+        sys.exit(subprocess.call([sys.executable, "-m", "benchmarks.cuda", *rest]))
+    if "avx2" in words:
+        again_with_avx2("metrics", words)
         return
     names = [name for name in (*LPIPS, "dists") if name in words] or [*LPIPS, "dists"]
-    torch.backends.cudnn.conv.fp32_precision = "ieee"
     with busy_core() if "busy" in words else contextlib.nullcontext():
         for part in [part for part in PARTS if part in words] or PARTS:
-            PARTS[part](names, "cuda" if "cuda" in words else "cpu")
+            PARTS[part](names)
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ def main() -> None:
     torch.set_num_threads(1)
     lines = []
     for name, count, size, images in CASES:
-        metric, sides = bapps.metric(name, (0, 1)), crops(count, size, "cpu")[:images]
+        metric, sides = bapps.metric(name, (0, 1)), crops(count, size)[:images]
         for kind, given in (("uint8", sides), ("floats", sides / 255)):
             seconds, *shares = serial_shares(lambda: metric.compare(*given))  # noqa: B023
             work = f"{count} {'pairs' if images == 2 else 'triplets'} of {size} px, {kind}"

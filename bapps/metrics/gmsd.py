@@ -4,6 +4,10 @@ On luma at half size, with Prewitt gradient magnitudes m, it is the standard dev
 
     (2 mx my + 170) / (mx² + my² + 170).
 
+The authors' MATLAB function takes grey that is rounded to 8 bits, and divides the variance by n − 1
+for n pixels. Like piq, we leave luma unrounded, which keeps gradients, and divide by n. Each can
+move the fourth decimal.
+
 >>> image = torch.rand(1, 3, 16, 16)
 >>> GMSD("gmsd", value_range=(0, 1))(image, image)
 tensor([0.])

@@ -63,6 +63,9 @@ def test_timm_models_take_any_size_and_survive_a_file(model, tmp_path):
     save_metric(metric, tmp_path / "m", {})
     x, y = torch.randint(256, (2, 2, 3, 50, 70), dtype=torch.uint8)
     assert metric.map(x, y).shape == (2, 50, 70)
+    torch.testing.assert_close(
+        metric.with_taps([1, -1]).layers(x, y), metric.layers(x, y)[:, [1, -1]]
+    )
     torch.testing.assert_close(bapps.metric(tmp_path / "m")(x, y), metric(x, y).detach())
 
 

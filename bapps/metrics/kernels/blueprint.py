@@ -64,21 +64,25 @@ def known_build(backbone: nn.Module) -> int | None:
     """
     if type(backbone) not in (Trunk, Student):
         return None
-    outline = _outline(backbone)
-    for number, (known, classes) in enumerate(_known_builds()):
-        if outline == known:
-            return number if all(map(has_own_methods, classes)) else None
-    return None
+    classes: set[type] = set()
+    outline = _outline(backbone, classes)
+    # Asked first, since a replaced `__init__` would change the fresh builds too.
+    if not all(map(has_own_methods, classes)):
+        return None
+    return _known_builds().index(outline) if outline in _known_builds() else None
 
 
 def has_own_methods(kind: type) -> bool:
-    """Tell that no other module has replaced a method of this class."""
-    methods = (value for value in vars(kind).values() if isinstance(value, FunctionType))
-    return all(method.__globals__["__name__"] == kind.__module__ for method in methods)
+    """Tell that each method of a class is a plain function from the class's own file."""
+    return all(
+        isinstance(value, FunctionType) and value.__globals__["__name__"] == kind.__module__
+        for value in vars(kind).values()
+        if callable(value) or isinstance(value, functools.partialmethod)
+    )
 
 
 def parameters_of(module: nn.Module) -> Iterator[Tensor]:
-    """Like `module.parameters()`, in a third of the time, which small calls would notice."""
+    """Like `module.parameters()`, whose slowness small calls would notice."""
     yield from (values for values in module._parameters.values() if values is not None)
     for child in module._modules.values():
         if child is not None:
@@ -86,20 +90,25 @@ def parameters_of(module: nn.Module) -> Iterator[Tensor]:
 
 
 @functools.cache
-def _known_builds() -> list[tuple[object, set[type]]]:
+def _known_builds() -> list[object]:
     with torch.device("meta"):
         builds = [*map(Trunk, ARCHITECTURES), with_l2_pooling(Trunk("vgg")), Student()]
-    return [(_outline(build), set(map(type, build.modules()))) for build in builds]
+    return [_outline(build, set()) for build in builds]
 
 
-def _outline(layer: Any) -> object:
-    """A module's class, and all that it holds. torch keeps its hooks among the attributes."""
+def _outline(layer: Any, classes: set[type]) -> object:
+    """A module's class and all that it holds, hooks included. `classes` collects those it meets.
+
+    torch's `_parameters` and `_modules` are read directly: the public ways skip empty entries and
+    repeated ones, and are slower.
+    """
     if layer is None:
         return None
+    classes.add(type(layer))
     return type(layer), vars(layer) | {
         "training": None,  # None of our layers depends on it.
         "_parameters": {name: getattr(p, "shape", None) for name, p in layer._parameters.items()},
-        "_modules": [(name, _outline(child)) for name, child in layer._modules.items()],
+        "_modules": [(name, _outline(child, classes)) for name, child in layer._modules.items()],
     }
 
 

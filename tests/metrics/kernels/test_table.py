@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import warnings
+from functools import partialmethod
 from unittest import mock
 
 import pytest
@@ -103,6 +104,9 @@ class Watching(TorchFunctionMode):
     "context",
     [
         Watching,
+        lambda: mock.patch.object(
+            nn.Conv2d, "__init__", partialmethod(nn.Conv2d.__init__, padding_mode="circular")
+        ),
         lambda: nn.modules.module.register_module_forward_hook(lambda *_: None),
         lambda: mock.patch.object(
             nn.Conv2d, "forward", lambda c, x: c._conv_forward(x, *c.parameters())

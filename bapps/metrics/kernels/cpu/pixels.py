@@ -80,7 +80,7 @@ def is_stray(value: Any, middle: float, reach: float) -> bool:
 @loop
 def read_channel(
     pixels: RawImages, number: int, channel: int, start: int, out: np.ndarray
-) -> float:
+) -> float32:
     """Fill `out` with one channel on [0, 1], from the pixel `start` on. Return its sum."""
     image, black, scale = image_of(pixels, number), float32(pixels.black), float32(pixels.scale)
     interleaved = image[3 * start + channel :]

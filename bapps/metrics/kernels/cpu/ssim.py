@@ -105,7 +105,7 @@ def _of_parts(x: RawImages, y: RawImages, means: np.ndarray, start: int, stop: i
 
 
 @loop
-def _copy(given: np.ndarray, out: np.ndarray) -> float:
+def _copy(given: np.ndarray, out: np.ndarray) -> float32:
     total = float32(0)
     for at in range(len(out)):
         out[at] = given[at]
@@ -129,7 +129,7 @@ def _halve(plane: np.ndarray, height: int, width: int, out: np.ndarray) -> None:
 
 
 @loop
-def _mix(a: np.ndarray, b: np.ndarray, centres: tuple) -> float:
+def _mix(a: np.ndarray, b: np.ndarray, centres: tuple) -> float32:
     """Replace `a` and `b` by their centred sum and difference. Return the latter's variance."""
     squares = float32(0)
     for at in range(len(a)):
