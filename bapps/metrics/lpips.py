@@ -7,7 +7,7 @@ authors' channel weights this is LPIPS v0.1; with weights of 1 it is the uncalib
 
 import copy
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 import torch
@@ -130,12 +130,10 @@ class FeatureDistance(Metric):
 
     def shares(self, images: Images) -> Tensor:
         """Like `distances`, but tap by tap: K×N×taps."""
-        return torch.stack([tap.mean(dim=(2, 3)) for tap in self._local(images)], dim=-1)
+        return averaged(self.by_parts(self.local, images))
 
     def maps(self, images: Images) -> Tensor:
-        size = images[0].shape[-2:]
-        taps = [functional.interpolate(tap, size, mode="bilinear") for tap in self._local(images)]
-        return torch.stack(taps).sum(dim=0)
+        return overlaid(self.by_parts(self.local, images), images[0].shape[-2:])
 
     def channel_moments(self, images: Images) -> Tensor:
         """`moments`, of images as `distances` takes them."""
@@ -146,28 +144,43 @@ class FeatureDistance(Metric):
             by_tap.append(torch.stack([squares.mean(dim=2), variances], dim=2))
         return torch.cat(by_tap, dim=-1)
 
-    def _local(self, images: Images) -> list[Tensor]:
+    def local(self, images: Images) -> list[Tensor]:
         """Return each tap's K×N×h×w distances."""
-        height, width = images[0].shape[2:]
-        if self.backbone.strides and not is_recording() and height * width > LARGEST_PART:
-            return self._local_by_halves(images, [self.backbone.strides[t] for t in self.taps])
         taps = self.backbone.tapped(images, self.taps)
         return [
             torch.stack([(squares * weight).sum(dim=-1) for squares in _squared_differences(tap)])
             for tap, weight in zip(taps, self.weights.split(self.channels), strict=True)
         ]
 
-    def _local_by_halves(self, images: Images, strides: list[int]) -> list[Tensor]:
-        """Overlapping halves give the same distances in less memory."""
+    def is_large(self, images: Images) -> bool:
+        """Tell whether `by_parts` would cut these images."""
+        height, width = images[0].shape[2:]
+        return bool(self.backbone.strides) and not is_recording() and height * width > LARGEST_PART
+
+    def by_parts(self, local: Callable[[Images], list[Tensor]], images: Images) -> list[Tensor]:
+        """Return `local(images)`. Overlapping halves give the same distances in less memory."""
+        if not self.is_large(images):
+            return local(images)
         height, width = images[0].shape[2:]
         axis = 2 if height > width else 3
         cut = max(height, width) // (2 * STRIDE) * STRIDE
-        before = self._local([batch.tensor_split([cut + REACH], axis)[0] for batch in images])
-        after = self._local([batch.tensor_split([cut - REACH], axis)[1] for batch in images])
+        before = self.by_parts(local, [x.tensor_split([cut + REACH], axis)[0] for x in images])
+        after = self.by_parts(local, [x.tensor_split([cut - REACH], axis)[1] for x in images])
+        strides = [s for tap, s in enumerate(self.backbone.strides or ()) if tap in self.taps]
         return [
             torch.cat([a.narrow(axis, 0, cut // s), b.tensor_split([REACH // s], axis)[1]], axis)
             for a, b, s in zip(before, after, strides, strict=True)
         ]
+
+
+def averaged(local: Sequence[Tensor]) -> Tensor:
+    """Turn each tap's K×N×h×w distances into the K×N×taps shares."""
+    return torch.stack([tap.mean(dim=(2, 3)) for tap in local], dim=-1)
+
+
+def overlaid(local: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+    """Turn each tap's K×N×h×w distances into one map of this height and width."""
+    return torch.stack([functional.interpolate(tap, size, mode="bilinear") for tap in local]).sum(0)
 
 
 def unit_vectors(maps: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 A kernel is a function of a module and its batches, and returns what the method that it is listed
 for would. It gets the batches as the caller gave them: whole, not empty, and not scaled. Each is
 `uint8` or float32, holds N images or one, has 3 channels or 1, and may have any strides.
+A metric's kernel returns None for values that it cannot take, and the next row then gets them.
 
 A kernel runs only on what it knows: see `_known`. Everything else goes to the definition, as does
 everything under `BAPPS_KERNELS=0`.
@@ -11,9 +12,11 @@ everything under `BAPPS_KERNELS=0`.
 import copy
 import functools
 import importlib
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Hashable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +27,7 @@ from bapps.metrics.base import Images, Metric, Precision
 from bapps.metrics.dists import DISTS, FullSizeDISTS
 from bapps.metrics.fsim import FSIM
 from bapps.metrics.gmsd import GMSD
+from bapps.metrics.kernels import cuda
 from bapps.metrics.kernels.blueprint import has_own_methods, known_build, parameters_of
 from bapps.metrics.l2 import L2, PSNR
 from bapps.metrics.lpips import FeatureDistance
@@ -61,6 +65,11 @@ def _on_cpu(classes: tuple[type, ...], method: str, function: str, **options: An
     return Kernel(classes, method, "cpu", f"cpu.{function}", **{"checks_values": True} | options)
 
 
+def _in_triton(classes: tuple[type, ...], method: str, function: str, **options: Any) -> Kernel:
+    usual = {"suits": cuda.runs_triton, "tolerance": (1e-4, 1e-2), "checks_values": True}
+    return Kernel(classes, method, "cuda", f"cuda.{function}", **usual | options)
+
+
 def _one_dtype(_: Metric, batches: Images) -> bool:
     return len({batch.dtype == torch.uint8 for batch in batches}) == 1
 
@@ -77,8 +86,28 @@ def _equal_floats(_: nn.Module, batches: Images) -> bool:
 
 
 _FEATURES = (FeatureDistance,)
+_DISTS = (DISTS, FullSizeDISTS)
+_IMAGES = frozenset({"images"})
+# Rounding moves some features across a ReLU's zero, so gradients agree far less than values.
+_FAST: dict[str, Any] = {"precision": "fast", "gradients": ALL_GRADIENTS, "tolerance": (3e-3, 0.5)}
 # The first row that fits is used.
 TABLE = (
+    _in_triton((L2,), "distances", "pixels:l2"),
+    _in_triton((PSNR,), "distances", "pixels:psnr"),
+    _in_triton((GMSD,), "distances", "pixels:gmsd"),
+    _in_triton((SSIM,), "distances", "ssim:ssim", gradients=_IMAGES),
+    _in_triton((MSSSIM,), "distances", "ssim:ms_ssim", gradients=_IMAGES),
+    _in_triton(_FEATURES, "shares", "features:fast_shares", **_FAST),
+    _in_triton(_FEATURES, "shares", "features:shares"),
+    _in_triton(_FEATURES, "maps", "features:fast_maps", **_FAST | {"gradients": _IMAGES}),
+    _in_triton(_FEATURES, "maps", "features:maps"),
+    _in_triton(_FEATURES, "channel_moments", "features:fast_moments", **_FAST),
+    _in_triton(_FEATURES, "channel_moments", "features:moments"),
+    _in_triton(_DISTS, "distances", "features:fast_dists", **_FAST, checks_values=False),
+    _in_triton(_DISTS, "distances", "features:dists", checks_values=False),
+    Kernel(
+        _FEATURES, "shares", "cuda", "cuda.plain:shares", ALL_GRADIENTS, "fast", cuda.is_trunk_loss
+    ),
     _on_cpu((L2,), "distances", "l2:mean_squares", suits=_one_dtype),
     _on_cpu((PSNR,), "distances", "l2:psnr", suits=_one_dtype),
     _on_cpu((SSIM,), "distances", "ssim:ssim"),
@@ -87,13 +116,14 @@ TABLE = (
     _on_cpu((FSIM,), "distances", "fsim:fsim"),
     _on_cpu(_FEATURES, "shares", "features:shares", gradients=ALL_GRADIENTS, suits=_in_one_part),
     _on_cpu(_FEATURES, "channel_moments", "features:moments", gradients=ALL_GRADIENTS),
-    _on_cpu((DISTS, FullSizeDISTS), "distances", "features:dists", checks_values=False),
+    _on_cpu(_DISTS, "distances", "features:dists", checks_values=False),
     _on_cpu(
         (Trunk, Student), "tapped", "features:tapped", gradients=ALL_GRADIENTS, suits=_equal_floats
     ),
 )
 
-# Whether a kernel passed its trial, by all that decides which of its code runs.
+# Whether a kernel passed its trial, by all that decides which of its code runs. A device on which
+# one has failed is a key too.
 _verdicts: dict[Hashable, bool] = {}
 
 
@@ -102,20 +132,32 @@ def stand_in(module: Any, method: str, batches: Images) -> Callable[..., Any] | 
     if (type(module), method) == (FeatureDistance, "distances"):
         shares = stand_in(module, "shares", batches)
         return shares and (lambda batches: shares(batches).sum(dim=-1))
-    device = batches[0].device
+    device, kind = batches[0].device, type(module)
     rows = [
         row
         for row in TABLE
-        if type(module) in row.classes and (row.method, row.device) == (method, device.type)
+        if kind in row.classes and (row.method, row.device) == (method, device.type)
     ]
     if not rows or _is_switched_off(device) or not (known := _known(module, batches)):
         return None
     asked = getattr(module, "precision", "exact") or ("fast" if known.gradients else "exact")
-    for row in rows:
-        fits = known.gradients <= row.gradients and row.precision in (asked, "exact")
-        if fits and row.suits(module, batches) and _has_passed(row, module, batches, known):
-            return functools.partial(_run, row, module)
-    return None
+    fitting = (
+        row
+        for row in rows
+        if known.gradients <= row.gradients and row.precision in (asked, "exact")
+        if row.suits(module, batches) and _has_passed(row, module, batches, known)
+    )
+    if (first := next(fitting, None)) is None:
+        return None
+
+    def faster(batches: Images, *arguments: object) -> Any:
+        for row in itertools.chain([first], fitting):
+            if (result := _run(row, module, batches, *arguments)) is not None:
+                return result
+        definition = getattr(module, method)
+        return module.in_chunks(lambda c: definition(module.scaled(c)), module.checked(batches))
+
+    return faster
 
 
 def _is_switched_off(device: torch.device) -> bool:
@@ -159,25 +201,36 @@ def _known(module: nn.Module, batches: Images) -> _Known | None:
     return _Known(build, frozenset(needed))
 
 
+@functools.cache
+def _home(module: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{module}")
+
+
 def _run(row: Kernel, module: Any, batches: Images, *arguments: object) -> Any:
     home, name = row.function.split(":")
-    kernel = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    kernel = getattr(_home(home), name)
     batches = [batch if batch.dtype == torch.uint8 else batch.float() for batch in batches]
     with without_autocast(batches[0].device):
         return kernel(module, batches if row.checks_values else module.checked(batches), *arguments)
 
 
 def _has_passed(row: Kernel, metric: Any, batches: Images, known: _Known) -> bool:
-    """Try a kernel that asks for it, once. If it fails to build or disagrees, warn."""
+    """Try a kernel that asks for it, once. After one failure, a device runs no such kernel."""
     if row.tolerance is None:
         return True
     device = batches[0].device
     key = row, type(metric), device, known
+    if device in _verdicts:
+        return False
     if key not in _verdicts:
         try:
-            _try(row, metric, batches, known.gradients)
+            # A checkpoint around the caller must not count the tensors that the trial saves.
+            with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+                _try(row, metric, batches, known.gradients)
+        except torch.OutOfMemoryError:
+            raise  # It says nothing about the kernel.
         except Exception as error:  # A compiler or a driver may raise anything.
-            _verdicts[key] = False
+            _verdicts[key] = _verdicts[device] = False
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
             warnings.warn(
                 f"{metric.name} runs without its kernel on {device}, and so more slowly: {reason}",
@@ -209,6 +262,8 @@ def _try(row: Kernel, metric: Metric, like: Images, gradients: frozenset[str]) -
                 values = getattr(twin, row.method)(batches)
             else:
                 values = _run(row, twin, batches)
+        if values is None:
+            raise ArithmeticError("it gives no finite values")
         inputs = [t for t in (*batches, *twin.parameters()) if gradients and t.requires_grad]
         slopes = [values.new_zeros(1)]
         if values.requires_grad:
