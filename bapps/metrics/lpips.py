@@ -199,7 +199,7 @@ def _chosen(taps: Iterable[int], count: int, name: str) -> tuple[int, ...]:
     """Sort the numbers of taps. As in a list, −1 is the last."""
     try:
         # True and False would pass for 1 and 0, though they are meant as a mask.
-        numbers = [range(count)[operator.index(tap)] for tap in taps if not isinstance(tap, bool)]
+        numbers = [range(count)[count if isinstance(t, bool) else operator.index(t)] for t in taps]
     except (TypeError, IndexError):
         numbers = []
     if not numbers or len(set(numbers)) < len(numbers):

@@ -308,11 +308,14 @@ def test_the_gradient_of_a_gradient(build, images, name):
     assert (penalty_gradient(metric, x, y) - expected).norm() < 0.2 * expected.norm()
 
 
-def test_backward_twice(build, images):
-    x, y, _ = images(count=1)
-    loss = build("mini").with_taps([1])(x.requires_grad_(), y).sum()
-    (once,), (again,) = (torch.autograd.grad(loss, x, retain_graph=keep) for keep in (True, False))
-    assert (once - again).norm() < 0.01 * once.norm()
+def test_backward_twice_and_with_saved_tensors_moved(build, images):
+    metric, (x, y, _) = build("lpips-vgg").with_taps([1]), images(count=1)
+    loss = metric(x.requires_grad_(), y).sum()
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda saved: saved):
+        moved = metric(x, y).sum()
+    (once,) = torch.autograd.grad(loss, x, retain_graph=True)
+    for (again,) in (torch.autograd.grad(loss, x), torch.autograd.grad(moved, x)):
+        assert (once - again).norm() < 0.01 * once.norm()
 
 
 def test_the_loss_without_triton(build, images, used, monkeypatch):

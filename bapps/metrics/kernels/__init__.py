@@ -15,7 +15,7 @@ import importlib
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -62,12 +62,13 @@ class Kernel(NamedTuple):
 
 
 def _on_cpu(classes: tuple[type, ...], method: str, function: str, **options: Any) -> Kernel:
-    return Kernel(classes, method, "cpu", f"cpu.{function}", **{"checks_values": True} | options)
+    options.setdefault("checks_values", True)
+    return Kernel(classes, method, "cpu", f"cpu.{function}", **options)
 
 
 def _in_triton(classes: tuple[type, ...], method: str, function: str, **options: Any) -> Kernel:
-    usual = {"suits": cuda.runs_triton, "tolerance": (1e-4, 1e-2), "checks_values": True}
-    return Kernel(classes, method, "cuda", f"cuda.{function}", **usual | options)
+    row = Kernel(classes, method, "cuda", f"cuda.{function}", suits=cuda.runs_triton)
+    return row._replace(tolerance=(1e-4, 1e-2), checks_values=True)._replace(**options)
 
 
 def _one_dtype(_: Metric, batches: Images) -> bool:
@@ -124,7 +125,7 @@ TABLE = (
 
 # Whether a kernel passed its trial, by all that decides which of its code runs. A device on which
 # one has failed is a key too.
-_verdicts: dict[Hashable, bool] = {}
+_verdicts: dict[object, bool] = {}
 
 
 def stand_in(module: Any, method: str, batches: Images) -> Callable[..., Any] | None:
@@ -246,7 +247,7 @@ def _has_passed(row: Kernel, metric: Any, batches: Images, known: _Known) -> boo
 def _try(row: Kernel, metric: Metric, like: Images, gradients: frozenset[str]) -> None:
     """Raise unless a kernel agrees with the definition in float64, on small images."""
     assert row.tolerance is not None
-    seeded = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
+    seeded: dict[str, Any] = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
     base = torch.rand(_TRIAL_SHAPE, **seeded)
     images = [0.7 * base + 0.3 * torch.rand(_TRIAL_SHAPE, **seeded) for _ in like]
 

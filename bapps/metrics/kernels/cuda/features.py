@@ -5,8 +5,8 @@ definition then gives the right value, NaN with NaN gradients, or its refusal. F
 makes the CPU wait for the GPU once in each call.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ def shares(metric: FeatureDistance, batches: Images, is_exact: bool = True) -> T
     if metric.is_large(batches):
         return _from_local(metric, batches, is_exact, lpips.averaged)
     run = _run(metric, batches, "shares", is_exact, metric.shares)
-    return _unless_void(run, metric.in_chunks(run, batches))
+    return _unless_void(run, metric.in_chunks(run.summary, batches))
 
 
 def maps(metric: FeatureDistance, batches: Images, is_exact: bool = True) -> Tensor | None:
@@ -45,7 +45,7 @@ def maps(metric: FeatureDistance, batches: Images, is_exact: bool = True) -> Ten
 def moments(metric: FeatureDistance, batches: Images, is_exact: bool = True) -> Tensor | None:
     """Return the K×N×2×channels moments."""
     run = _run(metric, batches, "moments", is_exact, metric.channel_moments)
-    return _unless_void(run, metric.in_chunks(run, batches))
+    return _unless_void(run, metric.in_chunks(run.summary, batches))
 
 
 def dists(metric: FullSizeDISTS, batches: Images, is_exact: bool = True) -> Tensor | None:
@@ -64,7 +64,7 @@ def dists(metric: FullSizeDISTS, batches: Images, is_exact: bool = True) -> Tens
 
     def of_chunk(chunk: Images) -> Tensor:
         images = [metric.resized(batch) for batch in metric.scaled(chunk)]
-        a, b, aa, bb, gap = run(images).unbind(dim=2)
+        a, b, aa, bb, gap = run.summary(images).unbind(dim=2)
         squared_means = torch.stack([a - b, a, b], dim=2).square()
         variances = torch.stack([gap, aa, bb], dim=2) - squared_means
         of_taps = torch.stack([squared_means, variances], dim=2).float()
@@ -74,11 +74,10 @@ def dists(metric: FullSizeDISTS, batches: Images, is_exact: bool = True) -> Tens
     return _unless_void(run, metric.in_chunks(of_chunk, batches))
 
 
-def _fast(kernel: Callable[..., Tensor | None]) -> Callable[[Any, Images], Tensor | None]:
-    return lambda metric, batches: kernel(metric, batches, is_exact=False)
-
-
-fast_shares, fast_maps, fast_moments, fast_dists = map(_fast, (shares, maps, moments, dists))
+fast_shares = functools.partial(shares, is_exact=False)
+fast_maps = functools.partial(maps, is_exact=False)
+fast_moments = functools.partial(moments, is_exact=False)
+fast_dists = functools.partial(dists, is_exact=False)
 
 
 def _from_local(
@@ -96,7 +95,7 @@ def _from_local(
 
     def local(parts: Images) -> list[Tensor]:
         sizes = run.tap_sizes(parts)
-        by_tap = run(parts).split([height * width for height, width in sizes], dim=-1)
+        by_tap = run.summary(parts).split([height * width for height, width in sizes], dim=-1)
         return [tap.unflatten(-1, size) for tap, size in zip(by_tap, sizes, strict=True)]
 
     result = metric.in_chunks(lambda chunk: finish(metric.by_parts(local, chunk)), batches)
@@ -110,12 +109,16 @@ def _run(
     is_exact: bool,
     definition: Callable[[Images], Tensor],
 ) -> Run:
+    readings = []
+    for batch in batches:
+        low, high = map(float, metric.range_of(batch))
+        readings.append((low, high, WILDEST if batch.requires_grad else 0.5 + OVERSHOOT))
     return Run(
         blueprint_of(metric.backbone, metric.taps),
         kind,
         None if kind == "moments" else metric.weights.detach().contiguous(),
         is_exact,
-        [(*metric.range_of(b), WILDEST if b.requires_grad else 0.5 + OVERSHOOT) for b in batches],
+        readings,
         _flag(batches),
         lambda chunk: [definition(metric.scaled(chunk))],
     )

@@ -7,7 +7,7 @@ bits, and tensor cores can multiply them.
 Sizes are listed in `do_not_specialize`, or Triton would compile again for each kind of size.
 """
 
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 import triton
 import triton.language as tl
@@ -91,9 +91,9 @@ def arrange(JOBS, OUT, size, BN: tl.constexpr, BK: tl.constexpr):
     if tl.program_id(0) * BN < filters:
         channels, padded = tl.load(job + 3).to(tl.int32), tl.load(job + 4).to(tl.int32)
         side, window = tl.load(job + 5).to(tl.int32), tl.load(job + 6).to(tl.int32)
-        sc, sy, sx = tl.load(job + 8), tl.load(job + 9), tl.load(job + 10)
-        is_split, length = tl.load(job + 11) != 0, window * window * padded
-        source = tl.load(job).to(tl.pointer_type(tl.float32)) + n * tl.load(job + 7)
+        sc, sy, sx = tl.load(job + 9), tl.load(job + 10), tl.load(job + 11)
+        is_split, length = tl.load(job + 7) != 0, window * window * padded
+        source = tl.load(job).to(tl.pointer_type(tl.float32)) + n * tl.load(job + 8)
         out, margin = OUT + tl.load(job + 1) + n * length, (window - side) // 2
         for start in range(0, length, BK):
             k = start + tl.arange(0, BK)

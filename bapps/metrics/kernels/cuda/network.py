@@ -36,11 +36,8 @@ class Job(NamedTuple):
     padded_channels: int
     side: int
     padded_side: int
-    sn: int
-    sc: int
-    sy: int
-    sx: int
     is_split: bool
+    strides: Sequence[int]
 
 
 class Places(NamedTuple):
@@ -109,11 +106,11 @@ def _plan(stages: tuple[tuple[Any, ...], ...], is_exact: bool, device: torch.dev
         nonlocal size
         filters_at = size
         for address, (count, inputs, own, _), strides, _, _ in branches:
-            jobs.append(Job(address, size, count, inputs, channels, own, side, *strides, is_split))
+            jobs.append(Job(address, size, count, inputs, channels, own, side, is_split, strides))
             size += count * side * side * channels
         bias_at = size = _round_up(size, ALIGNMENT)
         for _, (count, *_), _, address, stride in branches:
-            jobs.append(Job(address, size, 1, count, count, 1, 1, 0, stride, 0, 0, is_split))
+            jobs.append(Job(address, size, 1, count, count, 1, 1, is_split, (0, stride, 0, 0)))
             size += count
         size = _round_up(size, ALIGNMENT)
         return Places(filters_at, bias_at)
@@ -127,7 +124,9 @@ def _plan(stages: tuple[tuple[Any, ...], ...], is_exact: bool, device: torch.dev
         split = place(rest, side, inputs, True) if is_exact or not steps else None
         plain = None if is_exact else place(rest, side, _round_up(inputs, 8), False)
         steps.append(Step(kind, inputs, outputs, side, stride, padding, False, split, plain))
-    table = torch.tensor(jobs, dtype=torch.int64, device=device)
+    table = torch.tensor(
+        [[*job[:-1], *job.strides] for job in jobs], dtype=torch.int64, device=device
+    )
     return Plan(steps, table, size, max(job.filters for job in jobs))
 
 
@@ -143,6 +142,10 @@ def _scaling(
 
 def _maps(like: Tensor, dtype: torch.dtype, *shape: int) -> Tensor:
     return torch.empty(shape, dtype=dtype, device=like.device, memory_format=LAST)
+
+
+def _channels_last(maps: Any) -> Any:
+    return None if maps is None else maps.contiguous(memory_format=LAST)
 
 
 def _blocks(channels: int, elements: int = 4096) -> tuple[int, int, int]:
@@ -166,16 +169,16 @@ class Run(NamedTuple):
     in_torch: Callable[[Images], Sequence[Tensor]]
     """Gives the same result by torch's own operations, for derivatives that the kernels lack."""
 
-    def __call__(self, batches: Images) -> Tensor:
+    def summary(self, batches: Images) -> Tensor:
         """Return the K×N×rows×width summary, or K×N×width if it has one row."""
         count = max(batch.shape[0] for batch in batches)
         with torch.cuda.device_of(batches[0]):
             if torch.is_grad_enabled() and not self.is_exact:
                 parameters = self.blueprint.parameters()
-                parameters *= any(tensor.requires_grad for tensor in parameters)
-                if parameters or any(batch.requires_grad for batch in batches):
+                trains = any(tensor.requires_grad for tensor in parameters)
+                if trains or any(batch.requires_grad for batch in batches):
                     whole = [_expanded(batch, count) for batch in batches]
-                    return _Differentiable.apply(self, *whole, *parameters)
+                    return _Differentiable.apply(self, *whole, *(parameters if trains else ()))
             ref, *others = batches  # A single reference passes through the network once.
             whole = [_expanded(ref, ref.shape[0]), *(_expanded(other, count) for other in others)]
             return _Pass(self, whole).forward(whole)
@@ -221,14 +224,7 @@ class _Pass:
         rows = x.new_empty(2 * plan.size, dtype=torch.half)
         grid = -(-plan.widest // 8), plan.jobs.shape[0]
         layers.arrange[grid](plan.jobs, rows, plan.size, 8, 512, num_warps=8)
-        # Programs share out each pair's pixels, and each leaves its own sums.
-        height, width = self.sizes[min(self.taps)]
-        pixels, most = (256, 2048) if run.kind in ("shares", "local") else (1024, 256)
-        parts = min(-(-height * width // pixels), most)
-        rows_a_part = () if taps.ROWS[run.kind] == 1 else (taps.ROWS[run.kind],)
-        shape = 1 if run.kind == "local" else parts, *rows_a_part, self.width
-        dtype = torch.float64 if run.kind == "powers" else torch.float32
-        sums = x.new_empty(len(batches) - 1, self.count, *shape, dtype=dtype)
+        sums, parts = self._room_for_sums(x)
         if kept is not None:
             kept += rows, x if trains else None, None
         for depth, step in enumerate(plan.steps, start=1):
@@ -259,9 +255,11 @@ class _Pass:
         """
         steps, trains = self.plan.steps, kept[1] is not None
         rows, up = kept[0].view(torch.bfloat16), up.contiguous()
-        slope, pooled, of_parameters = None, None, []
+        slope, pooled = None, None
+        of_parameters: list[Tensor] = []
         for depth, step in reversed(list(enumerate(steps, start=1))):
-            winners, out = kept.pop(), kept.pop()
+            # A hook that moved the saved maps may have changed their layout.
+            winners, out = (_channels_last(kept.pop()) for _ in range(2))
             if step.kind != "conv":  # The step before it takes the slope through the pooling.
                 pooled = step, out if winners is None else winners, *self.sizes[depth]
                 continue
@@ -272,9 +270,8 @@ class _Pass:
                 slope = torch.ops.aten.threshold_backward.default(slope, signs, 0)
             filters = step.filters(rows, self.plan.size)
             if not trains:  # Only its shape matters.
-                x = _maps(
-                    up, torch.bfloat16, stop - first, filters.shape[1], *self.sizes[depth - 1]
-                )
+                shape = stop - first, filters.shape[1], *self.sizes[depth - 1]
+                x = _maps(up, torch.bfloat16, *shape)
             else:
                 x = kept[-2] if depth > 1 else functional.pad(kept[-2], (0, 0, 0, 0, 0, 5))
                 x = x.to(torch.bfloat16, memory_format=LAST)
@@ -283,11 +280,9 @@ class _Pass:
                 False, [0, 0], 1, [depth > 1 or to_images, trains, trains],
             )  # fmt: skip
             if trains:
-                of_parameters[:0] = _apart(
-                    self.run.blueprint.stages[depth - 1], of_filters, of_bias
-                )
-            if depth > 1:
-                slope = slope.contiguous(memory_format=LAST)
+                stage = self.run.blueprint.stages[depth - 1]
+                of_parameters[:0] = _apart(stage, of_filters, of_bias)
+            slope = _channels_last(slope)
         return slope, of_parameters
 
     def _stacked(self, batches: Images) -> Tensor:
@@ -302,6 +297,18 @@ class _Pass:
             )  # fmt: skip
             first += pixels
         return x
+
+    def _room_for_sums(self, like: Tensor) -> tuple[Tensor, int]:
+        """Return it with the number of parts: the programs that share out a pair's pixels."""
+        (height, width), kind = self.sizes[min(self.taps)], self.run.kind
+        if kind in ("shares", "local"):
+            parts = min(-(-height * width // 256), 2048)
+            shape = [parts if kind == "shares" else 1, self.width]
+        else:  # Each part leaves sums for every channel, so they are fewer.
+            parts = min(-(-height * width // 1024), 256)
+            shape = [parts, taps.ROWS[kind], self.width]
+        dtype = torch.float64 if kind == "powers" else torch.float32
+        return like.new_empty(self.pairs // self.count, self.count, *shape, dtype=dtype), parts
 
     def _output(self, step: Step, x: Tensor, depth: int) -> tuple[Tensor, int]:
         """Room for a step's maps, and their number of pixels."""
@@ -365,7 +372,7 @@ def _convolve_in_half(step: Step, x: Tensor, rows: Tensor) -> Tensor:
         out = torch.cudnn_convolution_relu(x, filters, bias, *window)
     else:
         out = torch.conv2d(x, filters, bias, *window).relu_()
-    return out.contiguous(memory_format=LAST)
+    return _channels_last(out)
 
 
 def _apart(stage: Any, of_filters: Tensor, of_bias: Tensor) -> list[Tensor]:
@@ -375,10 +382,8 @@ def _apart(stage: Any, of_filters: Tensor, of_bias: Tensor) -> list[Tensor]:
         count, channels, side, _ = layer.weight.shape
         own, margin = slice(first, first + count), (of_filters.shape[2] - side) // 2
         window = slice(margin, margin + side)
-        gradients.append(
-            torch.empty_like(layer.weight).copy_(of_filters[own, :channels, window, window])
-        )
-        gradients.append(of_bias[own].float())
+        of_weight = of_filters[own, :channels, window, window]
+        gradients += torch.empty_like(layer.weight).copy_(of_weight), of_bias[own].float()
         first += count
     return gradients
 

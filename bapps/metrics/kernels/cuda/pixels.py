@@ -3,7 +3,7 @@
 A kernel that meets a value far outside its range returns NaN, which saves a pass over the pixels.
 """
 
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 import math
 from typing import NamedTuple

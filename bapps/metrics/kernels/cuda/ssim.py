@@ -5,7 +5,7 @@ in registers. Pixels stay on their own range, and the constants are scaled to ma
 give 1 minus each term, which is exactly 0 for equal images.
 """
 
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -248,7 +248,8 @@ def _halved(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, terms: _Terms, x: Tensor, y: Tensor) -> Tensor:
-        ctx.terms, kept = terms, []
+        ctx.terms = terms
+        kept: list[Tensor] = []
         # The terms are symmetric, so the gradient by y is the gradient by x of the swapped pair.
         for pair, needed in zip(((x, y), (y, x)), ctx.needs_input_grad[1:], strict=True):
             if needed:

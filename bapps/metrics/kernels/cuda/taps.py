@@ -13,7 +13,7 @@ reference. `KIND` says what is kept of each pair, in `width` columns for all tap
 Launch them with `enable_fp_fusion=False`. Only then are equal images exactly 0 apart.
 """
 
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 import triton
 import triton.language as tl
