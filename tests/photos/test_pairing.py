@@ -43,6 +43,12 @@ def test_the_namings_of_real_tools_pair_in_either_order(truth, output, count):
         {"baby.png": "babyx4.png", "lady.png": "ladyx4.png"},
         {"s0.5.png": "s0.5_out.png", "s0.05.png": "s0.05_out.png"},
         {"1_2.png": "1_2_x2.png", "2_1.png": "2_1_x2.png", "2.png": "2_x2.png"},
+        # Folders that mix namings.
+        {"a.png": "a_out.png", "b.png": "b.png.png", "c.png": "c.png"},
+        {"a.png": "a_out.png", "b.png": "b_SR.png", "c.png": "restored_c_x4.png"},
+        {"a.png": "a_SwinIR.png", "b.png": "b_SwinIR.png", "c.png": "c.png"},
+        {"a_HR.png": "a_SR.png", "b_gt.png": "b.png"},
+        {"a.png": "a.png", "a_1.png": "a_1_out.png"},
     ],
 )
 def test_similar_names_are_kept_apart(expected):
@@ -59,6 +65,10 @@ def test_similar_names_are_kept_apart(expected):
         ("1 2 3", "1_rec 2_rec 3_input", "1 2"),
         ("1 2 3", "a b plot_2", ""),
         ("a b c", "a b c a_copy", "a b c"),
+        ("a b c", "a b c_gt", "a b"),
+        ("0 1 2", "1 2 plot_3", "1 2"),
+        ("1_clean 2_clean cover", "1_rain 2_rain grid", "1_clean 2_clean"),
+        ("1 2 3 4 5", "1_0.2 2_0.1 3_0.3 4_0.4 5_0.5", ""),
         ("r_0 r_0_depth r_1 r_1_depth", "r_0 r_1", "r_0 r_1"),
         ("cat_1 cat_2 dog_1 dog_2", "cat_1_out cat_2_out", "cat_1 cat_2"),
         ("cat_1_gt cat_2_gt", "cat_1_sr cat_2_sr dog_1_sr dog_2_sr", "cat_1_gt cat_2_gt"),
@@ -79,7 +89,10 @@ def test_files_without_a_partner_are_left_out(truths, outputs, paired):
         ("a", "a_out a_x4", "{}_x4", "a_x4"),
         ("1_gt 2_gt 1_mask 2_mask", "1_out 2_out", "{}_mask={}_out", "2_out"),
         ("1_gt 2_gt extra", "1 2 pred_1 pred_2", "{}_gt=pred_{}", "pred_2"),
+        ("1 2 1_gt 2_gt", "1_out 2_out", "{}_gt={}_out", "2_out"),
         ("f1 f2 f3", "o0 o1 o2", "f{}=o{}", "o2"),
+        ("1 2 3 4 5 6 7 8 9", "00000 00001 00002", "{}", "00002"),
+        ("a/r_1 a/r_2 b/r_1 b/r_2", "a/r_0 a/r_1 b/r_0 b/r_1", "{}", "b/r_1"),
     ],
 )
 def test_two_readings_are_refused_with_a_pattern_that_decides(truths, outputs, pattern, last):
@@ -117,3 +130,8 @@ def test_a_pairing_says_its_rule_and_shows_one_pair(capsys):
     pair_names(["a_HR.png", "b_HR.png", "c_HR.png"], ["a_SR.png", "b_SR.png"])
     said = "paired 2 of 3 by the pattern '{}_HR={}_SR', such as a_HR.png with a_SR.png\n"
     assert capsys.readouterr().err == said
+    pair_names(["a.png", "b.png"], ["a.png", "b_out.png"])
+    assert capsys.readouterr().err.splitlines() == [
+        "paired 1 of 2 by equal names, such as a.png with a.png",
+        "paired 1 of 2 by the pattern '{}_out', such as b.png with b_out.png",
+    ]
