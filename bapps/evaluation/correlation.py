@@ -6,7 +6,7 @@ Three correlations are usual. Spearman's (SRCC) and Kendall's (KRCC, tau-b) comp
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict, astuple, dataclass, fields
 from typing import TYPE_CHECKING, TextIO
 
@@ -25,6 +25,7 @@ from bapps.evaluation.file_pairs import (
     FilePair,
     ImagePair,
     as_batch,
+    grouped,
     measure_pairs,
     metrics_for_files,
     naming_failures,
@@ -40,7 +41,11 @@ if TYPE_CHECKING:
 
 ALL = "all"
 _PIXELS_AT_ONCE = 15 * 512 * 384
-"""Of the distorted images that are compared with their reference in one call."""
+"""A reference's images go to a metric in one call, which computes the reference's features once.
+
+Beyond this many pixels they take several calls, so that memory stays flat. Keeping the features
+between calls would be slower, since the kernels compare them while they compute them.
+"""
 _MOST_GROUPS = 200
 """The jackknife leaves out each reference in turn. If there are more, it leaves out groups."""
 _CURVE_PARAMETERS = 4
@@ -164,11 +169,10 @@ def correlate(
     chosen = metrics_for_files(metrics, value_range, higher_is_closer, device)
     distances, errors = _measure(chosen, rated, crop, white)
     higher_is_better, reason = _direction(rated, better, errors, scores)
-    harm = -scores if higher_is_better else scores
+    harm = -scores if higher_is_better else scores  # It rises as quality falls, like a distance.
     names, references = np.unique(references, return_inverse=True)
-    subsets = {ALL: np.full(len(types), True)} | {
-        t: types == t for t in sorted({*types.tolist()} - {""})
-    }
+    subsets = {ALL: np.full(len(types), True)}
+    subsets |= {name: types == name for name in sorted({*types.tolist()} - {""})}
     correlations = [
         _correlation(metric, subset, values[among], harm[among], references[among])
         for metric, values in distances.items()
@@ -192,8 +196,9 @@ def _measure(
     pairs = [FilePair(str(r.distorted), r.reference, r.distorted) for r in rated.ratings]
     distances = {metric.name: np.empty(len(pairs)) for metric in metrics}
     errors: list[float] = []
+    decoded = read_pairs(pairs, crop=crop, white=white)
     with progress("Comparing", len(pairs)) as advance:
-        for group in _groups(read_pairs(pairs, crop=crop, white=white)):
+        for group in grouped(decoded, _PIXELS_AT_ONCE, np.array_equal):
             span = slice(len(errors), len(errors) + len(group))
             images = [as_batch([image]) for image in (group[0].truth, *(p.output for p in group))]
             for metric in metrics:
@@ -202,18 +207,6 @@ def _measure(
             errors += map(_mean_squared_error, group)
             advance(len(group))
     return distances, np.array(errors)
-
-
-def _groups(pairs: Iterable[ImagePair]) -> Iterator[list[ImagePair]]:
-    """Neighbours with the same reference, whose features a metric then computes once."""
-    group: list[ImagePair] = []
-    for pair in pairs:
-        has_room = (len(group) + 1) * pair.area <= _PIXELS_AT_ONCE
-        if group and not (has_room and np.array_equal(pair.truth, group[0].truth)):
-            yield group
-            group = []
-        group.append(pair._replace(truth=group[0].truth) if group else pair)
-    yield group
 
 
 def _mean_squared_error(pair: ImagePair) -> float:
@@ -242,7 +235,6 @@ def _direction(
 def _correlation(
     metric: str, subset: str, distances: Floats, harm: Floats, references: np.ndarray
 ) -> Correlation:
-    """`harm` holds the scores, turned so that they rise as quality falls."""
     names, references = np.unique(references, return_inverse=True)
     counts = len(distances), len(names)
     if np.isnan(srcc := _srcc(distances, harm)):
@@ -270,7 +262,7 @@ def _plcc(distances: Floats, harm: Floats, srcc: float) -> float:
     That correlation does not depend on a and b, so only the centre c and the width d are sought:
     first on a grid, since a search from one start can stall. It has the sign of the SRCC.
     """
-    # Quantiles, because a few values may lie far out: an equal pair's PSNR may even be infinite.
+    # The distances are scaled by quantiles, since a few may lie far out, or even be infinite.
     low, middle, high = np.quantile(
         np.unique(distances.clip(-1e30, 1e30)), [0.1, 0.5, 0.9], method="nearest"
     )

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -44,14 +44,6 @@ class ImagePair(NamedTuple):
     truth: np.ndarray
     output: np.ndarray
 
-    @property
-    def form(self) -> tuple[tuple[int, ...], np.dtype]:
-        return self.truth.shape, self.truth.dtype
-
-    @property
-    def area(self) -> int:
-        return self.truth.shape[0] * self.truth.shape[1]
-
 
 def metrics_for_files(
     metrics: Metrics, value_range: ValueRange | None, higher_is_closer: bool, device: str | None
@@ -90,16 +82,30 @@ def read_pairs(
 
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}
-    has_white = False
-    for pair, allowances, is_deep in in_threads(read, pairs, min(_MOST_READERS, core_count())):
+    has_16_bits, readers = False, min(_MOST_READERS, core_count())
+    for pair, allowances, pair_has_16_bits in in_threads(read, pairs, readers):
         counts.update(allowances)
         examples = dict.fromkeys(allowances, pair.files.name) | examples
-        has_white |= is_deep
+        has_16_bits |= pair_has_16_bits
         yield pair
-    if white is not None and not has_white:
+    if white is not None and not has_16_bits:
         raise BappsError("--white is for files of 16 bits, and has no effect on these")
     for words, count in counts.items():
         note(f"allowed for {words}: {count:,} of {len(pairs):,} pairs, such as {examples[words]}")
+
+
+def grouped(
+    pairs: Iterable[ImagePair], most_pixels: int, alike: Callable[[np.ndarray, np.ndarray], bool]
+) -> Iterator[list[ImagePair]]:
+    """Runs of neighbouring pairs whose truths are `alike`, of up to so many pixels in all."""
+    group: list[ImagePair] = []
+    for pair in pairs:
+        has_room = (len(group) + 1) * pair.truth[..., 0].size <= most_pixels
+        if group and not (has_room and alike(pair.truth, group[0].truth)):
+            yield group
+            group = []
+        group.append(pair)
+    yield group
 
 
 def as_batch(images: Sequence[np.ndarray]) -> Tensor:
@@ -141,10 +147,9 @@ def _within_memory(task: str) -> Iterator[None]:
 
 
 def _open(path: Path, white: int | None) -> Photo:
-    photo = open_photo(path, white or FULL_WHITE)
+    photo = open_photo(path, white or FULL_WHITE)  # With a white, it keeps all 16 bits.
     if white is None and photo.is_underfilled:
-        bits = max(8, int(photo.peak or 0).bit_length())
-        bits += bits % 2
+        bits = next(depth for depth in (8, 10, 12, 14) if (photo.peak or 0) < 2**depth)
         raise BappsError(
             f"{path} has 16 bits, but its values end at {photo.peak}: it may hold {bits}-bit data, "
             f"or be very dark. State its white, with --white {2**bits - 1} or --white {FULL_WHITE} "

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -23,8 +23,8 @@ from bapps.evaluation.candidates import Candidate, Metrics
 from bapps.evaluation.distances import USER_BATCH_PIXELS
 from bapps.evaluation.file_pairs import (
     FilePair,
-    ImagePair,
     as_batch,
+    grouped,
     measure_pairs,
     metrics_for_files,
     naming_failures,
@@ -35,7 +35,7 @@ from bapps.metrics import Metric
 from bapps.metrics.l2 import HIGHEST_PSNR
 from bapps.photos.finding import find_photos
 from bapps.photos.own_pictures import PNG_MARK
-from bapps.photos.pairing import HOW_TO_STATE, pair_names
+from bapps.photos.pairing import PATTERN_ELSEWHERE, pair_names
 
 MAP_SUFFIXES = (".png", ".npy")
 # BT.601, from R, G and B on 0 to 1 to luma on 16 to 235.
@@ -178,10 +178,11 @@ def distance(
     chosen = metrics_for_files(metrics, value_range, higher_is_closer, device)
     if maps and not chosen[0].is_ours:
         raise BappsError(f"{chosen[0].name} has no spatial map; use l2, ssim or an LPIPS metric")
-    on_luma = _takers_of_luma(chosen) if luma else set()
+    on_luma = _metrics_on_luma(chosen) if luma else set()
     values: dict[str, list[float]] = {metric.name: [] for metric in chosen}
+    decoded = read_pairs(pairs, crop=crop, shave=shave, white=white)
     with progress("Comparing", len(pairs)) as advance:
-        for batch in _batches(read_pairs(pairs, crop=crop, shave=shave, white=white)):
+        for batch in grouped(decoded, USER_BATCH_PIXELS, _have_one_form):
             files = [pair.files for pair in batch]
             colour = as_batch([p.truth for p in batch]), as_batch([p.output for p in batch])
             for metric in chosen:
@@ -221,7 +222,9 @@ def _find_pairs(
     if not names:
         raise BappsError(
             f"no image in {truth} has a partner by name in {output}: they begin with "
-            f"{min(truths)} and {min(outputs)}. Say how names pair with --pattern ({HOW_TO_STATE})"
+            f"{min(truths)} and {min(outputs)}. Say how names pair with --pattern "
+            f"({PATTERN_ELSEWHERE}), as in '{{}}_rec', '{{}}_*' or '{{}}_gt={{}}_rec'. "
+            "The {} is the part that two names share, and a * is ignored"
         )
     pairs = [FilePair(name, truths[name], outputs[partner]) for name, partner in names.items()]
     paired = {path for pair in pairs for path in (pair.truth, pair.output)}
@@ -244,7 +247,7 @@ def _map_paths(pairs: list[FilePair], place: Path, are_folders: bool) -> dict[Fi
     return paths
 
 
-def _takers_of_luma(metrics: list[Candidate]) -> set[str]:
+def _metrics_on_luma(metrics: list[Candidate]) -> set[str]:
     """Papers that quote PSNR and SSIM on luma quote LPIPS and DISTS in colour."""
     networks = [m.name for m in metrics if m.is_ours and hasattr(m.function, "backbone")]
     if len(networks) == len(metrics):
@@ -256,15 +259,8 @@ def _takers_of_luma(metrics: list[Candidate]) -> set[str]:
     return {metric.name for metric in metrics} - {*networks}
 
 
-def _batches(pairs: Iterable[ImagePair]) -> Iterator[list[ImagePair]]:
-    """Small neighbours of one size and depth share a batch."""
-    batch: list[ImagePair] = []
-    for pair in pairs:
-        if batch and (pair.form != batch[0].form or len(batch) * pair.area >= USER_BATCH_PIXELS):
-            yield batch
-            batch = []
-        batch.append(pair)
-    yield batch
+def _have_one_form(a: np.ndarray, b: np.ndarray) -> bool:
+    return (a.shape, a.dtype) == (b.shape, b.dtype)
 
 
 def _luma(images: Tensor) -> Tensor:
@@ -277,9 +273,9 @@ def _luma(images: Tensor) -> Tensor:
 def _quoted(metric: Candidate, distances: np.ndarray) -> list[float]:
     """A similarity's own values, and a bundled metric's figures as papers quote them."""
     values = -distances if metric.higher_is_closer else distances
-    return (
-        metric.function.quoted(values) if isinstance(metric.function, Metric) else values
-    ).tolist()
+    if isinstance(metric.function, Metric):
+        values = metric.function.quoted(values)
+    return values.tolist()
 
 
 def _finite(value: float) -> float | None:

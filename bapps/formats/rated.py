@@ -60,8 +60,8 @@ def read_rated(source: Path) -> RatedSet:
 
 
 def _scores_in(folder: Path) -> Path:
-    """The file or folder of scores. An archive may have unpacked into a folder of its own."""
-    for depth in ("*", "*/*"):
+    """The file or folder of scores. An archive may have unpacked into folders of its own."""
+    for depth in ("*", "*/*", "*/*/*"):
         found = sorted(path for path in folder.glob(depth) if path.name.casefold() in _READERS)
         if len({path.parent for path in found}) > 1:
             raise BappsError(f"{folder} holds several sets: name {found[0]} or {found[-1]}")
@@ -75,14 +75,15 @@ def _scores_in(folder: Path) -> Path:
 
 
 def _tid(scores: Path) -> RatedSet:
-    entries = (_coded(line, "reference_images/{}.bmp") for line in _bare(scores, "score distorted"))
+    lines = _headless_lines(scores, "score distorted")
+    entries = (_coded_entry(line, "reference_images/{}.bmp") for line in lines)
     return RatedSet("TID", _ratings(scores.parent, entries), True)
 
 
 def _pipal(labels: Path) -> RatedSet:
     files = sorted(labels.glob("[!.]*.txt"))
-    lines = (line for file in files for line in _bare(file, "distorted score"))
-    entries = (_coded(line, "Train_Ref/{}.bmp") for line in lines)
+    lines = (line for file in files for line in _headless_lines(file, "distorted score"))
+    entries = (_coded_entry(line, "Train_Ref/{}.bmp") for line in lines)
     return RatedSet("PIPAL", _ratings(labels.parent, entries), True)
 
 
@@ -114,7 +115,7 @@ def _table(path: Path) -> RatedSet:
     table = Table(path, ["reference", "distorted", "score"], _ALIASES)
     lines = list(table)
     codes = [_CODED_NAME.fullmatch(line.text("distorted")) for line in lines]
-    # KADID's scores rise with quality, although their name usually means the opposite.
+    # KADID's scores rise with quality, although a DMOS usually falls with it.
     is_kadid = path.name.casefold() == "dmos.csv" and "var" in table.columns and all(codes)
     entries, spellings = [], dict[str, str]()
     for line, code, score in zip(lines, codes, numbers_in(lines, "score"), strict=True):
@@ -149,7 +150,7 @@ class _Entry(NamedTuple):
     """Where it is written, for messages."""
 
 
-def _bare(path: Path, header: str) -> Iterator[Line]:
+def _headless_lines(path: Path, header: str) -> Iterator[Line]:
     """The lines of a file that has two columns and no header."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     for number, content in enumerate(text.splitlines(), 1):
@@ -160,7 +161,7 @@ def _bare(path: Path, header: str) -> Iterator[Line]:
             yield line
 
 
-def _coded(line: Line, reference: str) -> _Entry:
+def _coded_entry(line: Line, reference: str) -> _Entry:
     """The entry of an image whose name tells its reference and its type."""
     name, score = line.text("distorted"), line.number("score")
     if score is None:
@@ -192,12 +193,13 @@ def _ratings(folder: Path, entries: Iterable[_Entry]) -> list[Rating]:
             raise BappsError(f"{place}: there is no image {written!r} in {folder}")
         return found[0]
 
-    ratings: dict[tuple[Path, Path], Rating] = {}
+    # A reference that was rated among its distorted images may be listed under each of their types.
+    ratings: dict[tuple[Path, Path, str], Rating] = {}
     for entry in entries:
         pair = find(entry.reference, entry.place), find(entry.distorted, entry.place)
-        if pair in ratings:
+        if (*pair, entry.type) in ratings:
             raise BappsError(
                 f"{entry.place}: {entry.distorted} has a second score; give their mean"
             )
-        ratings[pair] = Rating(*pair, entry.score, entry.type)
+        ratings[*pair, entry.type] = Rating(*pair, entry.score, entry.type)
     return sorted(ratings.values())

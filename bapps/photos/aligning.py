@@ -66,8 +66,8 @@ def match(truth: Photo, output: Photo, crop: bool) -> Match:
         return readings[0]
     gaps = [(np.abs(np.subtract(*each.samples())).mean(), each) for each in readings]
     least, best = min(gaps, key=lambda entry: entry[0])
-    # A close call on the place or the profile is decided by the middle of the picture, since the
-    # rows of stored datasets were cut that way.
+    # Where readings on one background are about as near, the middle of the picture decides. The
+    # rows of stored datasets were aligned by it alone, and must come out the same.
     close = [
         (gap, r) for gap, r in gaps if gap <= 1.5 * least and r.backgrounds == best.backgrounds
     ]
@@ -77,7 +77,9 @@ def match(truth: Photo, output: Photo, crop: bool) -> Match:
 def align(truth: Photo, outputs: Sequence[Photo], crop: bool) -> list[Photo]:
     """Return the truth and its outputs, cut to the part that all have, and read alike."""
     matches = [match(truth, output, crop) for output in outputs]
-    truth = min((each.truth for each in matches), key=lambda photo: photo.convert != truth.convert)
+    # The truth keeps its own reading if any output matched that, and else takes the first match's.
+    if all(each.truth.convert != truth.convert for each in matches):
+        truth = matches[0].truth
     return common_parts([_with_truth(each, truth) for each in matches])
 
 
@@ -104,7 +106,7 @@ def _gap_in_the_middle(pair: Match) -> float:
 
 
 def _placings(truth: Photo, output: Photo, crop: bool) -> list[Match]:
-    """The output with its own orientation or the truth's; in the truth's corner or its middle.
+    """The output in each orientation that it may have, in the truth's corner or in its middle.
 
     The corner is where cropping to a multiple of the scale leaves it, and the middle where shaving
     a border does.
@@ -113,6 +115,8 @@ def _placings(truth: Photo, output: Photo, crop: bool) -> list[Match]:
     if output.orientation != truth.orientation:
         turned = output.turned(truth.orientation)
         turns.append(turns[0].allowing("a lost orientation", output=turned))
+    elif output.orientation != 1:  # A tool may turn the pixels upright, and copy the tag as well.
+        turns.append(turns[0].allowing("an orientation applied twice", output=output.turned(1)))
     placings = []
     for turn in turns:
         if not why_sizes_differ(truth.size, turn.output.size, crop):
@@ -129,13 +133,13 @@ def _profiles(pair: Match) -> Iterator[Match]:
     """Where only one has a colour profile: the other is in sRGB, or in that colour space."""
     yield pair
     photos = {"truth": pair.truth, "output": pair.output}
-    for rich, poor in (("truth", "output"), ("output", "truth")):
-        has, lacks = photos[rich].convert, photos[poor].convert
+    for tagged, untagged in (("truth", "output"), ("output", "truth")):
+        has, lacks = photos[tagged].convert, photos[untagged].convert
         if has.changes_colours and not lacks.changes_colours:
             if lacks.suits(has):
-                changed = {poor: photos[poor].read_with(profile=has.profile)}
+                changed = {untagged: photos[untagged].read_with(profile=has.profile)}
             else:  # A grey or CMYK profile cannot be lent to RGB, so both do without it.
-                changed = {rich: photos[rich].read_with(profile=None)}
+                changed = {tagged: photos[tagged].read_with(profile=None)}
             yield pair.allowing("a lost colour profile", **changed)
 
 
@@ -163,9 +167,10 @@ def _backgrounds(pair: Match) -> Iterator[Match]:
 def _other_background(
     on_white: np.ndarray, on_black: np.ndarray, flat: np.ndarray
 ) -> Colour | None:
-    """The colour of `flat` where its partner is clear, unless it is a faulty black or white.
+    """The colour that the opaque image, `flat`, has where its partner is fully transparent.
 
-    It is faulty if the picture itself is about as far off. That error must be measured, not hidden.
+    It is None if that colour is as near to black or white as the picture's other errors explain.
+    Then it is an error of the output, which must be measured and not hidden.
     """
     clearness = (on_white - on_black)[..., 0]
     if not (clearness == 255).any():
@@ -178,7 +183,10 @@ def _other_background(
 
 
 def _with_truth(pair: Match, truth: Photo) -> Match:
-    """Move a match to another reading of its truth. The output keeps its errors."""
+    """Restate a match for another reading of its truth, such as another background.
+
+    The output becomes that truth plus its own errors, so that all outputs can share one reference.
+    """
     if pair.truth.convert == truth.convert:
         return pair
     (own, output), (wanted, _) = common_parts([pair]), common_parts([pair._replace(truth=truth)])

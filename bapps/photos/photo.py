@@ -1,4 +1,4 @@
-"""A decoded photo. Turning and colour conversion are paid for the pixels that are cut, only."""
+"""A decoded photo. Only the pixels that are cut from it are turned upright and converted."""
 
 import math
 from dataclasses import replace

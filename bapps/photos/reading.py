@@ -150,7 +150,7 @@ def _decode_at_full_size(image: ImageFile, data: bytes, white: int | None) -> Ph
         planes = tifffile.imread(io.BytesIO(data), key=0)[: len(image.mode)]
         samples, mode = np.dstack(list(planes)), image.mode
     elif bits > 8 and image.format == "JPEG2000" and not image.mode.startswith("I;16"):
-        # Pillow rounds like this too, but lets the brightest values wrap round to black.
+        # Pillow rounds to 8 bits in the same way, but turns the brightest values black.
         samples, mode = _samples_from_opencv(image, data)
         halves = samples >> (bits - 9)
         samples = np.minimum((halves + 1) >> 1, 255).astype(np.uint8)
@@ -169,7 +169,7 @@ def _decode_at_full_size(image: ImageFile, data: bytes, white: int | None) -> Ph
         peak = int(colour.max()) * (257 if colour.dtype == np.uint8 else 1)
         _stretch(colour, peak, int(white or FULL_WHITE))
     elif bits == 12 and tags:
-        _stretch(colour, 0, 4095)
+        _stretch(colour, peak=0, white=4095)
     # Pillow inverts such a TIFF only if it has 8 bits or fewer.
     if bits > 8 and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
         samples = FULL_WHITE - samples

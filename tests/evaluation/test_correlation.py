@@ -67,11 +67,12 @@ def tid():
 
 def kadid():
     rows = rated_images(
-        "set/kadid10k/images/I{:02}.png".format, "set/kadid10k/images/I{:02}_0{}_0{}.png".format
+        "set/download/kadid10k/images/I{:02}.png".format,
+        "set/download/kadid10k/images/I{:02}_0{}_0{}.png".format,
     )
     columns = {"dist_img": names_of(rows.distorted), "ref_img": names_of(rows.reference)}
     pd.DataFrame({**columns, "dmos": rows.score, "var": 1}).to_csv(
-        "set/kadid10k/dmos.csv", index=False
+        "set/download/kadid10k/dmos.csv", index=False
     )
     return rows
 
@@ -143,6 +144,13 @@ def test_the_direction_of_a_table_is_observed_and_stated(table, way):
     assert f"{way} scores are better, since their SRCC with PSNR" in str(result)
     for _, found in result.to_pandas().groupby("metric"):
         assert_equals_scipy(found, table)
+
+
+def test_a_reference_may_be_rated_under_each_type(table):
+    hidden = table.drop_duplicates(["reference", "type"]).assign(score=7, mse=0)
+    rows = pd.concat([table, hidden.assign(distorted=hidden.reference)])
+    rows.to_csv("scores.csv")
+    assert_equals_scipy(bapps.correlate("l2", "scores.csv").to_pandas(), rows)
 
 
 def test_a_direction_that_psnr_cannot_tell_must_be_stated(table):

@@ -60,6 +60,8 @@ def test_an_output_that_lost_its_orientation_is_at_distance_0(name, orientation,
     assert "allowed for" not in capsys.readouterr().err
     assert l2(name, "stored.png") == l2("stored.png", name) == 0
     assert "allowed for a lost orientation" in capsys.readouterr().err
+    save(bapps.read_photo(name), "upright_and_tagged.png", exif=exif(orientation))
+    assert l2(name, "upright_and_tagged.png") == 0
 
 
 def test_a_flipped_output_of_an_untagged_truth_is_an_error_that_counts():
