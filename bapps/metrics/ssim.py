@@ -65,6 +65,11 @@ class SSIM(Similarity):
         return 1 - torch.stack([index.mean(dim=(1, 2, 3)) for index in indices])
 
     def maps(self, images: Images) -> Tensor:
-        indices = (torch.mul(*ssim_terms(images[0], other)) for other in images[1:])
-        local = 1 - torch.stack([index.mean(dim=1) for index in indices])
-        return functional.pad(local, [WINDOW // 2] * 4, mode="replicate")
+        # In overlapping bands of rows, since the terms take over 500 bytes for each pixel.
+        height, width = images[0].shape[2:]
+        rows, bands = max(WINDOW, self.chunk_pixels // width), []
+        for top in range(0, height - WINDOW + 1, rows):
+            first, *others = (batch[:, :, top : top + rows + WINDOW - 1] for batch in images)
+            indices = (torch.mul(*ssim_terms(first, other)) for other in others)
+            bands.append(1 - torch.stack([index.mean(dim=1) for index in indices]))
+        return functional.pad(torch.cat(bands, dim=2), [WINDOW // 2] * 4, mode="replicate")

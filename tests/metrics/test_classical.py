@@ -51,10 +51,13 @@ def test_ssim_stays_exact_on_flat_regions_far_from_the_mean():
         assert bapps.metric("ssim")(x, y).item() == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_ssim_map_equals_scikit_image_inside_the_border(patches):
+@pytest.mark.parametrize("rows_of_a_band", [100, 13])
+def test_the_ssim_map_equals_scikit_image_inside_the_border(patches, rows_of_a_band):
     x, y, _ = patches(1, 37, 53)
     expected = 1 - scikit_image_ssim(x[0], y[0], full=True)[1].mean(axis=0)
-    local = bapps.metric("ssim").map(x, y)[0].numpy()
+    metric = bapps.metric("ssim")
+    metric.chunk_pixels = 53 * rows_of_a_band
+    local = metric.map(x, y)[0].numpy()
     np.testing.assert_allclose(local[5:-5, 5:-5], expected[5:-5, 5:-5], atol=1e-4)
     assert local.shape == (37, 53)
 
