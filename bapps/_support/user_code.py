@@ -1,4 +1,4 @@
-"""Running the Python files and modules that a user names, and hashing those that are loaded."""
+"""Running the Python files and modules that a user names, and hashing the files that they use."""
 
 import functools
 import importlib.util
@@ -21,7 +21,8 @@ _OUR_PACKAGES = ("bapps", "distortions", "generators", "_bapps_common")
 
 # The hash that each file had when `run_file` last ran it.
 _files_run: dict[Path, str] = {}
-_files_read: ContextVar[set[str] | None] = ContextVar("files_read", default=None)
+_files_read: set[str] = set()
+_is_noting = ContextVar("is_noting", default=False)
 
 
 def run_file(path: Path) -> dict[str, Any]:
@@ -44,34 +45,31 @@ def load_callable(reference: str) -> Any:
     return members[name]
 
 
-def loaded_file_hashes() -> set[str]:
-    """A hash of each file that this process has run or imported, and that pip did not install."""
+def user_file_hashes() -> set[str]:
+    """A hash of each file that this process has run, imported or noted, unless pip installed it."""
     hashes: set[str | None] = set(_files_run.values())
     for name, module in list(sys.modules.items()):
         if isinstance(module, ModuleType) and name.partition(".")[0] not in _OUR_PACKAGES:
             members = object.__getattribute__(module, "__dict__")  # It may be a lazy module.
             if isinstance(file := members.get("__file__"), str):
                 hashes.add(_hash_of_own(file, id(members.get("__spec__"))))
+    for file in list(_files_read):
+        with suppress(ValueError):  # An import opens a module's compiled form, if it has one.
+            file = importlib.util.source_from_cache(file)
+        with suppress(OSError):
+            hashes.add(_hash_of_own(file, Path(file).stat().st_mtime_ns))
     return {each for each in hashes if each}
 
 
 @contextmanager
-def hashing_files_read() -> Iterator[set[str]]:
-    """The set gets a hash of each file that the user's code opens for reading, such as a table."""
+def noting_files_read() -> Iterator[None]:
+    """Note each file that the user's code opens for reading, such as a table or a texture."""
     _watch_opening()
-    files: set[str] = set()
-    hashes: set[str] = set()
-    token = _files_read.set(files)
+    token = _is_noting.set(True)
     try:
-        yield hashes
+        yield
     finally:
-        _files_read.reset(token)
-    for file in files:
-        with suppress(ValueError):  # An import opens a module's compiled form, if it has one.
-            file = importlib.util.source_from_cache(file)
-        with suppress(OSError):
-            if found := _hash_of_own(file, Path(file).stat().st_mtime_ns):
-                hashes.add(found)
+        _is_noting.reset(token)
 
 
 def installed_packages_hash() -> str:
@@ -82,7 +80,7 @@ def installed_packages_hash() -> str:
 
 @functools.cache
 def _hash_of_own(file: str, _version: int) -> str | None:
-    """Once for each version. A module gets a new one when it is imported, not edited."""
+    """None for an installed file. Each version is hashed once: a module's lasts until a reload."""
     return sha256_of(Path(file)) if not _is_installed(file) and Path(file).is_file() else None
 
 
@@ -91,11 +89,11 @@ def _watch_opening() -> None:
     """Once in a process, since an audit hook cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (files := _files_read.get()) is not None:
+        if event == "open" and _is_noting.get():
             file, _, flags = arguments
             only_reads = not flags & (os.O_WRONLY | os.O_RDWR)
             if only_reads and not isinstance(file, int) and _is_users_call(sys._getframe(1)):
-                files.add(os.fsdecode(file))
+                _files_read.add(str(Path(os.fsdecode(file)).absolute()))
 
     sys.addaudithook(hook)
 

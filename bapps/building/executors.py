@@ -5,7 +5,6 @@ import importlib
 import json
 import math
 import multiprocessing
-import operator
 import os
 import signal
 import sys
@@ -16,7 +15,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import cv2
 import loky
@@ -27,15 +26,16 @@ import threadpoolctl
 from bapps._support.errors import BappsError, require
 from bapps._support.threads import core_count
 from bapps.store.record import Record
-from generators.modules.placement import Placement, chosen_device, hosting
+from generators.modules.placement import Host, Line, Placement, chosen_device
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 20
+_POLL_SECONDS = 0.02
 _TORCH_OPERATORS = ("module", "spandrel", "vae")
 _DEVICES_OF_EACH_WORKER = {"cpu"}
-"""There every worker runs a copy on one thread, so the number of workers changes no pixel."""
+"""Devices on which each worker runs its own copy of a network. It is shared on any other."""
 _may_fork = ContextVar("may_fork", default=False)
 
 
@@ -43,8 +43,19 @@ _may_fork = ContextVar("may_fork", default=False)
 class Workers:
     executor: Executor
     count: Callable[[], int]
-    run: Callable[[Callable[[], Any]], Any] = operator.call
-    """Makes each call, in the worker."""
+    host: Host | None = None
+    """Lets local workers have their networks run in this process."""
+    placement: Placement = Placement()  # noqa: RUF009  (it is a tuple)
+
+    def with_networks(self, record: Record, device: str | None) -> "Workers":
+        """These workers, with networks on `device`. On a GPU, local workers share one copy."""
+        specs = json.dumps([design.distortion for design in record.designs.values()])
+        in_host = (
+            self.host is not None
+            and any(f'"name": "{name}"' in specs for name in _TORCH_OPERATORS)
+            and chosen_device(device).type not in _DEVICES_OF_EACH_WORKER
+        )
+        return replace(self, placement=Placement(device, in_host))
 
     def each(
         self, items: Iterable[Item], call_for: Callable[[Item], Callable[[], Result]]
@@ -56,11 +67,13 @@ class Workers:
         running: dict[Future, Item] = {}
 
         def finished() -> Iterator[tuple[Item, Result]]:
+            while self.host and self.placement.in_host and not any(map(Future.done, running)):
+                self.host.serve(_POLL_SECONDS)
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future.result()
 
         for item in items:
-            running[self.executor.submit(self.run, call_for(item))] = item
+            running[self.executor.submit(self.placement.run, call_for(item))] = item
             if len(running) > 2 * max(1, self.count()):
                 yield from finished()
         while running:
@@ -87,16 +100,18 @@ def local_workers(count: int | None) -> Iterator[Workers]:
     if count is not None and count < 1:
         raise BappsError(f"the number of workers must be 1 or more, not {count}")
     processes = count or core_count()
-    # Unlike the standard pool, loky's needs no `__main__` guard and can send a notebook's classes.
+    # A fork of a process that has loaded torch can hang, and cannot use a GPU.
     forks = _may_fork.get() and sys.platform == "linux" and "torch" not in sys.modules
-    context = multiprocessing.get_context("fork") if forks else None
+    context = multiprocessing.get_context("fork") if forks else loky.backend.get_context()
+    host = Host(context)
+    # Unlike the standard pool, loky's needs no `__main__` guard and can send a notebook's classes.
     pool = loky.ProcessPoolExecutor(
-        processes, context=context, initializer=_start, initargs=(os.getpid(),)
+        processes, context=context, initializer=_start, initargs=(os.getpid(), host.line)
     )
     try:
-        with _holding_ctrl_c():
-            pool.submit(int)  # Workers start now, while the photos are being read.
-        yield Workers(pool, lambda: processes)
+        with _holding_ctrl_c(), host.line.pipe:
+            pool.submit(int)  # All workers start now, while the photos are being read.
+        yield Workers(pool, lambda: processes, host)
     except BrokenExecutor as error:
         raise ChildProcessError(
             "a worker was killed, perhaps for lack of memory; the same command resumes, and "
@@ -104,15 +119,15 @@ def local_workers(count: int | None) -> Iterator[Workers]:
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
+        host.pipe.close()
 
 
 @contextmanager
-def cluster_workers(address: str, device: str | None) -> Iterator[Workers]:
+def cluster_workers(address: str) -> Iterator[Workers]:
     distributed = require("distributed", "cluster", "--scheduler")
     with distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False) as client:
         try:
-            executor, run = client.get_executor(pure=False), Placement(device).run
-            yield Workers(executor, lambda: sum(client.nthreads().values()), run)
+            yield Workers(client.get_executor(pure=False), lambda: sum(client.nthreads().values()))
         except distributed.KilledWorker as error:
             raise ChildProcessError(
                 "one task killed several workers, perhaps for lack of memory; the same command "
@@ -120,16 +135,13 @@ def cluster_workers(address: str, device: str | None) -> Iterator[Workers]:
             ) from error
 
 
-@contextmanager
-def sharing_networks(workers: Workers, record: Record, device: str | None) -> Iterator[Workers]:
-    """Local workers whose networks run on `device`. On a GPU they share this process's copy."""
-    specs = json.dumps([design.distortion for design in record.designs.values()])
-    uses_torch = any(f'"name": "{name}"' in specs for name in _TORCH_OPERATORS)
-    if uses_torch and chosen_device(device).type not in _DEVICES_OF_EACH_WORKER:
-        with hosting(device) as placement:
-            yield replace(workers, run=placement.run)
-    else:
-        yield replace(workers, run=Placement(device).run)
+def checked_device(device: str | None) -> str | None:
+    """Refuse a device that is not there. Asking loads torch, which most builds can do without."""
+    if device not in (None, "cpu"):
+        from bapps._support.devices import choose_device
+
+        choose_device(device)
+    return device
 
 
 @contextmanager
@@ -145,9 +157,10 @@ def _holding_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _start(parent: int) -> None:
+def _start(parent: int, line: Line) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the parent ends its workers.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    line.connect()
     # Loaded now, while the photos are being hashed, and so that the limits below reach its BLAS.
     importlib.import_module("bapps.building.worker")
 

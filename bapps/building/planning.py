@@ -21,7 +21,7 @@ _MOST_TASK_SUBSETS = 32
 
 
 def starting_point(built: Record | None, request: Request) -> Record:
-    """The record so far: the folder's own, or the one being regenerated if that continues it."""
+    """The record that this run adds to: the folder's own, or a longer one being regenerated."""
     stored = {name: built.rows(name) for name in built.designs} if built else {}
     rows = {
         name: max(request.rows.get(name, 0), stored.get(name, 0)) for name in request.record.designs
@@ -113,7 +113,8 @@ def _too_few(record: Record, subset: str, scan: Scan) -> str:
         return (
             f"every photo of {split} is{at} smaller than the {design.size} px patches of {subset}"
         )
-    photos = record.photos()
+    if not (photos := record.photos()):
+        return f"there are no usable photos{scan.first_skipped()}"
     scenes = len({photo.scene or photo.sha256 for photo in photos})
     return (
         f"too few photos: {len(photos)} usable, of {scenes} different scenes, and none is left for "

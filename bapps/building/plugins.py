@@ -14,6 +14,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -25,10 +26,10 @@ import generators
 from bapps._support.errors import BappsError
 from bapps._support.files import short_hash
 from bapps._support.user_code import (
-    hashing_files_read,
     installed_packages_hash,
-    loaded_file_hashes,
+    noting_files_read,
     run_file,
+    user_file_hashes,
 )
 from bapps.building.executors import Item, Result, Workers
 from bapps.store.index import WEIGHTS_FOLDER
@@ -36,14 +37,15 @@ from bapps.store.record import Record
 from generators.modules.solver import user_networks
 
 _CachedFunction = type(functools.cache(int))
-_RANDOM_ID = re.compile(rb"\x8c\x20[0-9a-f]{32}")
-"""A UUID in a pickle. Each class and network that is sent by value gets a new one in every run."""
+_PASSING_IDS = re.compile(rb"\x8c\x20[0-9a-f]{32}|X.\0\0\0\d{8,}")
+"""What differs in the pickles of equal code: a class's or a network's UUID, a tensor's address."""
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
     """Run the user's files. Their operators register themselves, and their networks get known."""
     for path in paths:
-        generators.add_network_makers(run_file(path))
+        with noting_files_read():
+            generators.add_network_makers(run_file(path))
 
 
 def use_weights_of(root: Path) -> None:
@@ -60,12 +62,15 @@ class UserCode:
         specs = [design.distortion for design in record.designs.values()]
         operators, networks = distortions.custom_operators(), user_networks(specs)
         self._names = {json.dumps(each.name) for some in (operators, networks) for each in some}
-        self._pickled = _pickled((operators, networks)) if self.names_in(json.dumps(specs)) else b""
+        self._sent = b""
         self._hashes: set[str] = set()
-        if self._pickled:
+        if self.names_in(json.dumps(specs)):
+            self._sent = _pickled((operators, networks))
             # The pickle holds what no file does: a notebook's cells, and the values of variables.
-            sent = hashlib.sha256(_RANDOM_ID.sub(b"", self._pickled)).hexdigest()
-            self._hashes = {sent, installed_packages_hash()}
+            pickle_hash = hashlib.sha256(_PASSING_IDS.sub(b"", self._sent)).hexdigest()
+            self._hashes = {pickle_hash, installed_packages_hash()}
+            if workers.placement.in_host:  # A network could make each worker start CUDA.
+                self._sent = _pickled((operators, []))
 
     def names_in(self, text: str) -> set[str]:
         """The user's operators and networks that a spec's or a row's JSON names."""
@@ -74,31 +79,32 @@ class UserCode:
     @property
     def hash(self) -> str | None:
         """Of the user's code that has been loaded so far, here and in the workers."""
-        if not self._pickled:
+        if not self._sent:
             return None
-        return short_hash(" ".join(sorted(self._hashes | loaded_file_hashes())), 16)
+        return short_hash(" ".join(sorted(self._hashes | user_file_hashes())), 16)
 
     def each(
         self, items: Iterable[Item], call_for: Callable[[Item], Callable[[], Result]]
     ) -> Iterator[tuple[Item, Result]]:
         """As `Workers.each`, in workers that know the user's code and the dataset's weights."""
-        run = functools.partial(_run, self._root, self._pickled)
-        for item, (result, hashes) in self._workers.each(
-            items, lambda item: functools.partial(run, call_for(item))
-        ):
-            self._hashes |= hashes
-            yield item, result
+        run = functools.partial(_run, self._root, self._sent)
+        results = self._workers.each(items, lambda item: functools.partial(run, call_for(item)))
+        # A network that the workers share runs in this process, and may read files here.
+        with noting_files_read() if self._sent else nullcontext():
+            for item, (result, hashes) in results:
+                self._hashes |= hashes
+                yield item, result
 
 
 def _run(root: Path, pickled: bytes, call: Callable[[], Result]) -> tuple[Result, set[str]]:
     use_weights_of(root)
     if not pickled:
         return call(), set()
-    with hashing_files_read() as read:
+    with noting_files_read():
         _register(pickled)
         result = call()
     # Only now, since an operator may import a file when it first runs.
-    return result, read | loaded_file_hashes()
+    return result, user_file_hashes()
 
 
 @functools.lru_cache(maxsize=1)

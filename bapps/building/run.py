@@ -3,8 +3,7 @@
 import math
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import distortions
 from bapps._support.console import note
@@ -12,7 +11,7 @@ from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, AnyPaths, as_path, as_paths, sha256_of
 from bapps._support.staging import scratch_folder
 from bapps.building import planning
-from bapps.building.executors import Workers, cluster_workers, local_workers, sharing_networks
+from bapps.building.executors import checked_device, cluster_workers, local_workers
 from bapps.building.manifest import ManifestLike
 from bapps.building.missing_rows import MissingRows, forgetting_bad_input, unfinished_plan
 from bapps.building.plugins import load_plugins, use_weights_of
@@ -77,7 +76,7 @@ def build(
     """
     folders = photos if isinstance(photos, Mapping) else {None: photos} if photos else {}
     # On a cluster this process only tries the networks, and its machine may have no GPU.
-    placement = Placement("cpu" if scheduler else _checked(device))
+    placement = Placement("cpu" if scheduler else checked_device(device))
     with placement.applied(), claim(as_path(out)) as draft, forgetting_bad_input(draft):
         load_plugins(as_paths(plugins))
         built, unfinished = draft.index.record, unfinished_plan(draft)
@@ -97,37 +96,20 @@ def build(
         _check_operators(request, record)
         with (
             scratch_folder(draft.work / KEPT_FOLDER) as kept,
-            _workers(record, workers, scheduler, device) as running,
+            cluster_workers(scheduler) if scheduler else local_workers(workers) as running,
         ):
             examiner = Examiner(record, scan, running, unfinished)
             examiner.keep_pictures(kept, spare_bytes)
             _plan(request, record, examiner, scan)
+            if not any(earlier.photos() for earlier in (built, unfinished) if earlier):
+                _note_shrinking(
+                    request, record, scan
+                )  # Once for a dataset: large photos are usual.
             _keep_weights(request, record, draft)
-            MissingRows(draft, record).build(running, scan)
+            MissingRows(draft, record).build(running.with_networks(record, device), scan)
         _finish(draft, record, scan)
     placement.run(lambda: _compare_with_original(request, draft))
     return Store(draft.root)
-
-
-def _checked(device: str | None) -> str | None:
-    """Asking torch takes seconds, which most builds can do without."""
-    if device not in (None, "cpu"):
-        from bapps._support.devices import choose_device
-
-        choose_device(device)
-    return device
-
-
-@contextmanager
-def _workers(
-    record: Record, count: int | None, scheduler: str | None, device: str | None
-) -> Iterator[Workers]:
-    if scheduler:
-        with cluster_workers(scheduler, device) as workers:
-            yield workers
-    else:
-        with local_workers(count) as local, sharing_networks(local, record, device) as workers:
-            yield workers
 
 
 def _check_compatible(
@@ -185,7 +167,6 @@ def _plan(request: Request, record: Record, examiner: Examiner, scan: Scan) -> N
     if any(rows > record.rows(name) for name, rows in request.rows.items()):
         add_sources(record, found, request.record.splits, examiner, scan)
         _follow_grey_photos(request, record)
-        _note_shrinking(request, record, scan)
         planning.add_round(record, request.rows, library_versions(), scan)
     elif not request.original:
         note(
@@ -197,10 +178,17 @@ def _plan(request: Request, record: Record, examiner: Examiner, scan: Scan) -> N
 def _follow_grey_photos(request: Request, record: Record) -> None:
     """Keep the sides of grey photos grey, unless the manifest says otherwise."""
     undecided = [name for name in request.may_be_grey if name in request.rows]
-    if undecided and record.photos() and all(photo.grey for photo in record.photos()):
+    photos = record.photos()
+    grey = sum(photo.grey for photo in photos)
+    if undecided and 0 < grey == len(photos):
         note("All photos are grey, so both sides are kept grey. grey = false allows colour.")
         for name in undecided:
             record.designs[name].grey = True
+    elif undecided and grey > len(photos) / 2:
+        note(
+            f"{grey:,} of {len(photos):,} photos are grey, and distortions may colour them. To "
+            "keep all rows grey, set grey = true in the manifest, and build into a new folder."
+        )
     for name in list(request.rows):
         if record.designs[name].grey and _only_colourises(record.designs[name].distortion):
             note(f"{name} is left out, since grey pictures have no colour to restore.")
@@ -216,14 +204,16 @@ def _only_colourises(spec: object) -> bool:
 
 
 def _note_shrinking(request: Request, record: Record, scan: Scan) -> None:
-    new = (record.designs[name] for name in request.rows if not record.rows(name))
-    halving = [d for d in new if d.distortion and d.patches == "detailed" and not d.scales]
-    longest, photos = min(map(longest_unhalved_side, halving), default=math.inf), record.photos()
-    shrunk = sum(scan.shorter_sides.get(photo.sha256, 0) > longest for photo in photos)
-    if shrunk > 0.9 * len(photos):
+    designs, photos = (record.designs[name] for name in request.rows), record.photos()
+    halving = [d for d in designs if d.distortion and d.patches == "detailed" and not d.scales]
+    longest = min(map(longest_unhalved_side, halving), default=math.inf)
+    # A picture just at the limit, such as a screenshot of 720p, is still shrunk for many rows.
+    large = sum(scan.shorter_sides.get(photo.sha256, 0) >= longest for photo in photos)
+    if large > 0.9 * len(photos) and not request.original:
         note(
-            f"{shrunk:,} of {len(photos):,} pictures are shrunk before patches are cut, which "
-            "suits photos. For screenshots, drawings or text, set scales = [1] in the manifest."
+            f"{large:,} of {len(photos):,} pictures are large, so patches are cut from shrunk "
+            "copies, which suits photos. For screenshots, drawings or text, set scales = [1] in "
+            "the manifest, and build into a new folder."
         )
 
 
@@ -248,6 +238,7 @@ def _finish(draft: Draft, record: Record, scan: Scan) -> None:
 
 
 def _compare_with_original(request: Request, draft: Draft) -> None:
+    """Check that a regenerated dataset has the pixels of the one whose record it followed."""
     if request.original is None:
         return
     for name in request.rows.keys() & request.original.subsets.keys() & draft.index.subsets.keys():

@@ -72,6 +72,7 @@ def verify(
     videos: Videos = None,
     plugins: Plugins = None,
     workers: Workers = None,
+    device: Device = None,
 ) -> None:
     """Check a dataset's shards, weights, labels, votes and splits."""
     result = bapps.verify(
@@ -81,6 +82,7 @@ def verify(
         videos=videos or (),
         plugins=plugins or (),
         workers=workers,
+        device=device,
     )
     print(result)
     if result.faults:

@@ -20,6 +20,7 @@ def verify(
     videos: AnyPaths = (),
     plugins: AnyPaths = (),
     workers: int | None = None,
+    device: str | None = None,
 ) -> Verification:
     """Check a dataset's shards, weights, labels, votes and splits. Nothing is changed.
 
@@ -31,6 +32,7 @@ def verify(
         videos: Likewise, its videos or folders of frames.
         plugins: Python files that define its operators, for a replay.
         workers: How many processes; by default one a core.
+        device: Where floating-point networks run in a replay; by default on a GPU if there is one.
 
     Returns:
         The faults, what was found sound, and what could not be checked. It is false if there is a
@@ -45,8 +47,9 @@ def verify(
         sound: every shard has the hash, the shapes and the rows that the index gives
         ...
     """
-    if plugins and not replay:
-        raise BappsError("plugins are only of use for a replay: add --replay")
+    if (plugins or device) and not replay:
+        given_alone = "plugins are" if plugins else "a device is"
+        raise BappsError(f"{given_alone} only of use for a replay: add --replay")
     given = open_store(source)
     on_disk = Store(given.root)  # The folder may have grown, or been repaired, since it was opened.
     store = _with_subsets(on_disk, [s for s in on_disk.index.subsets if s in given.index.subsets])
@@ -60,7 +63,7 @@ def verify(
     check_labels(readable, result)
     if replay or photos or videos:
         places = as_paths(photos), as_paths(videos), as_paths(plugins)
-        _check_with_photos(readable, result, *places, replay=replay, workers=workers)
+        _check_with_photos(readable, result, *places, replay=replay, workers=workers, device=device)
     else:
         check_splits(readable, result)
     return result
@@ -80,26 +83,28 @@ def _check_with_photos(
     *,
     replay: bool,
     workers: int | None,
+    device: str | None,
 ) -> None:
-    from bapps.building.executors import local_workers, sharing_networks
+    from bapps.building.executors import checked_device, local_workers
     from bapps.building.plugins import UserCode, load_plugins, use_weights_of
     from bapps.building.replay import replay_rows
     from bapps.building.sources.examining import Examiner
     from bapps.building.sources.finding import find_again
+    from generators.modules.placement import Placement
 
     record = store.index.record
     if record is None:
         raise BappsError(f"{store.root} has only imported rows, which have no photos or recipes")
-    load_plugins(plugins)
+    with Placement(checked_device(device)).applied():  # A plugin may try its networks.
+        load_plugins(plugins)
     scan = find_again(record, photos, videos)
     with local_workers(workers) as running:
         Examiner(record, scan, running).complete_signatures()
         check_splits(store, result)
         if replay:
             use_weights_of(store.root)
-            with sharing_networks(running, record, None) as sharing:
-                code = UserCode(store.root, record, sharing)
-                faults = replay_rows(store.root, store.index, record, scan, code)
+            code = UserCode(store.root, record, running.with_networks(record, device))
+            faults = replay_rows(store.root, store.index, record, scan, code)
             result.add("every generated row replays from its recipe", faults)
     if replay and (others := sorted(store.index.subsets.keys() - record.designs.keys())):
         result.unchecked.append(f"a replay of {', '.join(others)}, whose rows were imported")

@@ -1,18 +1,14 @@
 """Where networks run: on which device, and in which process.
 
 A build has a worker process for each core, and a GPU has no room for a model in each of them. So
-the process that began the build keeps the only copy. A worker that calls a `hosted` function sends
-it the arguments, and waits for the result.
+the process that began the build, the *host*, keeps the only copy. A worker that calls a `hosted`
+function sends it the arguments, and waits for the result. Such a worker never loads torch.
 """
 
 import functools
-import secrets
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client, Connection, Listener
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from _bapps_common.devices import usable_device
@@ -21,17 +17,14 @@ from distortions import SpecError
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_MOST_WAITING = 1024
-"""Workers may all connect at once."""
-
 
 class Placement(NamedTuple):
     """It can be sent to a worker, whose networks then follow it."""
 
     device: Any = None
     """None leaves each network on its own device, which by default is a GPU if there is one."""
-    host: tuple[Any, bytes] | None = None
-    """The local address and the key of the process that runs the networks, if another one does."""
+    in_host: bool = False
+    """Whether a worker's networks run in the host."""
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -46,7 +39,52 @@ class Placement(NamedTuple):
             return call()
 
 
+class Line(NamedTuple):
+    """The end of the host's pipe that all workers share, and the lock by which they take turns."""
+
+    pipe: Any
+    turn: Any
+
+    def connect(self) -> None:
+        """Call this in each worker, as it starts."""
+        global _line
+        _line = self
+
+    def ask(self, call: Callable[[], Result]) -> Result:
+        with self.turn:
+            self.pipe.send(call)
+            return self.pipe.recv()
+
+
+class Host:
+    """Runs the workers' calls. Their pipe has no address, so no other process can reach it.
+
+    Close `line.pipe` here once the workers have it. Then their death ends any wait for them.
+    """
+
+    def __init__(self, multiprocessing_context: Any) -> None:
+        self.pipe, workers_end = multiprocessing_context.Pipe()
+        self.line = Line(workers_end, multiprocessing_context.Lock())
+
+    def serve(self, seconds: float) -> None:
+        """Run one call, if one comes within this time. Its errors are raised here.
+
+        It runs on the caller's thread, which Ctrl-C reaches, and for which torch has chosen a GPU
+        and cuDNN has kept its plans.
+        """
+        try:
+            if not self.pipe.poll(seconds):
+                return
+            call = self.pipe.recv()
+        except (EOFError, OSError):  # The workers were killed, which their pool reports.
+            return
+        result = call()
+        with suppress(OSError):
+            self.pipe.send(result)
+
+
 _current: ContextVar[Placement] = ContextVar("placement", default=Placement())  # noqa: B039
+_line: Line
 
 
 def chosen_device(own: Any = None) -> Any:
@@ -59,54 +97,10 @@ def hosted(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        if (host := _current.get().host) is None:
+        device, in_host = _current.get()
+        if not in_host:
             return function(*arguments, **options)
-        connection = _connection_to(host)
-        connection.send(functools.partial(call, *arguments, **options))
-        result, error = connection.recv()
-        if error is not None:
-            raise error
-        return result
+        same_call = functools.partial(call, *arguments, **options)
+        return _line.ask(functools.partial(Placement(device).run, same_call))
 
     return call
-
-
-@contextmanager
-def hosting(device: Any) -> Iterator[Placement]:
-    """Run other processes' calls of `hosted` functions here, one at a time, on `device`."""
-    key, turn, closed = secrets.token_bytes(32), threading.Lock(), threading.Event()
-
-    def accept() -> None:
-        while not closed.is_set():
-            with suppress(OSError, EOFError, AuthenticationError):  # A worker may be killed.
-                threading.Thread(target=serve, args=(listener.accept(),), daemon=True).start()
-
-    def serve(connection: Connection) -> None:
-        with connection, suppress(OSError, EOFError):
-            while call := connection.recv():
-                with turn:
-                    if closed.is_set():
-                        return
-                    reply: tuple[Any, Exception | None]
-                    try:
-                        reply = Placement(device).run(call), None
-                    except Exception as error:
-                        reply = None, error
-                connection.send(reply)
-
-    with Listener(backlog=_MOST_WAITING, authkey=key) as listener:
-        accepting = threading.Thread(target=accept, daemon=True)
-        accepting.start()
-        try:
-            yield Placement(device, (listener.address, key))
-        finally:
-            closed.set()
-            Client(listener.address).close()  # Only a connection ends a wait for one.
-            accepting.join()
-            with turn:  # A call that is under way has changed torch's settings, until it ends.
-                pass
-
-
-@functools.lru_cache(maxsize=1)
-def _connection_to(host: tuple[Any, bytes]) -> Connection:
-    return Client(host[0], authkey=host[1])

@@ -255,6 +255,7 @@ def _repeatable(device: Any, seed: int) -> Iterator[None]:
     precisions = [backends.mkldnn.conv, backends.mkldnn.matmul]
     with ExitStack() as undo, torch.no_grad(), torch.autocast(device.type, enabled=False):
         if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))  # For a module that calls `.cuda()`.
             generators.append(torch.cuda.default_generators[device.index])
             precisions = [backends.cudnn.conv, backends.cuda.matmul]
             for name, value in (("benchmark", False), ("deterministic", True)):

@@ -83,17 +83,18 @@ class Module(ScalingSolver):
             file = None if weights is None else existing_file(weights)
         with inside("network"):
             name = self.network.check(network)
-            if sha256 is None:
-                self._network = known.add_network(known.made_network(name, file))
-            else:
-                self._network = known.find_network(name, SHA256.check(sha256))
-            given = _checked_multiple(multiple)
-            scale, multiple, batches = _tried(name, self._network.sha256, (low, high), given)
-            if sha256 is None:  # A stored dataset has to replay, whatever its range was.
-                self._network.runner((low, high), multiple).check_range()
+            is_new = sha256 is None
+            if is_new:
+                sha256 = known.add_network(known.made_network(name, file)).sha256
+            self._key = name, SHA256.check(sha256)
+            scale, multiple, batches = _tried(*self._key, (low, high), _checked_multiple(multiple))
+            if is_new:  # A stored dataset has to replay, whatever its range was.
+                known.find_network(*self._key).runner((low, high), multiple).check_range()
+        # A pickle of this distortion carries the network. A build's worker may not have it.
+        self._network = known.known_network(*self._key)
         if batches and "corruption" not in settings:
             settings.setdefault("seed", 0)  # Nothing is random, so equal results get equal recipes.
-        found = {"sha256": self._network.sha256, "multiple": multiple}
+        found = {"sha256": sha256, "multiple": multiple}
         super().__init__(scale, network=name, low=low, high=high, **found, **settings)
 
     def spec(self) -> dict[str, Any]:
@@ -102,7 +103,7 @@ class Module(ScalingSolver):
         return {"name": self.name, **spec, "value_range": value_range}
 
     def weight_files(self) -> Sequence[Path]:
-        return [self._network.weight_file()]
+        return [(self._network or known.find_network(*self._key)).weight_file()]
 
     @staticmethod
     def tile_needed(context: int | None, **_: Any) -> int:

@@ -28,10 +28,17 @@ _files: dict[str, Path] = {}
 
 def pin(path: Path) -> str:
     """Return a file's SHA-256, by which it can be found from now on."""
-    with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    _files[sha256] = path.resolve()
+    file, status = path.resolve(), path.stat()
+    sha256 = _hash_of(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    _files[sha256] = file
     return sha256
+
+
+@cache
+def _hash_of(path: Path, *_version: int) -> str:
+    """Once for each version of a file, since every worker of a build has the host find it again."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def add_weights_folder(folder: str | Path) -> None:

@@ -40,6 +40,8 @@ def test_scales_replace_the_shrinking_that_a_build_points_out(tmp_path, capfd):
     photos = saved(tmp_path, large=large)
     bapps.build(manifest_with(), tmp_path / "usual", photos=photos)
     assert "scales = [1]" in capfd.readouterr().err
+    another = {"subsets": {"2afc/val/b": {"rows": 2, "distortion": "jpeg"}}}
+    bapps.build(another, tmp_path / "usual", photos=photos)  # It is said once for a dataset.
 
     manifest = manifest_with(scales=[0.25, 1])
     store = bapps.build(manifest, tmp_path / "out", photos=photos)
@@ -103,6 +105,7 @@ def test_grey_photos_give_grey_sides_unless_the_manifest_allows_colour(tmp_path,
     assert not np.ptp(patches(bapps.build(manifest, store, photos=photos, scale=3)), axis=-1).any()
     mixed = bapps.build(manifest_with(), tmp_path / "mixed", photos=photos)
     assert not mixed.index.record.designs[VAL].grey
+    assert "2 of 3 photos are grey" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("white", [1023, 4095])
@@ -111,6 +114,9 @@ def test_scans_with_fewer_than_16_bits_need_their_white(tmp_path, white, capfd):
     photos = saved(tmp_path, scan=scan)
     with pytest.raises(bapps.BappsError, match=f"Set white = {white} .* or white = 65535"):
         bapps.build(manifest_with(), tmp_path / "out", photos=photos)
+
+    with pytest.raises(bapps.BappsError, match=r"no usable photos .* above the stated white"):
+        bapps.build(manifest_with(white=255), tmp_path / "out", photos=photos)
 
     manifest = manifest_with(white=white, scales=[1])
     store = bapps.build(manifest, tmp_path / "out", photos=photos)

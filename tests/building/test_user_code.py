@@ -102,6 +102,50 @@ def test_a_network_whose_forward_changed_for_some_images(photos, tmp_path):
         build(70, seen.latest[0])
 
 
+@pytest.mark.usefixtures("in_process")
+def test_an_unchanged_network_is_not_checked_in_full(photos, tmp_path, capfd):
+    def build(rows):
+        class Shifting(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.mean = torch.tensor(0.25)  # As in SwinIR, this is not among the weights.
+
+            def forward(self, images):
+                return images / 2 + self.mean * torch.rand(())
+
+        networks.append(generators.from_module(Shifting(), context=0, name="shifting"))
+        manifest = {"size": 16, "subsets": {VAL: {"rows": rows, "distortion": networks[-1]}}}
+        bapps.build(manifest, tmp_path / "out", photos=photos)
+
+    networks = []
+    build(20)
+    build(22)
+    assert capfd.readouterr().err.count("Checking stored rows") == 1
+
+
+PLUGIN = """
+import dimming
+from distortions import Graded, Operator
+
+class Dimmed(Operator):
+    levels = Graded(2, 120)
+    apply = staticmethod(dimming.dimmed)
+"""
+
+
+def test_a_file_that_a_plugins_import_reads_before_the_workers_fork(photos, tmp_path, cli):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    (tmp_path / "dimming.py").write_text(HELPER.format(1000))
+    (tmp_path / "limit.txt").write_text("1000")
+    (tmp_path / "m.toml").write_text(
+        f'size = 16\nplugins = ["mine.py"]\n[subsets."{VAL}"]\nrows = 200\ndistortion = "dimmed"'
+    )
+    build = "build", "m.toml", "-o", "out", "--photos", photos, "--workers", 1, "--no-validate"
+    cli(*build, cwd=tmp_path)
+    (tmp_path / "limit.txt").write_text("105")
+    assert "of 200 stored rows no" in cli(*build, "--scale", 2, cwd=tmp_path, fails=True).stderr
+
+
 class _Seen:
     """A class's own attribute is not pickled with its instances, so all copies share it."""
 

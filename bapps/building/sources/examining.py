@@ -65,6 +65,7 @@ class Examiner:
         self._folder, self._room = Path(), 0
 
     def keep_pictures(self, folder: Path, spare_bytes: int) -> None:
+        """Leave decoded photos in `folder` for `kept_picture`, in half the spare disk at most."""
         self._folder, self._room = folder, min(_MOST_KEPT_BYTES, spare_bytes // 2)
 
     def complete_signatures(self) -> None:
@@ -128,7 +129,10 @@ def kept_picture(folder: Path, source: Source) -> Photo | None:
 
 
 def _report_underfilled(peaks: dict[str, int], usable: int) -> None:
-    """Such files are either dark, or of a sensor with fewer bits. Only the user knows which."""
+    """Warn of 16-bit files that use few of their bits, or refuse if they outnumber the others.
+
+    They are either dark, or from a sensor with fewer bits. Only the user knows which.
+    """
     peak = max(peaks.values())
     white = 2 ** next(bits for bits in (8, 10, 12, 14, 16) if peak < 2**bits) - 1
     message = (
@@ -138,7 +142,7 @@ def _report_underfilled(peaks: dict[str, int], usable: int) -> None:
     )
     if len(peaks) > usable:
         raise BappsError(message)
-    note(f"warning: {message}. They are skipped.")
+    note(f"warning: {message}, and build into a new folder. In this one they are skipped.")
 
 
 def _examine_all(
