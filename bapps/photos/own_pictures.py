@@ -18,10 +18,9 @@ _RECIPE_CHUNK = b'tEXtrecipe\0{"version"'
 """`bapps distort` begins its files with their recipe, which marks them as well."""
 _PNG_HEADER_BYTES = 33
 
-# Pillow's `save` drops metadata, so a sheet is marked in its pixels: by faint dashes along its top
-# edge, which outlast JPEG and resizing.
-_DASHES = np.unpackbits(np.frombuffer(b"bapps!", np.uint8))
-_DASH_LEVELS = np.array([255, 243], np.uint8)[_DASHES]
+# Pillow's `save` drops metadata, so a sheet is marked in its pixels: by dashes along its top edge.
+# They are too faint to see, but outlast JPEG and resizing.
+_DASHES = np.array([255, 253], np.uint8)[np.unpackbits(np.frombuffer(b"bapps!", np.uint8))]
 _DASH_HEIGHT = 8
 
 
@@ -33,13 +32,15 @@ def marked_png(data: bytes) -> bytes:
 
 def mark_sheet(sheet: Image.Image) -> None:
     """Draw the dashes into a contact sheet's top margin."""
-    dashes = Image.fromarray(_DASH_LEVELS[None])
+    dashes = Image.fromarray(_DASHES[None])
     sheet.paste(dashes.resize((sheet.width, _DASH_HEIGHT), Image.Resampling.NEAREST))
 
 
 def is_sheet(pixels: np.ndarray) -> bool:
-    middles = (2 * np.arange(len(_DASHES)) + 1) * pixels.shape[1] // (2 * len(_DASHES))
-    return bool(np.abs(pixels[0, middles, 1].astype(int) - _DASH_LEVELS).max() < 6)
+    """Whether its top edge is white, and darker just where `mark_sheet` draws dashes."""
+    edge = Image.fromarray(pixels[:1]).convert("L").resize((len(_DASHES), 1), Image.Resampling.BOX)
+    levels = np.ravel(edge)
+    return levels.min() > 245 and np.ptp(levels) > 0 and np.corrcoef(levels, _DASHES)[0, 1] > 0.7
 
 
 def is_our_file(path: Path, data: bytes) -> bool:
