@@ -80,7 +80,7 @@ def share(work: Callable[[Item], object], jobs: Sequence[Item], workers: int) ->
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Its threads last, since a job may be shorter than starting one. A fork has its own pool."""
-    return ThreadPoolExecutor(32 + 2 * (os.cpu_count() or 1), "bapps")
+    return ThreadPoolExecutor(32 + 4 * (os.cpu_count() or 1), "bapps")
 
 
 def _submit(work: Callable[..., Result], *arguments: object) -> Future[Result]:

@@ -23,4 +23,8 @@ among threads, and `memory` reuses large arrays.
 Maps are N×H×W×C, with C filled up to whole vectors of `lanes.LANES` floats: 32 with AVX-512, and
 otherwise 16. The loops index through pointers and check no bounds. That is safe because the table
 lets only our own backbones in.
+
+numba cannot keep a block of sums in registers, shift a vector, or count across threads. Where a
+loop needs that, a few LLVM instructions are written by hand: in `matrices`, `ssim` and `network`.
+Their one name outside numba's documented interface is `cgutils`, its helpers for writing them.
 """

@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numpy import float32
 from torch import Tensor
@@ -139,7 +140,7 @@ def _floats_at(builder: Any, address: Any) -> Any:
 
 @operation(types.CPointer(types.uint8), types.intp)
 def _bytes_at(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, type(INDEX)(8).as_pointer())
+    return builder.inttoptr(address, ir.IntType(8).as_pointer())
 
 
 @compiled

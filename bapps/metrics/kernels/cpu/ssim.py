@@ -5,11 +5,18 @@ of squares, which float32 rounds too much where x − y is far from its mean. Th
 in float64.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy import float32, uintp
 from torch import Tensor
 
+from _bapps_common import lanes
 from bapps.metrics.base import Images, Metric
 from bapps.metrics.kernels.cpu.pixels import RawImages, loop, measured, read_channel
 from bapps.metrics.kernels.cpu.sharing import share_range
@@ -24,6 +31,8 @@ _WINDOWS_AT_ONCE = 512
 # Up to this variance of x − y, and over so many windows, float32 is within about 1e-6.
 _SAFE_VARIANCE, _SAFE_WINDOWS = 0.01, 256
 _MIDDLE = WINDOW // 2
+# In bytes: what `_across` does at a time, and the parts within which every CPU shifts quickly.
+_VECTOR, _PART = 64, 16
 
 
 def _single_window() -> tuple[float32, ...]:
@@ -70,10 +79,11 @@ def _factors(images: list[RawImages], count: int, planes: int, scales: int) -> n
 @loop
 def _of_parts(x: RawImages, y: RawImages, means: np.ndarray, start: int, stop: int) -> None:
     _, planes, parts, scales = means.shape
-    band = np.empty((2, (_BAND + WINDOW) * x.width), float32)
+    band = _rows(2, (_BAND + WINDOW) * x.width, float32)
     halves = np.empty((2, (x.height + 1) // 2 * ((x.width + 1) // 2) * (scales > 1)), float32)
-    room = max(_WINDOWS_AT_ONCE, x.width) + WINDOW
-    single, double = np.zeros((5, room), float32), np.zeros((5, room), np.float64)
+    room = max(_WINDOWS_AT_ONCE, x.width) + 32  # `_across` reads past the end
+    single, double = _rows(5, room, float32), _rows(5, room, np.float64)
+    single[:] = double[:] = 0
     for job in range(start, stop):
         number, plane, part = job // (planes * parts), job // parts % planes, job % parts
         height, width = x.height, x.width
@@ -102,6 +112,15 @@ def _of_parts(x: RawImages, y: RawImages, means: np.ndarray, start: int, stop: i
                     found = _of_band(a, b, width, centres, _DOUBLE, double)
                 means[number, plane, part, scale] += (found[1] if is_last else found[0]) / windows
             height, width = (height + 1) // 2, (width + 1) // 2
+
+
+@loop
+def _rows(count: int, length: int, dtype: type) -> np.ndarray:
+    """Allocate rows of at least this length, each of which starts on a cache line."""
+    length += -length % lanes.CACHE_LINE
+    flat: np.ndarray = np.empty(count * length + lanes.CACHE_LINE, dtype)
+    first = -np.int64(flat.ctypes.data) % _VECTOR // flat.itemsize
+    return flat[first : first + count * length].reshape(count, length)
 
 
 @loop
@@ -157,7 +176,10 @@ def _of_band(
         count = min(step, lines - line) * width
         _filter_down(sums[line * width :], width, numbers[0], room[0, :count], room[1])
         _filter_down(gaps[line * width :], width, numbers[0], room[2, :count], room[3])
-        found = _sum_terms(room, count - WINDOW + 1, centres, *numbers)
+        for row in range(4):  # In place: no value is needed once its own window is done.
+            for at in range(0, count - WINDOW + 1, _VECTOR // room.itemsize):
+                _across(lanes.at(room, (row, at)), numbers[0])
+        found = _sum_terms(room, count - WINDOW + 1, centres, numbers[1])
         structure, index = structure + found[0], index + found[1]
     return structure, index
 
@@ -166,7 +188,7 @@ def _of_band(
 def _filter_down(
     plane: np.ndarray, width: int, window: tuple, means: np.ndarray, squares: np.ndarray
 ) -> None:
-    """The inner loops here are short enough to be unrolled, so the outer ones are vectorised."""
+    """The inner loop is short enough to be unrolled, so the outer one is vectorised."""
     widened = means.dtype.type
     for at in range(uintp(len(means))):
         middle = widened(plane[at + uintp(_MIDDLE * width)])
@@ -180,24 +202,54 @@ def _filter_down(
         means[at], squares[at] = mean, square
 
 
-@loop
-def _across(values: np.ndarray, start: int, window: tuple) -> float:
-    mean = window[_MIDDLE] * values[start + uintp(_MIDDLE)]
-    for tap in range(_MIDDLE):
-        mean += window[tap] * (values[start + uintp(tap)] + values[start + uintp(WINDOW - 1 - tap)])
-    return mean
+@intrinsic
+def _across(_: Any, pointer: Any, window: Any) -> Any:
+    """Replace a vector of values by the weighted means of the windows that start at them.
+
+    A plain loop loads the values anew for each weight, and those loads straddle cache lines, which
+    halves its speed. This loads them a few times, and shifts them in registers.
+    """
+    count, part = (8 * size // pointer.dtype.bitwidth for size in (_VECTOR, _PART))
+
+    def lower(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        start, weights = operands[0], cgutils.unpack_tuple(builder, operands[1])
+        vector = ir.VectorType(weights[0].type, count)
+
+        def place(offset: int) -> Any:
+            return builder.bitcast(builder.gep(start, [lanes.INDEX(offset)]), vector.as_pointer())
+
+        def pick(first: Any, second: Any, order: list[int]) -> Any:
+            return builder.shuffle_vector(first, second, ir.VectorType(lanes.INT32, count)(order))
+
+        def shifted(tap: int) -> Any:
+            whole, rest = divmod(tap, part)
+            order = [i + rest + (i % part + rest >= part) * (count - part) for i in range(count)]
+            return pick(loaded[whole], loaded[whole + bool(rest)], order)
+
+        loaded = [builder.load(place(at), align=4) for at in range(0, WINDOW + part - 1, part)]
+        mean = vector(-0.0)  # Adding this changes nothing, so LLVM drops it.
+        for tap, weight in enumerate(weights):
+            values = shifted(tap)
+            if tap < _MIDDLE:
+                values = builder.fadd(values, shifted(WINDOW - 1 - tap))
+            held = builder.insert_element(vector(None), weight, lanes.INT32(0))
+            product = builder.fmul(values, pick(held, held, [0] * count), flags=["contract"])
+            mean = builder.fadd(mean, product, flags=["contract"])
+        builder.store(mean, place(0), align=4)
+        return context.get_dummy_value()
+
+    return types.void(pointer, window), lower
 
 
 @loop
 def _sum_terms(
-    room: np.ndarray, count: int, centres: tuple, window: tuple, constants: tuple
+    room: np.ndarray, count: int, centres: tuple, constants: tuple
 ) -> tuple[float, float]:
     structures = indices = room.dtype.type(0)
     sums, sum_squares, gaps, gap_squares, weights = room[0], room[1], room[2], room[3], room[4]
     for at in range(uintp(count)):
-        total, gap = _across(sums, at, window), _across(gaps, at, window)
-        of_total = _across(sum_squares, at, window) - total * total
-        of_gap = _across(gap_squares, at, window) - gap * gap
+        total, gap = sums[at], gaps[at]
+        of_total, of_gap = sum_squares[at] - total * total, gap_squares[at] - gap * gap
         total, gap = total + centres[0], gap + centres[1]
         structure = weights[at] * _term(of_total, of_gap, constants[1])
         structures += structure
