@@ -1,5 +1,6 @@
 """`bapps.write`: rows that a program holds as arrays."""
 
+import functools
 import json
 import math
 import re
@@ -8,21 +9,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
+from bapps._support.console import note
 from bapps._support.errors import BappsError, unknown
 from bapps._support.files import AnyPath, as_path
-from bapps._support.parts import in_parts
 from bapps.formats.catalog import PROVENANCE, Catalog, label_part
 from bapps.formats.importing import Imported
-from bapps.formats.merging import merging
+from bapps.formats.merging import Merge, merging
 from bapps.formats.reader import Incoming
 from bapps.formats.resampling import MOST_SIZE
+from bapps.formats.sharding import ShardStream
 from bapps.store.index import Shape, Subset
-from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, read_labels
+from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, is_by_model, read_labels
 from bapps.store.rows import Rows
-from bapps.store.served import ServedRow, model_label_sets, trace
+from bapps.store.served import ModelLabels, ServedRow, trace
 from bapps.store.subsets import Kind, check_name, kind_of, row_name
 from bapps.store.views import NATIVE
 
@@ -31,6 +34,7 @@ _OLD_SUBSET = re.compile(f"^({'|'.join(Kind)})/[^/]+/[^/]+/")
 """How the id of a row from `bapps.load` begins."""
 _OF_THE_PHOTO = {"photo", "photo_sha256", "frame", "scene"}
 """The provenance that still holds for a loaded row whose pixels were changed."""
+_PROVENANCE_AT_ONCE = 8192
 _EIGHT_BIT_MODES = {"RGB", "RGBA", "RGBX", "L", "LA", "1", "P", "PA", "YCbCr", "HSV", "CMYK", "LAB"}
 
 
@@ -62,7 +66,7 @@ def write(
     """
     check_name(subset)
     with merging(as_path(out)) as merge:
-        collector = _Collector(merge.context.catalog, subset, labels)
+        collector = _Collector(merge, subset, labels)
         for number, row in enumerate(rows):
             try:
                 collector.add(number, row)
@@ -74,141 +78,174 @@ def write(
 
 
 class _Collector:
-    """Checks rows, and puts them in the catalogue."""
+    """Checks the rows, and passes on their pixels, provenance and labels."""
 
-    def __init__(self, catalog: Catalog, subset: str, label_set: str | None) -> None:
-        self._catalog, self._subset, self._label_set = catalog, subset, label_set
-        self._kind = kind_of(subset)
-        self._names: list[str] = []
-        self._shape: Shape | None = None
+    def __init__(self, merge: Merge, subset: str, label_set: str | None) -> None:
+        self._merge, self._subset, self._kind = merge, subset, kind_of(subset)
+        self._keys = {*self._kind.columns, self._kind.label, "votes", "id", PROVENANCE}
+        self._labels = _LabelSets(merge.context.catalog, subset, label_set)
+        self._numbers: dict[str, int] = {}
+        """Each row's place in the input, by its name."""
+        self._shape: Shape
+        self._stream: ShardStream
         self._views: set[str] = set()
-        self._loaded: dict[Rows, list[tuple[str, int, bool]]] = defaultdict(list)
-        """The rows that inherit a provenance: name, position, and whether the pixels are intact."""
-        self._judges: dict[str, set[tuple[Rows, str] | None]] = defaultdict(set)
-        """By label set: the rows and subset that each label is an exact copy from, or None."""
-        self._as_the_model_said: list[bool] = []
-        """For each loaded, model-labelled row that goes to people's labels: is its label intact?"""
+        self._provenance_block = functools.cache(_provenance_block)
+        self._unreadable: set[Rows] = set()
 
     def add(self, number: int, row: Mapping[str, Any]) -> None:
-        kind = self._kind
-        if not isinstance(row, Mapping) or not row.keys() >= set(kind.columns):
-            raise BappsError(f"a row of {self._subset} is a dict with {', '.join(kind.columns)}")
-        keys = {*kind.columns, kind.label, "votes", "id", PROVENANCE}
-        if surplus := row.keys() - keys:
-            raise BappsError(unknown(f"key of a {kind} row", min(map(str, surplus)), keys))
-        name = _OLD_SUBSET.sub("", str(row.get("id", row_name(number))), count=1)
-        if not name:
-            raise BappsError("the id is empty")
-        patches = [self._patch(column, row[column]) for column in kind.columns]
-        for column, patch in zip(kind.columns, patches, strict=True):
-            image = self._catalog.keep(patch.tobytes(), once=True)
-            self._catalog.add(self._subset, name, column, image, f"row {number}")
-        self._names.append(name)
-
-        loaded = next(filter(None, (trace(row[column]) for column in kind.columns)), None)
-        is_intact, view = False, NATIVE
-        if loaded and loaded.rows.shape == self._shape:
-            stored = loaded.rows.read(loaded.rows.addresses[loaded.position])
-            is_intact = np.array_equal(stored, patches)
-            view = loaded.rows.index.subsets[loaded.subset].view
-        self._views.add(view)
-        if row.get(PROVENANCE):
-            self._catalog.add(self._subset, name, PROVENANCE, _as_json(row[PROVENANCE]))
-        elif loaded:
-            self._loaded[loaded.rows].append((name, loaded.position, is_intact))
-        labelled = trace(row.get(kind.label)) or loaded
-        self._add_label(name, row, labelled, is_intact and labelled == loaded)
+        name = self._name_of(number, row)
+        patches = [_as_patch(column, row[column]) for column in self._kind.columns]
+        if number == 0:
+            self._shape = Shape(*patches[0].shape[:2])
+            held = self._merge.readable_names(self._subset)
+            self._stream = ShardStream(self._merge.context, self._subset, self._shape, held)
+        for column, patch in zip(self._kind.columns, patches, strict=True):
+            if patch.shape[:2] != self._shape:
+                raise BappsError(
+                    f"{column} is {Shape(*patch.shape[:2])}, but the first patch is {self._shape}: "
+                    "resize or crop them to one size, or write each size to its own subset"
+                )
+        loaded = next(filter(None, (trace(row[column]) for column in self._kind.columns)), None)
+        provenance, is_intact = self._inherited(loaded, patches) if loaded else ("{}", False)
+        self._views.add(loaded.rows.index.subsets[loaded.subset].view if loaded else NATIVE)
+        self._stream.add(name, patches, _as_json(row.get(PROVENANCE)) or provenance)
+        labelled = trace(row.get(self._kind.label)) or loaded
+        self._labels.add(name, row, patches, labelled, is_intact and labelled == loaded)
 
     def incoming(self) -> Incoming:
-        if (shape := self._shape) is None:
+        if not self._numbers:
             raise BappsError("there are no rows to write")
-        if self._as_the_model_said and all(self._as_the_model_said):
+        entry = Subset(size=self._shape, view=" and ".join(sorted(self._views)), source=_WRITTEN)
+        names, stream, labels = list(self._numbers), self._stream, self._labels.finish()
+        return Incoming(self._subset, names, entry, stream.decode, labels, written=stream.finish())
+
+    def _name_of(self, number: int, row: Mapping[str, Any]) -> str:
+        columns = self._kind.columns
+        if not isinstance(row, Mapping) or not row.keys() >= set(columns):
+            raise BappsError(f"a row of {self._subset} is a dict with {', '.join(columns)}")
+        if surplus := row.keys() - self._keys:
+            problem = unknown(f"key of a {self._kind} row", min(map(str, surplus)), self._keys)
+            raise BappsError(problem)
+        name = _OLD_SUBSET.sub("", str(row["id"]), count=1) if "id" in row else row_name(number)
+        if not name:
+            raise BappsError("the id is empty")
+        if (first := self._numbers.setdefault(name, number)) != number:
             raise BappsError(
-                f"these labels are a model's, and {self._label_set!r} would pass them off as "
-                f"people's: leave `labels` out, or start the name with {MODEL_PREFIX!r}"
+                f"the name {name!r} is given twice, also by row {first}: give each row its own "
+                "`id`, and write loaded subsets one at a time"
             )
-        self._inherit_provenance()
+        return name
 
-        def decode(data: bytes, _: str) -> np.ndarray:
-            return np.frombuffer(data, np.uint8).reshape(*shape, 3)
+    def _inherited(self, loaded: ServedRow, patches: list[np.ndarray]) -> tuple[str, bool]:
+        """What still holds of a loaded row's provenance, and whether its pixels are unchanged."""
+        rows, position = loaded
+        if rows in self._unreadable:
+            return "{}", False
+        try:
+            block, place = divmod(position, _PROVENANCE_AT_ONCE)
+            text, stored = self._provenance_block(rows, block)[place], rows.stacked([position])
+        except BappsError:
+            note(f"warning: {rows.root} is gone or has changed, so its rows lose their provenance")
+            self._unreadable.add(rows)
+            return "{}", False
+        if stored.tobytes() == b"".join(patch.data for patch in patches):
+            return text, True
+        return json.dumps({k: v for k, v in json.loads(text).items() if k in _OF_THE_PHOTO}), False
 
-        entry = Subset(size=shape, view=" and ".join(sorted(self._views)), source=_WRITTEN)
-        labels = {label_set: self._labels(label_set) for label_set in self._judges}
-        return Incoming(self._subset, self._names, entry, decode, labels)
 
-    def _patch(self, column: str, image: Any) -> np.ndarray:
-        is_tensor = hasattr(image, "detach")
-        if isinstance(image, Image.Image):
-            image = _as_rgb(column, image)
-        patch = np.asarray(image.detach().cpu() if is_tensor else image)
-        if patch.ndim == 3 and len(patch) == 3 and (is_tensor or patch.shape[2] != 3):
-            patch = patch.transpose(1, 2, 0)
-        if patch.dtype != np.uint8:
-            raise BappsError(f"{column} is {patch.dtype}: round it to uint8, from 0 to 255")
-        if patch.shape[2:] != (3,) or not patch.size or max(patch.shape) > MOST_SIZE:
-            raise BappsError(
-                f"{column} has the shape {patch.shape}: a patch is RGB, H×W×3 or 3×H×W, with sides "
-                f"of up to {MOST_SIZE} px"
-            )
-        shape = Shape(*patch.shape[:2])
-        self._shape = self._shape or shape
-        if shape != self._shape:
-            raise BappsError(
-                f"{column} is {shape}, but the first patch is {self._shape}: resize or crop them "
-                "to one size, or write each size to its own subset"
-            )
-        return patch
+class _LabelSets:
+    """Puts each label into the set that was asked for, or else the one that it was loaded from."""
 
-    def _add_label(
-        self, name: str, row: Mapping[str, Any], loaded: ServedRow | None, is_intact: bool
+    def __init__(self, catalog: Catalog, subset: str, asked: str | None) -> None:
+        self._catalog, self._subset, self._asked = catalog, subset, asked
+        self._key, self._models = kind_of(subset).label, ModelLabels()
+        self._copied_from: dict[str, set[tuple[Rows, str] | None]] = defaultdict(set)
+        """By label set: the loaded subsets that it has exact copies from; None for other labels."""
+        self._are_as_the_model_said: set[bool] = set()
+        """For the model-labelled rows that go into a set of people's: is the label unchanged?"""
+
+    def add(
+        self,
+        name: str,
+        row: Mapping[str, Any],
+        patches: list[np.ndarray],
+        loaded: ServedRow | None,
+        has_its_pixels: bool,
     ) -> None:
-        value, votes = _number(row, self._kind.label), _number(row, "votes")
+        value, votes = _number(row, self._key), _number(row, "votes")
         if not (math.isnan(votes) or (0 <= votes < 2**31 and votes.is_integer())):
             raise BappsError(f"votes is {votes:g}, not a number of people")
         if math.isnan(value):
             return
-        label_set, judges, theirs = self._label_set, None, None
-        if loaded is None:
-            theirs = model_label_sets.get("/".join(str(row.get("id")).split("/")[:3]))
-        elif not np.isnan((record := loaded.rows.table[loaded.position])["label"]):
+        label_set, origin, theirs = self._asked, None, None
+        if loaded and not math.isnan((record := loaded.rows.table[loaded.position])["label"]):
             theirs, is_copy = loaded.rows.label_set, record["label"] == np.float32(value)
             if is_copy:
                 label_set = label_set or theirs
                 votes = record["votes"] if math.isnan(votes) else votes
-                judges = (loaded.rows, loaded.subset) if is_intact else None
-            if _is_model(theirs) and not _is_model(label_set):
-                self._as_the_model_said.append(is_copy)
-        if _is_model(theirs) and label_set is None:
+                origin = (loaded.rows, loaded.subset) if has_its_pixels else None
+            if is_by_model(theirs) and not is_by_model(label_set):
+                self._are_as_the_model_said.add(bool(is_copy))
+        if label_set is None and not is_by_model(theirs):
+            # An id alone says nothing against a row that is traced to other labels, or has votes.
+            row_id = "" if loaded or votes > 0 else str(row.get("id"))
+            theirs = self._models.behind(row_id, patches, value)
+        if label_set is None and is_by_model(theirs):
             raise BappsError(
-                f"it was loaded with the labels {theirs!r}, but its label was changed or copied: "
-                f"say whose that is, with labels={theirs!r} or labels={HUMAN!r}"
+                f"its label may be a copy or a change of one that was loaded from {theirs!r}: "
+                f"say whose it is, with labels={theirs!r} or labels={HUMAN!r}"
             )
         label_set, count = label_set or HUMAN, 0 if math.isnan(votes) else int(votes)
-        self._judges[label_set].add(judges)
+        self._copied_from[label_set].add(origin)
         self._catalog.add(self._subset, name, label_part(label_set), value, votes=count)
 
-    def _labels(self, label_set: str) -> Labels:
+    def finish(self) -> dict[str, Labels]:
+        if self._are_as_the_model_said == {True}:
+            raise BappsError(
+                f"these labels are a model's, and {self._asked!r} would pass them off as "
+                f"people's: leave `labels` out, or start the name with {MODEL_PREFIX!r}"
+            )
+        return {label_set: self._credited(label_set) for label_set in self._copied_from}
+
+    def _credited(self, label_set: str) -> Labels:
         """A label set. It keeps its credit if all of it is an exact copy from one source."""
         labels = self._catalog.labels(self._subset, label_part(label_set), _WRITTEN)
         files = [
-            judges and read_labels(judges[0].root, judges[0].label_set, judges[1])
-            for judges in self._judges[label_set]
+            origin and read_labels(origin[0].root, origin[0].label_set, origin[1])
+            for origin in self._copied_from[label_set]
         ]
         if (first := files[0]) and all(file and file.source == first.source for file in files):
             return replace(labels, source=first.source, choice=first.choice)
         return labels
 
-    def _inherit_provenance(self) -> None:
-        for rows, heirs in self._loaded.items():
-            for part in in_parts(heirs, 10_000):
-                found = rows.provenance([position for _, position, _ in part])
-                for (name, _, is_intact), provenance in zip(part, found, strict=True):
-                    kept = {k: v for k, v in provenance.items() if is_intact or k in _OF_THE_PHOTO}
-                    self._catalog.add(self._subset, name, PROVENANCE, json.dumps(kept))
+
+def _provenance_block(rows: Rows, block: int) -> list[str]:
+    """Reading provenance opens shards, which is too slow to do for each row."""
+    start = block * _PROVENANCE_AT_ONCE
+    return rows.provenance_json(np.arange(start, min(start + _PROVENANCE_AT_ONCE, len(rows))))
 
 
-def _is_model(label_set: str | None) -> bool:
-    return label_set is not None and label_set.startswith(MODEL_PREFIX)
+def _as_patch(column: str, image: Any) -> np.ndarray:
+    """A contiguous H×W×3 array."""
+    if is_tensor := hasattr(image, "detach"):
+        image = image.numpy(force=True)
+    patch = np.asarray(_as_rgb(column, image) if isinstance(image, Image.Image) else image)
+    if patch.dtype != np.uint8:
+        raise BappsError(f"{column} is {patch.dtype}: round it to uint8, from 0 to 255")
+    has_planes = patch.ndim == 3 and len(patch) == 3 and (is_tensor or patch.shape[2] != 3)
+    if (
+        not (has_planes or patch.shape[2:] == (3,))
+        or not patch.size
+        or max(patch.shape) > MOST_SIZE
+    ):
+        raise BappsError(
+            f"{column} has the shape {patch.shape}: a patch is RGB, H×W×3 or 3×H×W, with sides "
+            f"of up to {MOST_SIZE} px"
+        )
+    if not has_planes and patch.flags.c_contiguous:
+        return patch
+    # OpenCV interleaves the channels many times faster than NumPy.
+    return cv2.merge(list(patch if has_planes else patch.transpose(2, 0, 1)))
 
 
 def _as_rgb(column: str, image: Image.Image) -> Image.Image:
@@ -219,9 +256,9 @@ def _as_rgb(column: str, image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _as_json(provenance: Any) -> str:
+def _as_json(provenance: Any) -> str | None:
     try:
-        return json.dumps(dict(provenance))
+        return json.dumps(dict(provenance)) if provenance else None
     except (TypeError, ValueError) as error:
         raise BappsError(f"provenance must be a dict that is fit for JSON ({error})") from None
 

@@ -81,7 +81,7 @@ class Catalog:
         found = self._database.execute(query, (group, name))
         return {part: (origin, content) for part, origin, content in found}
 
-    def keep(self, data: bytes, *, once: bool = False) -> int:
+    def keep(self, data: bytes | memoryview, *, once: bool = False) -> int:
         """Store an image's bytes under a number. With `once`, equal bytes get the same number."""
         key = xxhash.xxh3_128_digest(data) if once else None
         known = self._database.execute("SELECT number FROM kept WHERE hash = ?", (key,)).fetchone()

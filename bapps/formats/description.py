@@ -14,7 +14,7 @@ from bapps.formats.catalog import Catalog, label_part
 from bapps.store.export_record import shareable_record, weights_of
 from bapps.store.folder import Store
 from bapps.store.index import WEIGHTS_FOLDER, Index
-from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, label_sets, origin_of
+from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, is_by_model, label_sets, origin_of
 from bapps.store.subsets import check_name, kind_of
 
 EXPORT_VERSION = 1
@@ -135,7 +135,7 @@ def _describe_labels(store: Store, subset: str, label_set: str) -> ExportedLabel
     labels = store.unlabelled(subset).checked_labels(label_set, subset)
     assert labels is not None
     suffix = "" if label_set == HUMAN else f":{label_set}"
-    is_model = label_set.startswith(MODEL_PREFIX)
+    is_model = is_by_model(label_set)
     return ExportedLabels(
         origin=origin_of(label_set),
         source=labels.source,

@@ -17,13 +17,7 @@ from bapps.formats.sharding import write_shards
 from bapps.store import integrity, ownership
 from bapps.store.drafts import Draft, claim
 from bapps.store.index import Index, Shard, Skipped, Subset
-from bapps.store.labels import (
-    Labels,
-    label_fault,
-    label_path,
-    label_sets,
-    read_labels,
-)
+from bapps.store.labels import Labels, label_fault, label_path, label_sets, read_labels
 
 _MOST_SKIPPED_SHOWN = 10
 
@@ -59,13 +53,10 @@ class Merge:
         self._list_skipped(subset, incoming.skipped)
         self.outcomes[subset] = outcome
 
-    def _is_sound(self, subset: str) -> bool:
-        """Whether none of a subset's shards is missing or altered."""
-        return not integrity.faults(self.draft.root, self.draft.index.subsets[subset].shards)
-
-    def _names_in(self, subset: str) -> set[str]:
-        """The names of the rows that the dataset has already."""
-        return {name.decode() for name in self.draft.store.unlabelled(subset).table["name"]}
+    def readable_names(self, subset: str) -> set[str]:
+        """The names of a subset's rows in the dataset. None, if a shard is missing or altered."""
+        is_readable = subset in self.draft.index.subsets and self._is_sound(subset)
+        return self._names_in(subset) if is_readable else set()
 
     def remove(self, subset: str) -> None:
         """Drop a subset and its labels. This is only for copies in the cache."""
@@ -92,6 +83,13 @@ class Merge:
                 label_path(root, label_set, subset).unlink(missing_ok=True)
             store.write_labels(label_set, subset, labels)
         self.draft.commit()
+
+    def _is_sound(self, subset: str) -> bool:
+        """Whether none of a subset's shards is missing or altered."""
+        return not integrity.faults(self.draft.root, self.draft.index.subsets[subset].shards)
+
+    def _names_in(self, subset: str) -> set[str]:
+        return {name.decode() for name in self.draft.store.unlabelled(subset).table["name"]}
 
     def _refuse_orphaned_labels(self, subset: str) -> None:
         """Version 1 labels cannot tell whether new rows have the pixels that they were made for."""

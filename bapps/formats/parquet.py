@@ -28,8 +28,8 @@ from bapps.store.subsets import kind_of
 ROW_GROUPS_PER_FILE = 50
 """About 100 MB. The number is fixed so that added rows leave full files as they are."""
 _MOST_COLUMN_BYTES = 2**29
-"""Of one column's pixels in a pooled file. Larger files would be smaller in all, but `datasets`
-holds a whole row group in memory, with every image repeated."""
+"""Of one column's pixels in a pooled file. Larger files would be smaller in all, but a program
+that reads a whole file, as pandas does, holds every image as often as it is used."""
 
 
 def write_subset(
@@ -63,7 +63,7 @@ def _write_plain(
 def _write_pooled(
     path: Path, rows: Rows, labels: dict[str, pa.Array], workers: int | None
 ) -> Iterator[int]:
-    """A file of one large row group, in which Parquet's dictionary holds each image once a column.
+    """A file with a large row group, in which Parquet's dictionary holds each image once a column.
 
     Readers see the same columns as in a plain file.
     """
@@ -76,7 +76,10 @@ def _write_pooled(
         "dictionary_pagesize_limit": 2 * _MOST_COLUMN_BYTES,
     }
     with _writer(path, rows, labels, **dictionaries) as writer:
-        writer.write_table(table_of(rows, labels, columns), row_group_size=len(rows))
+        # `datasets` decodes a file in batches as long as its first row group, so that is short.
+        table, first = table_of(rows, labels, columns), batch_rows(rows.shape)
+        for group in filter(len, (table[:first], table[first:])):
+            writer.write_table(group, row_group_size=len(rows))
     yield len(rows)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bapps.formats.catalog import Catalog
 from bapps.formats.resampling import Decode, Resampling
-from bapps.store.index import Index, Skipped, Subset
+from bapps.store.index import Index, Shard, Skipped, Subset
 from bapps.store.labels import Labels
 
 
@@ -30,6 +30,7 @@ class Incoming:
     """A subset that has been read, and is not yet in the dataset."""
 
     group: str
+    """Where its rows are in the catalogue."""
     names: list[str]
     entry: Subset
     """Its entry in the index, as yet without shards."""
@@ -37,6 +38,8 @@ class Incoming:
     labels: dict[str, Labels]
     skipped: list[Skipped] = field(default_factory=list)
     """With paths that start inside the subset's folder."""
+    written: dict[str, Shard] = field(default_factory=dict)
+    """Its shards, by the name of their first row, if they were written as the rows came."""
 
 
 class Reader(ABC):

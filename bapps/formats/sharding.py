@@ -1,10 +1,11 @@
-"""Decoding an incoming subset's images on all cores, into shards."""
+"""Putting incoming rows into shards: from the catalogue on all cores, or as they come."""
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import numpy as np
+import xxhash
 
 from bapps._support.console import progress
 from bapps._support.errors import BappsError
@@ -12,8 +13,8 @@ from bapps._support.parts import in_parts
 from bapps._support.threads import in_threads
 from bapps.formats.catalog import PROVENANCE, ImageFile
 from bapps.formats.reader import ImportContext, Incoming
-from bapps.store.index import GENERATED, Shard
-from bapps.store.shards import ShardWriter, is_worth_pooling, write_shard
+from bapps.store.index import GENERATED, Shape, Shard
+from bapps.store.shards import ShardWriter, is_worth_pooling, open_hdf5, write_shard
 from bapps.store.subsets import kind_of
 
 SHARD_PIXELS = 2048 * 64**2
@@ -32,6 +33,8 @@ def write_shards(
     Rows that reuse their images get one pooled shard, however many they are, so that no image is
     stored twice. Generated rows never do, since replaying them reads plain shards.
     """
+    if incoming.written:
+        return [incoming.written[name] for name in names if name in incoming.written]
     shape, columns = incoming.entry.shape, kind_of(subset).columns
     images, uses = context.catalog.count_images(incoming.group, columns)
     is_pooled = incoming.entry.source != GENERATED and is_worth_pooling(images, uses, shape)
@@ -47,11 +50,15 @@ def write_shards(
         for held in in_parts(sorted(names, key=lambda name: (len(name), name)), rows_a_shard):
             with write_shard(context.scratch, subset, "next", held, shape) as writer:
                 fill(writer, context, incoming, columns, held, advance)
-            # Named by content, so a reader of an older index never finds other rows under a name.
-            path = PurePosixPath(writer.shard.path).with_stem(f"import-{writer.shard.xxh128[:16]}")
-            (context.scratch / writer.shard.path).rename(context.scratch / path)
-            shards.append(writer.shard.model_copy(update={"path": str(path)}))
+            shards.append(_named_by_content(context.scratch, writer.shard))
     return shards
+
+
+def _named_by_content(scratch: Path, shard: Shard) -> Shard:
+    """Rename a shard, so that a reader of an older index never finds other rows under a name."""
+    path = PurePosixPath(shard.path).with_stem(f"import-{shard.xxh128[:16]}")
+    (scratch / shard.path).rename(scratch / path)
+    return shard.model_copy(update={"path": str(path)})
 
 
 def _append(
@@ -116,3 +123,76 @@ def _pool(
             yield image
 
     writer.pool(images(), np.array(numbers), provenance)
+
+
+class ShardStream:
+    """Takes decoded rows one at a time, without knowing how many will come.
+
+    They go straight into plain shards. If they turn out to reuse their images, they all move to the
+    catalogue, which holds each image once, and `write_shards` pools them from there.
+    """
+
+    def __init__(self, context: ImportContext, subset: str, shape: Shape, held: set[str]) -> None:
+        """Rows whose names are in `held` get shards of their own, to compare with the dataset."""
+        self._context, self._subset, self._shape, self._held = context, subset, shape, held
+        self._columns = kind_of(subset).columns
+        # For the new rows and for the held ones: the next shard's pixels, and provenance by name.
+        dimensions = len(self._columns), max(1, SHARD_PIXELS // shape.area), *shape, 3
+        self._pixels = [np.empty(dimensions, np.uint8) for _ in range(2)]
+        self._waiting: list[dict[str, str]] = [{}, {}]
+        self._written: dict[str, Shard] = {}
+        self._image_hashes: set[int] = set()
+        self._uses = 0
+        self._is_pooling = False
+
+    def add(self, name: str, patches: Sequence[np.ndarray], provenance: str) -> None:
+        """`patches` are contiguous and H×W×3. They are copied, so the caller may use them again."""
+        if self._is_pooling:
+            self._catalogue(name, patches, provenance)
+            return
+        is_held = name in self._held
+        pixels, waiting = self._pixels[is_held], self._waiting[is_held]
+        for column, patch in enumerate(patches):
+            pixels[column, len(waiting)] = patch
+        waiting[name] = provenance
+        if len(waiting) == pixels.shape[1]:
+            self._flush(pixels, waiting)
+        self._image_hashes.update(map(xxhash.xxh3_64_intdigest, patches))
+        self._uses += len(patches)
+        if is_worth_pooling(len(self._image_hashes), self._uses, self._shape):
+            self._start_pooling()
+
+    def finish(self) -> dict[str, Shard]:
+        """What `Incoming.written` holds: nothing, if the rows are in the catalogue."""
+        for pixels, waiting in zip(self._pixels, self._waiting, strict=True):
+            if waiting:
+                self._flush(pixels, waiting)
+        return self._written
+
+    def decode(self, data: bytes, _suffix: str) -> np.ndarray:
+        return np.frombuffer(data, np.uint8).reshape(*self._shape, 3)
+
+    def _flush(self, pixels: np.ndarray, waiting: dict[str, str]) -> None:
+        scratch, names = self._context.scratch, list(waiting)
+        patches = dict(zip(self._columns, pixels[:, : len(names)], strict=True))
+        with write_shard(scratch, self._subset, "next", names, self._shape) as writer:
+            writer.append(patches, waiting.values())
+        self._written[names[0]] = _named_by_content(scratch, writer.shard)
+        waiting.clear()
+
+    def _start_pooling(self) -> None:
+        for shard in self.finish().values():
+            path = self._context.scratch / shard.path
+            with open_hdf5(path) as file:
+                texts = (file[key].asstr()[()] for key in ("name", "provenance"))
+                columns = (file[column][()] for column in self._columns)
+                for name, provenance, *patches in zip(*texts, *columns, strict=True):
+                    self._catalogue(name, patches, provenance)
+            path.unlink()
+        self._written, self._is_pooling = {}, True
+
+    def _catalogue(self, name: str, patches: Sequence[np.ndarray], provenance: str) -> None:
+        catalog = self._context.catalog
+        for column, patch in zip(self._columns, patches, strict=True):
+            catalog.add(self._subset, name, column, catalog.keep(patch.data, once=True))
+        catalog.add(self._subset, name, PROVENANCE, provenance)

@@ -1,5 +1,6 @@
 """`bapps.load`, and the torch `Dataset` that it returns."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from bapps.loading.layout import channels_first
 from bapps.loading.opening import DatasetLike, open_store, range_for
 from bapps.loading.sheet import Picks, as_html, sheet_of_rows
 from bapps.store import served
-from bapps.store.labels import MODEL_PREFIX, origin_of
+from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
 from bapps.store.subsets import Patterns
 
@@ -78,8 +79,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         self.value_range = value_range
         self.picks = picks
         """A metric's choices, which `show` marks."""
-        if rows.label_set.startswith(MODEL_PREFIX):
-            served.model_label_sets.update(dict.fromkeys(rows.subsets, rows.label_set))
+        served.remember_labels(rows)
         self._has_labels = not np.isnan(rows.table["label"]).all()
 
     def __len__(self) -> int:
@@ -101,10 +101,11 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         """One row, by position or id; or a batch, by slice, mask, positions or ids."""
         if not is_single(index):
             return self.batch(index)
-        (row,) = self.__getitems__([index])
-        if self._has_labels and row[self.rows.kind.label].isnan():
-            del row[self.rows.kind.label]
-        return row
+        positions = positions_of(self.rows, index, may_be_mask=False)
+        arrays = {key: array[0, ...] for key, array in self._arrays(positions).items()}
+        if self._has_labels and math.isnan(arrays[self.rows.kind.label]):
+            del arrays[self.rows.kind.label]
+        return {"id": self.rows.ids(positions)[0], **self._tensors(arrays, positions)}
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Batch]:
         batch = self._read(positions_of(self.rows, indices, may_be_mask=False))
@@ -115,13 +116,21 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         return self._read(positions_of(self.rows, which))
 
     def _read(self, positions: np.ndarray) -> Batch:
+        return {"id": self.rows.ids(positions), **self._tensors(self._arrays(positions), positions)}
+
+    def _arrays(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         patches = channels_first(self.rows.stacked(positions), self.value_range)
-        arrays = dict(zip(self.rows.columns, patches, strict=True))
+        arrays = {column: patches[number] for number, column in enumerate(self.rows.columns)}
         if self._has_labels:
             arrays[self.rows.kind.label] = self.rows.table["label"][positions]
-        served.remember(arrays.values(), self.rows, positions)
-        tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
-        return {"id": self.rows.ids(positions), **tensors}
+        return arrays
+
+    def _tensors(self, arrays: dict[str, np.ndarray], positions: np.ndarray) -> Batch:
+        tensors, listed = {}, positions.tolist()
+        for key, array in arrays.items():
+            tensors[key] = torch.from_numpy(array)
+            served.remember_tensor(tensors[key].data_ptr(), array, self.rows, listed)
+        return tensors
 
     def select(self, which: WhichRows) -> "Dataset":
         """Choose rows. They keep their ids, recipes and labels, and no pixels are copied.

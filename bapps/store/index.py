@@ -46,6 +46,8 @@ class Shard(BaseModel):
     """The sum of the rows' hashes, which no order or grouping of rows can change."""
     code: str | None = None
     """A hash of the user's code that last made or checked its rows: see `building.plugins`."""
+    pooled: bool = False
+    """Whether it holds each image once: see `bapps.store.shards`."""
 
     @field_validator("path")
     @classmethod
@@ -126,5 +128,17 @@ def read_index(path: Path) -> Index:
 
 
 def write_index(path: Path, index: Index) -> None:
-    index.format_version = FORMAT_VERSION  # Later versions only added to what it can hold.
+    # An index claims no newer format than it needs, so that earlier releases open what they can.
+    index.format_version = 3 if _needs_version_3(index) else 2
     write_text(path, index.model_dump_json(indent=1) + "\n")
+
+
+def _needs_version_3(index: Index) -> bool:
+    """Whether it has patches that are not square, a pooled shard, or a setting that is new in 3."""
+    for subset in index.subsets.values():
+        if isinstance(subset.size, tuple) or any(shard.pooled for shard in subset.shards):
+            return True
+    if (record := index.record) is None:
+        return False
+    has_new_design = any(design.scales or design.grey for design in record.designs.values())
+    return has_new_design or record.white is not None or not record.group_scenes

@@ -44,9 +44,13 @@ class Labels:
         return bool(self.shards) and self.shards <= {shard.digest for shard in subset.shards}
 
 
+def is_by_model(label_set: str | None) -> bool:
+    return label_set is not None and label_set.startswith(MODEL_PREFIX)
+
+
 def origin_of(label_set: str) -> str:
     """`human` or `model-labelled`: how to call a label set wherever it shows."""
-    return "model-labelled" if label_set.startswith(MODEL_PREFIX) else "human"
+    return "model-labelled" if is_by_model(label_set) else "human"
 
 
 def describe_labels(label_set: str) -> str:

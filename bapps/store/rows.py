@@ -107,11 +107,12 @@ class Rows:
         """A new H×W×3 patch in place of each address. Nothing read stays with the process."""
         shards, starts = np.divmod(addresses.ravel(), _ADDRESSES_A_SHARD)
         patches = np.empty((addresses.size, *self.shape, 3), np.uint8)
+        length = 3 * self.shape.area
         for path, ours in self._by_shard(shards):
             with path.open("rb", buffering=0) as file:
                 for place, start in zip(ours.tolist(), starts[ours].tolist(), strict=True):
                     file.seek(start)
-                    if file.readinto(patches[place]) != 3 * self.shape.area:
+                    if file.readinto(patches[place]) != length:
                         raise BappsError(f"shard {path} was cut short")
         return patches.reshape(*addresses.shape, *self.shape, 3)
 

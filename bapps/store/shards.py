@@ -201,6 +201,7 @@ def write_shard(
             bytes=partial.stat().st_size,
             xxh128=xxh128_of(partial),
             digest=f"{digest % DIGEST_MODULUS:032x}",
+            pooled=writer.digest is None,
         )
         ownership.place_shard(root, partial, writer.shard)
     finally:
