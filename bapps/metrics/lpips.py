@@ -155,7 +155,7 @@ class FeatureDistance(Metric):
     def is_large(self, images: Images) -> bool:
         """Tell whether `by_parts` would cut these images."""
         height, width = images[0].shape[2:]
-        return bool(self.backbone.strides) and not is_recording() and height * width > LARGEST_PART
+        return not is_recording() and height * width > LARGEST_PART and self.backbone.can_be_cut()
 
     def by_parts(self, local: Callable[[Images], list[Tensor]], images: Images) -> list[Tensor]:
         """Return `local(images)`. Overlapping halves give the same distances in less memory."""

@@ -5,7 +5,7 @@ They are spelled out here because importing torchvision takes seconds.
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +44,10 @@ class Backbone(Replaceable):
     strides: Sequence[int] | None = None
     """Each tap's stride. Stating it lets large images be cut up: see `STRIDE` and `REACH`."""
 
+    def can_be_cut(self) -> bool:
+        """Tell whether overlapping parts of an image give the features of the whole."""
+        return bool(self.strides)
+
     def tapped(self, images: Images, taps: Sequence[int]) -> list[Images]:
         """Return, for each of the numbered taps, the features of each batch."""
         if not is_recording() and (faster := self.stand_in("tapped", images)):
@@ -71,6 +75,22 @@ class Backbone(Replaceable):
                 + (f"the shapes {shapes}" if is_list else f"a {type(features).__name__}")
             )
         return features
+
+
+def outline(layer: Any, classes: set[type]) -> object:
+    """A module's class and all that it holds, hooks included. `classes` collects those it meets.
+
+    torch's `_parameters` and `_modules` are read directly: the public ways skip empty entries and
+    repeated ones, and are slower.
+    """
+    if layer is None:
+        return None
+    classes.add(type(layer))
+    return type(layer), vars(layer) | {
+        "training": None,  # None of our layers depends on it.
+        "_parameters": {name: getattr(p, "shape", None) for name, p in layer._parameters.items()},
+        "_modules": [(name, outline(child, classes)) for name, child in layer._modules.items()],
+    }
 
 
 def channels_last(maps: Tensor) -> Tensor:
@@ -217,6 +237,11 @@ class Trunk(Backbone):
             )
         trunk.load_state_dict({key: value.float() for key, value in state.items()}, assign=True)
         return trunk.requires_grad_(False)
+
+    def can_be_cut(self) -> bool:
+        """Only as it was built: a changed layer or a hook may look further than `REACH`."""
+        with torch.device("meta"):
+            return outline(self, set()) in (outline(Trunk(name), set()) for name in ARCHITECTURES)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         mean, std = images.new_tensor([MEAN, STD])[..., None, None]

@@ -1,5 +1,6 @@
 """LPIPS against the authors' package, and DISTS against torchmetrics."""
 
+import copy
 from unittest import mock
 
 import pytest
@@ -67,7 +68,16 @@ def test_cutting_up_a_large_image_changes_nothing(built, patches, monkeypatch, n
         whole = ours.map(x, y)
         with monkeypatch.context() as patched:
             patched.setattr("bapps.metrics.lpips.LARGEST_PART", 33 * 330)
+            assert ours.is_large([x, y])
             close(ours.map(x, y), whole)
+
+
+def test_a_changed_trunk_sees_a_large_image_whole(built, patches, monkeypatch):
+    metric, (x, y, _) = copy.deepcopy(built("lpips-alex")), patches(1, 33, 501)
+    metric.backbone.features[3].padding_mode = "circular"
+    whole = metric(x, y)
+    monkeypatch.setattr("bapps.metrics.lpips.LARGEST_PART", 33 * 330)
+    assert torch.equal(metric(x, y), whole)
 
 
 @pytest.mark.parametrize("name", ["lpips-alex", "lpips-squeeze", "mini"])

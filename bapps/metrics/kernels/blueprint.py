@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bapps.metrics.base import Images
 from bapps.metrics.dists import L2Pool, with_l2_pooling
 from bapps.metrics.student import GREY, Student
-from bapps.metrics.trunks import ARCHITECTURES, MEAN, STD, Backbone, Fire, Trunk
+from bapps.metrics.trunks import ARCHITECTURES, MEAN, STD, Backbone, Fire, Trunk, outline
 
 BlueprintStage = tuple[nn.Conv2d, ...] | nn.MaxPool2d | L2Pool
 """A pooling layer, or convolutions of one input whose outputs are joined and pass a ReLU."""
@@ -65,11 +65,11 @@ def known_build(backbone: nn.Module) -> int | None:
     if type(backbone) not in (Trunk, Student):
         return None
     classes: set[type] = set()
-    outline = _outline(backbone, classes)
+    found = outline(backbone, classes)
     # Asked first, since a replaced `__init__` would change the fresh builds too.
     if not all(map(has_own_methods, classes)):
         return None
-    return _known_builds().index(outline) if outline in _known_builds() else None
+    return _known_builds().index(found) if found in _known_builds() else None
 
 
 def has_own_methods(kind: type) -> bool:
@@ -93,23 +93,7 @@ def parameters_of(module: nn.Module) -> Iterator[Tensor]:
 def _known_builds() -> list[object]:
     with torch.device("meta"):
         builds = [*map(Trunk, ARCHITECTURES), with_l2_pooling(Trunk("vgg")), Student()]
-    return [_outline(build, set()) for build in builds]
-
-
-def _outline(layer: Any, classes: set[type]) -> object:
-    """A module's class and all that it holds, hooks included. `classes` collects those it meets.
-
-    torch's `_parameters` and `_modules` are read directly: the public ways skip empty entries and
-    repeated ones, and are slower.
-    """
-    if layer is None:
-        return None
-    classes.add(type(layer))
-    return type(layer), vars(layer) | {
-        "training": None,  # None of our layers depends on it.
-        "_parameters": {name: getattr(p, "shape", None) for name, p in layer._parameters.items()},
-        "_modules": [(name, _outline(child, classes)) for name, child in layer._modules.items()],
-    }
+    return [outline(build, set()) for build in builds]
 
 
 def through_definition(
