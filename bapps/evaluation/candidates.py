@@ -24,10 +24,11 @@ from bapps.evaluation.conventions import (
     Function,
     convention_inside,
     convention_of,
+    unwrapped,
 )
 from bapps.evaluation.scores import Floats, as_floats
 from bapps.evaluation.trial import Shape, Trial, run_trial, without_compiling
-from bapps.metrics import Metric, metric
+from bapps.metrics import Backbone, FeatureDistance, Metric, metric
 from bapps.metrics.backbones import is_reference
 
 
@@ -100,13 +101,13 @@ class Candidate:
     def _direction(self, trial: Trial) -> bool:
         seen, stated = trial.higher_is_closer, self.higher_is_closer
         if stated is None:
-            if seen is None:
+            if seen is None and not isinstance(self.function, Metric):
                 raise BappsError(
                     f"{self.name} could be a distance or a similarity, since damage to a photo "
                     "neither raises its values nor lowers them: give it the attribute "
                     "higher_is_closer, True or False"
                 )
-            return seen
+            return bool(seen)
         if seen not in (None, stated):
             said, moves = ("similarity", "raises") if stated else ("distance", "lowers")
             note(f"warning: {self.name} is stated to be a {said}, yet damage {moves} its values")
@@ -134,13 +135,19 @@ class Candidate:
             raise
         if returned is None:
             raise BappsError(f"{self.name} returned nothing; return one distance for each pair")
-        values = as_floats(returned)
+        try:
+            values = as_floats(returned)
+        except (TypeError, ValueError) as error:
+            raise BappsError(
+                f"{self.name} returned a {type(returned).__name__}; return one number for each pair"
+            ) from error
         if len(values) == 1 < len(x):
             self.pair_by_pair = True
             return self._call(x, y)
         if len(values) != len(x):
             raise BappsError(
-                f"{self.name} gave {len(values)} values for {len(x)} pairs; return one for each"
+                f"{self.name} gave {len(values)} values for a batch of {len(x)}; return one for "
+                "each pair"
             )
         return values
 
@@ -169,25 +176,23 @@ def candidate(
     """
     if isinstance(given, Candidate):
         return given
-    function: Function
+    function: Any
     if isinstance(given, str) and is_reference(given):
-        found: Any = load_callable(given)
-        name, function = given, found() if isinstance(found, type) else found
+        name, function = given, _as_metric(load_callable(given))
     elif isinstance(given, str | os.PathLike):
         function = metric(given)
         name, device = function.name, str(choose_device(device))
     elif callable(given):
-        name, function = name_of(given), given
+        name, function = name_of(given), _as_metric(given)
     else:
         raise BappsError(f"a metric is a name, a path or a callable, not {type(given).__name__}")
     place, usual = _place(function, device), convention_of(function)
     if isinstance(function, Metric):
         if _has_own_call(function) and not usual.value_range:
-            ours = function
-            usual = Convention(lambda x, y: _on_unit_range(ours)(x, y), UNIT, False)
-    elif isinstance(function, nn.Module) and not usual.value_range:
-        with torch.no_grad(), _in_eval_mode(function), without_compiling():
-            usual = convention_inside(function, place) or usual
+            usual = Convention(lambda x, y: _on_unit_range(function)(x, y), UNIT, False)
+    elif isinstance(module := unwrapped(function), nn.Module) and not usual.value_range:
+        with torch.no_grad(), _in_eval_mode(module), without_compiling():
+            usual = convention_inside(function, usual, place)
     check_range(usual.value_range)
     direction = getattr(function, "higher_is_closer", None)
     if direction is None and _is_bundled(function):
@@ -195,6 +200,16 @@ def candidate(
     elif direction is None and higher_is_closer and not usual.is_of_a_library:
         direction = True
     return Candidate(name, function, place, usual.call, usual.value_range, direction)
+
+
+def _as_metric(given: Any) -> Any:
+    """Build a class, compare a backbone's features, and take a module for its `forward`."""
+    found = given() if isinstance(given, type) else given
+    if isinstance(found, Backbone):
+        return FeatureDistance(found, name=name_of(found))
+    owner = getattr(found, "__self__", None)
+    is_its_call = isinstance(owner, nn.Module) and found in (owner.forward, owner.__call__)
+    return owner if is_its_call else found
 
 
 def name_of(function: Function) -> str:
@@ -225,8 +240,9 @@ def named_candidates(
     return chosen
 
 
-def _is_bundled(function: Function) -> bool:
-    return type(function).__module__.startswith("bapps.")
+def _is_bundled(function: Any) -> bool:
+    is_ours = isinstance(function, Metric) and type(function).__module__.startswith("bapps.")
+    return is_ours and not _has_own_call(function)
 
 
 def _has_own_call(metric: Metric) -> bool:

@@ -6,9 +6,10 @@ Both are known for four libraries. Those are recognised by name, so none has to 
 import contextlib
 import copy
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -35,7 +36,7 @@ class Convention(NamedTuple):
 
 def convention_of(function: Any) -> Convention:
     """The convention of a library's metric, or of a callable that states its own range."""
-    library = _library_of(function.func if isinstance(function, partial) else function)
+    library = _library_of(unwrapped(function))
     call = function
     if library == "lpips" and getattr(function, "spatial", False):
         call = partial(_mean_of_map, function)
@@ -47,66 +48,79 @@ def convention_of(function: Any) -> Convention:
             "two images: choose a full-reference (FR) metric"
         )
     call = _swapped(call) if library in _REFERENCE_LAST else call
-    return Convention(call, _range_of(function), library is not None)
+    # A subclass may convert the pixels in a `forward` of its own: `convention_inside` tells.
+    is_changed = library and isinstance(function, nn.Module) and _has_own_forward(function)
+    value_range = getattr(function, "value_range", None) if is_changed else _range_of(function)
+    return Convention(call, value_range, library is not None)
 
 
-def convention_inside(wrapper: nn.Module, device: torch.device) -> Convention | None:
+def convention_inside(wrapper: Any, usual: Convention, device: torch.device) -> Convention:
     """The convention of the library's metric to which a module hands its pixels unchanged.
 
-    One call shows whether it does. A module that converts them first has a range of its own.
+    One call shows whether it does. A module that converts them first has a range of its own, and
+    keeps the `usual` convention. `wrapper` may also be a `partial` of a module.
     """
+    # By id, since the hash of a torchmetrics module changes with each call.
+    parts = {id(part): part for part in _parts_with_a_range(unwrapped(wrapper))}
     images = [torch.full((1, 3, 64, 64), level, device=device) for level in _PROBES]
     ranges, in_order, returned = set(), [], None
 
-    def record(part: nn.Module, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        given = [a for a in (*args, *kwargs.values()) if isinstance(a, Tensor)]
-        levels = tuple(round(float(batch.median()), 4) for batch in given[:2])
-        if tuple(sorted(levels)) == _PROBES:
+    def record(part: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        given = [a for a in (*args, *kwargs.values()) if isinstance(a, Tensor)][:2]
+        # Whether each of the two batches still has each grey level, after any padding or resizing.
+        has = np.array([[bool(((x - p).abs() < 1e-4).any()) for p in _PROBES] for x in given])
+        output = forward(part, *args, **kwargs)
+        if id(part) in parts and len(has) == 2 and has.any(axis=0).all():
             rescales = _library_of(part) == "lpips" and (kwargs.get("normalize") or any(args[3:]))
             ranges.add(UNIT if rescales else tuple(_range_of(part) or ()))
-        output = forward(*args, **kwargs)
-        if levels == _PROBES and not kwargs and _library_of(part) in _REFERENCE_LAST:
-            in_order.append(output)
+            if has[0, 0] and not kwargs and _library_of(part) in _REFERENCE_LAST:
+                in_order.append(output)
         return output
 
     with contextlib.ExitStack() as stack:
-        parts = dict.fromkeys(_parts_with_a_range(wrapper))
-        for part in parts:
-            stack.enter_context(_forward_replaced(part, partial(record, part, part.forward)))
+        # A hook would miss `super().forward`, and the `part.forward` that many users write.
+        for kind in {*map(_class_with_forward, parts.values())}:
+            forward = vars(kind)["forward"]
+            stack.callback(setattr, kind, "forward", forward)
+            kind.forward = partialmethod(record, forward)
         # These images may be too small for it. Any other fault shows again in the trial.
         with contextlib.suppress(Exception):
             returned = wrapper(*images) if parts else None
     if len(ranges) != 1:
-        return None
+        return usual
     # A wrapper that adds nothing, such as `torch.compile`, takes the reference where its part does.
     adds_nothing = any(output is returned for output in in_order)
     low, high = ranges.pop()
-    return Convention(_swapped(wrapper) if adds_nothing else wrapper, (low, high), True)
+    return Convention(_swapped(wrapper) if adds_nothing else usual.call, (low, high), True)
 
 
-@contextlib.contextmanager
-def _forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    """A hook would miss a direct call of `forward`, which many users of `lpips` write."""
-    attributes = vars(module)
-    before, attributes["forward"] = attributes.get("forward"), forward
-    try:
-        yield
-    finally:
-        del attributes["forward"]
-        if before:
-            attributes["forward"] = before
+def unwrapped(function: Any) -> Any:
+    return function.func if isinstance(function, partial) else function
 
 
 def _parts_with_a_range(module: nn.Module) -> Iterator[nn.Module]:
-    for part in module.children():
-        # Outside `torchmetrics.image` any range would do, so it says nothing about the wrapper.
-        home = type(part).__module__
-        is_generic = home.startswith("torchmetrics") and not home.startswith("torchmetrics.image")
-        yield from [part] if _range_of(part) and not is_generic else _parts_with_a_range(part)
+    # Outside `torchmetrics.image` any range would do, so it says nothing about a wrapper.
+    home = type(module).__module__
+    is_generic = home.startswith("torchmetrics") and not home.startswith("torchmetrics.image")
+    if _range_of(module) and not is_generic:
+        yield module
+    else:
+        for part in module.children():
+            yield from _parts_with_a_range(part)
+
+
+def _class_with_forward(module: nn.Module) -> Any:
+    """The library's class whose `forward` a module inherits or extends; or else the nearest."""
+    kinds = [kind for kind in type(module).__mro__ if "forward" in vars(kind)]
+    return next((k for k in kinds if k.__module__.partition(".")[0] in _LIBRARIES), kinds[0])
+
+
+def _has_own_forward(module: nn.Module) -> bool:
+    return type(module).forward is not _class_with_forward(module).forward
 
 
 def _library_of(given: Any) -> str | None:
-    homes = [getattr(kind, "__module__", None) or "" for kind in (given, *type(given).mro())]
+    homes = [getattr(kind, "__module__", None) or "" for kind in (given, *type(given).__mro__)]
     # A subclass of torchmetrics' base class is the user's own metric, on a range of their choice.
     packages = {home.partition(".")[0] for home in homes if home != "torchmetrics.metric"}
     if not hasattr(given, "metric_mode"):  # Only what pyiqa's `create_metric` makes is uniform.
@@ -117,6 +131,8 @@ def _library_of(given: Any) -> str | None:
 def _range_of(given: Any) -> ValueRange | None:
     if stated := getattr(given, "value_range", None):
         return stated
+    if isinstance(given, partial) and _library_of(given.func) == "piq":
+        return (0, top) if (top := given.keywords.get("data_range")) else None
     match _library_of(given):
         case "lpips":
             return SIGNED

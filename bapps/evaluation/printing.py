@@ -162,7 +162,7 @@ def _shown(result: "Evaluation") -> list["TableLine"]:
 def _scores(lines: list["TableLine"], metrics: list[str], width: int) -> list[Captioned]:
     """One split's table: a line for each metric, and a column for each subset and mean."""
     scores = [[line.score(metric) for metric in metrics] for line in lines]
-    tops = [line.ceiling() or line.best_possible() for line in lines]
+    tops = [line.top() for line in lines]
     top_name = list(dict.fromkeys(top.metric for top in tops if top))
     views = dict.fromkeys(column[0].view for column in scores if " and " not in column[0].view)
     counts = ["rows", "scenes", *(["view"] if len(views) > 1 else [])]

@@ -230,6 +230,10 @@ class TableLine:
         is_a_models = self.parts[0].rows.label_set.startswith(MODEL_PREFIX)
         return self.score(BEST_POSSIBLE) if is_a_models else None
 
+    def top(self) -> Score | None:
+        """What the metrics' scores are set against."""
+        return self.ceiling() or self.best_possible()
+
     def compare(self, metric: str, baseline: str) -> Comparison:
         gap: Estimate | SampledDifference
         title = self.title

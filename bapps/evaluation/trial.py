@@ -41,6 +41,10 @@ class NotANumber(BappsError):
     """A metric gave NaN."""
 
 
+class DependsOnBatch(BappsError):
+    """A pair's value depends on more than the pair."""
+
+
 @dataclass(frozen=True)
 class Trial:
     """What a metric showed."""
@@ -64,15 +68,16 @@ class Trial:
 def run_trial(name: str, measure: Measure, shape: Shape | None = None) -> Trial:
     """Try a metric, and refuse it if its values cannot be trusted. `shape` is the user's."""
     own = [(min(shape[0], LONGEST_SIDE), min(shape[1], LONGEST_SIDE))] if shape else []
-    with watching() as used, without_compiling():
-        pairs, values = _first_that_works(name, measure, [*SHAPES, *own])
-        _check_batches(name, measure, pairs, values)
-    changes = values[1:6] - values[0]
-    is_clear = abs(changes.sum()) > np.abs(changes).sum() / 2
-    higher_is_closer = bool(changes.sum() < 0) if is_clear else None
-    damaged = -values[1:] if higher_is_closer else values[1:]
-    levels = np.rint(0xFFFF * (damaged - damaged.min()) / (np.ptp(damaged) or 1))
-    return Trial(higher_is_closer, sum(used, TrainedOn()), levels.astype(">u2").tobytes().hex())
+    *earlier, last = [*SHAPES, *own]
+    with without_compiling():
+        for each in earlier:
+            try:
+                return _trial_at(name, measure, each)
+            except DependsOnBatch:
+                raise
+            except Exception:  # Each library refuses a size with an error of its own.
+                continue
+        return _trial_at(name, measure, last)
 
 
 def without_compiling() -> AbstractContextManager[object]:
@@ -81,53 +86,53 @@ def without_compiling() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if is_in_use else nullcontext()
 
 
-def _first_that_works(name: str, measure: Measure, shapes: list[Shape]) -> tuple[Tensor, Floats]:
-    """The pairs of the first shape that the metric takes, and its values. Or its last error."""
-    for shape in shapes[:-1]:
-        try:
-            return _measured(name, measure, shape)
-        except Exception:  # Each library refuses a size with an error of its own.
-            continue
-    return _measured(name, measure, shapes[-1])
-
-
-def _measured(name: str, measure: Measure, shape: Shape) -> tuple[Tensor, Floats]:
+def _trial_at(name: str, measure: Measure, shape: Shape) -> Trial:
     pairs = torch.from_numpy(_pairs(shape).copy()).permute(0, 1, 4, 2, 3)
-    values = _bounded(measure(*pairs))
-    if np.isnan(values).any():
-        raise NotANumber(f"{name} gave NaN in its trial, on a photo and a damaged copy")
-    return pairs, values
 
+    def values_of(chosen: slice | list[int]) -> Floats:
+        values = measure(*pairs[:, chosen])
+        if np.isnan(values).any():
+            raise NotANumber(f"{name} gave NaN in its trial, on a photo and a damaged copy")
+        return values.clip(-1e30, 1e30)  # An infinite similarity still has a direction.
 
-def _bounded(values: Floats) -> Floats:
-    """An infinite similarity still has a direction."""
-    return values.clip(-1e30, 1e30)
-
-
-def _check_batches(name: str, measure: Measure, pairs: Tensor, values: Floats) -> None:
-    """Measure two of the pairs alone, and one of those again."""
-    bright, dark = (_bounded(measure(*pairs[:, [at]]))[0] for at in (1, -1))
-    with _BatchNormWatch() as watch:
-        again = _bounded(measure(*pairs[:, [-1]]))[0]
+    # Only two calls are watched, since the kernels of our own metrics stand aside meanwhile.
+    with watching() as used, _BatchNormWatch() as batch_norm:
+        (dark,) = values_of([-1])
+        batch_norm.saw_training = False  # The first call may have built a network, and run it.
+        (dark_again,) = values_of([-1])
+    refusal = DependsOnBatch(
+        f"a pair's distance by {name} depends on its batch, or on chance, so its scores would be "
+        "wrong. Call .eval() on any network that it uses, and let it take no range, statistic or "
+        "random number from the batch"
+    )
+    if batch_norm.saw_training:
+        raise refusal
+    values, (noisy,) = values_of(slice(None)), values_of([1])
     # Half precision rounds differently in a batch of another length, by up to about a percent.
     slack = 0.01 * values[1:].std() + 1e-5 * np.abs(values[1:]).max()
-    moved = np.abs(np.array([bright, dark]) - values[[1, -1]]).max()
-    if watch.saw_training or not (moved <= slack and abs(again - dark) <= slack / 10):
-        raise BappsError(
-            f"a pair's distance by {name} depends on its batch, or on chance, so its scores would "
-            "be wrong. Call .eval() on any network that it uses, and let it take no range, "
-            "statistic or random number from the batch"
-        )
+    moved = max(abs(noisy - values[1]), abs(dark - values[-1]))
+    if moved > slack or abs(dark_again - dark) > slack / 10:
+        raise refusal
+
+    changes = values[1:6] - values[0]
+    is_clear = abs(changes.sum()) > np.abs(changes).sum() / 2
+    higher_is_closer = bool(changes.sum() < 0) if is_clear else None
+    damaged = -values[1:] if higher_is_closer else values[1:]
+    levels = np.rint(0xFFFF * (damaged - damaged.min()) / (np.ptp(damaged) or 1))
+    return Trial(higher_is_closer, sum(used, TrainedOn()), levels.astype(">u2").tobytes().hex())
 
 
 class _BatchNormWatch(TorchFunctionMode):
-    """A loss is called pair by pair, so its values cannot show that a network is still training."""
+    """Notices a network that is still training, and keeps our images out of its statistics.
+
+    A loss is called pair by pair, so its values could not show that.
+    """
 
     saw_training = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.batch_norm and kwargs["training"]:
-            self.saw_training = True
+            self.saw_training, kwargs = True, kwargs | {"momentum": 0.0}
         return func(*args, **(kwargs or {}))
 
 

@@ -12,7 +12,7 @@ from bapps._support.errors import BappsError, unknown
 from bapps._support.files import atomic
 from bapps._support.staging import check_new
 from bapps.evaluation import Evaluation
-from bapps.evaluation.results import CEILING, TableLine
+from bapps.evaluation.results import TableLine
 from bapps.metrics.trained_on import Header
 from bapps.photos.own_pictures import PNG_MARK
 from bapps.store.labels import HUMAN, describe_labels
@@ -63,8 +63,8 @@ def draw_comparison(
             panel.barh(
                 names, score, xerr=[score - low, high - score], color=f"C{number}", label=family
             )
-        if (ceiling := line.ceiling()) and ceiling.score:
-            panel.axvline(100 * ceiling.score, color="black", linestyle="--", label=CEILING)
+        if (top := line.top()) and top.score:
+            panel.axvline(100 * top.score, color="black", linestyle="--", label=top.metric)
         lowest = 100 * np.nanmin(list(figures.values()))
         panel.set(xlabel="2AFC score (%), 95% interval", xlim=(min(50, lowest - 1), None))
         about = scores[members[0]]

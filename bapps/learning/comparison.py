@@ -61,11 +61,12 @@ class Compared:
     def _lines(self) -> list[list[str]]:
         mean = TableLine("the mean", list(self.evaluation.measured))
         scores = {name: mean.score(name) for name in self.families}
-        origin = next(iter(scores.values())).origin
+        origin, top = next(iter(scores.values())).origin, mean.top()
         return [
             ["family", "metric", f"2AFC on held-out {origin} rows (%)"],
             *([family, name, percent(scores[name])] for name, family in self.families.items()),
             *(["left out", name, reason] for name, reason in self.left_out.items()),
+            *([["", top.metric, percent(top)]] if top else []),
         ]
 
 

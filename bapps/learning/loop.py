@@ -1,5 +1,6 @@
 """The loop that training and distillation share. A resumed run equals an unbroken one."""
 
+import inspect
 import math
 import time
 from dataclasses import dataclass, replace
@@ -85,11 +86,9 @@ def feature_metric(given: AnyPath | OwnBackbone, seed: int = 0) -> FeatureDistan
 
 
 def has_own_formula(metric: FeatureDistance) -> bool:
-    """Whether a subclass compares features in its own way, and not as a weighted sum of squares."""
-    return any(
-        getattr(type(metric), method) is not getattr(FeatureDistance, method)
-        for method in ("compare", "distances", "shares")
-    )
+    """Whether a subclass overrides a method, and so may not be a weighted sum of squares."""
+    methods = inspect.getmembers(FeatureDistance, inspect.isfunction)
+    return any(getattr(type(metric), name) != ours for name, ours in methods if name != "__init__")
 
 
 def run_epochs(learner: Learner, folder: Path, rows: int, settings: Settings) -> list[Header]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bapps._support.console import note
 from bapps._support.devices import choose_device
@@ -134,25 +134,37 @@ def starting_point(
     if mode not in MODES:
         raise BappsError(unknown("mode", mode, MODES))
     name = backbone if isinstance(backbone, str) and not is_own(backbone) else ""
-    if mode == "scratch" and (architecture := backbones.architecture_named(name)):
+    architecture = backbones.architecture_named(name) if mode == "scratch" else None
+    if architecture:
         start = FeatureDistance(backbones.untrained(architecture, seed), name=name)
     elif name.lower() == backbones.KMEANS:
         start = kmeans.kmeans_metric(kmeans.reference_patches(rows, seed), seed)
     else:
         start = feature_metric(backbone, seed)
-    # Layers that the user has frozen stay frozen, unless nothing would be left to learn.
-    learnt = [each for each in start.backbone.parameters() if each.requires_grad]
-    learnt = [] if mode == "lin" else learnt or list(start.backbone.parameters())
-    start.requires_grad_().backbone.requires_grad_(False)
-    for parameter in learnt:
-        parameter.requires_grad_()
-    if mode == "scratch" and not backbones.architecture_named(name):
-        randomise(start.backbone, seed)
-        if len(learnt) == len([*start.backbone.parameters()]):
-            start.trained_on = TrainedOn()
+    # What the user has frozen stays frozen, unless that is the whole backbone.
+    if not is_own(backbone):
+        _unfreeze(start)
+    elif not _learnt(start.backbone):
+        _unfreeze(start.backbone)
+    if mode == "lin":
+        start.backbone.requires_grad_(False)
+    start.weights.requires_grad_()
     if mode == "scratch" or (start.weights == 1).all():
         start.weights.data.fill_(START_WEIGHT)
+    if mode == "scratch" and not architecture:
+        randomise(start, seed)
+        if all(each.requires_grad for each in start.parameters()):
+            start.trained_on = TrainedOn()
     return start
+
+
+def _unfreeze(module: nn.Module) -> None:
+    for parameter in module.parameters():
+        parameter.requires_grad_(parameter.is_floating_point())
+
+
+def _learnt(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
 def default_rate(steps: int) -> float:
@@ -209,16 +221,20 @@ def check_trainable(start: FeatureDistance, mode: str, rows: Triplets) -> None:
     if type(start).forward is not FeatureDistance.forward:
         raise BappsError(f"{start.name} overrides `forward`: to train it, override `distances`")
     with torch.enable_grad():
-        distances = start.compare(*rows.read([0], start.weights.device))
-        if mode != "lin":
-            learnt = [each for each in start.backbone.parameters() if each.requires_grad]
-            slopes = learnt and torch.autograd.grad(distances.sum(), learnt, allow_unused=True)
-            if all(slope is None for slope in slopes):
-                raise BappsError(
-                    f"no gradient reaches a weight of {start.name}'s backbone, so {mode} cannot "
-                    "train it: use the mode lin, or take torch.no_grad out of its forward"
-                )
-    candidate(start).trial(rows.shape)
+        total = start.compare(*rows.read([0], start.weights.device)).sum()
+    learnt = _learnt(start if mode == "lin" else start.backbone)
+    is_linked = learnt and total.requires_grad
+    slopes = torch.autograd.grad(total, learnt, allow_unused=True) if is_linked else ()
+    if all(slope is None for slope in slopes):
+        raise BappsError(
+            f"no gradient reaches the channel weights of {start.name}, so lin cannot train it: let "
+            "its `distances` use `self.weights`, or use the mode tune"
+            if mode == "lin"
+            else f"no gradient reaches a weight of {start.name}'s backbone, so {mode} cannot "
+            "train it: use the mode lin, or take torch.no_grad out of its forward"
+        )
+    if candidate(start).trial(rows.shape).higher_is_closer:
+        raise BappsError(f"damage lowers the values of {start.name}: let it return a distance")
 
 
 class _Ranker(Learner):
@@ -231,10 +247,9 @@ class _Ranker(Learner):
         self.metric, self.split = metric, split
         self.device = metric.weights.device
         self.judge = Judge(settings.seed).to(self.device)
-        inner = [each for each in metric.backbone.parameters() if each.requires_grad]
-        outer = [
-            each for each in self.parameters() if each.requires_grad and each not in set(inner)
-        ]
+        inner = _learnt(metric.backbone)
+        in_backbone = set(inner)
+        outer = [each for each in _learnt(self) if each not in in_backbone]
         groups = [
             {"params": outer, "peak": settings.rate},
             {"params": inner, "peak": backbone_rate},

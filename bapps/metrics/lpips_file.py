@@ -12,9 +12,8 @@ import torch
 from bapps._support.errors import BappsError
 from bapps._support.ranges import ValueRange
 from bapps.metrics.lpips import FeatureDistance
-from bapps.metrics.metric_file import TRAINED_ROWS
 from bapps.metrics.pretrained import read_tensors
-from bapps.metrics.trained_on import TrainedOn
+from bapps.metrics.trained_on import TRAINED_ROWS, remember
 from bapps.metrics.trunks import ARCHITECTURES, Trunk
 
 SUFFIXES = (".pth", ".pt")
@@ -45,5 +44,5 @@ def load_lpips_file(path: Path, value_range: ValueRange | None = None) -> Featur
     trunk = Trunk.frozen(name, own, path) if own else Trunk.pretrained(name)
     metric = FeatureDistance(trunk, torch.cat(taps), name=path.name, value_range=value_range)
     if TRAINED_ROWS in state:
-        metric.trained_on = TrainedOn(state[TRAINED_ROWS].numpy())
+        remember(metric, state[TRAINED_ROWS])
     return metric

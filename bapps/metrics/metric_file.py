@@ -15,16 +15,15 @@ from bapps._support.ranges import ValueRange, check_range
 from bapps._support.staging import check_new
 from bapps.metrics.backbones import architecture_of, untrained
 from bapps.metrics.lpips import FeatureDistance
-from bapps.metrics.own_backbones import OwnBackbone, own_metric
+from bapps.metrics.own_backbones import OwnBackbone, class_name, own_metric
 from bapps.metrics.pretrained import misfit
-from bapps.metrics.trained_on import Header, TrainedOn
+from bapps.metrics.trained_on import TRAINED_ROWS, Header, TrainedOn, remember
 from bapps.metrics.trunks import ARCHITECTURES
 
 FORMAT_VERSION = 2
 METADATA_KEY = "bapps"
-TRAINED_ROWS = "trained_rows"
-"""The tensor that holds `TrainedOn.keys`. Version 1 files lack it."""
 OWN = "own:"
+"""In a file's `architecture`, this marks a network that only the user's code can build."""
 Shape = tuple[int, int]
 
 
@@ -69,7 +68,7 @@ def _architecture(metric: FeatureDistance, shape: Shape, probe: list[float]) -> 
             rebuilt.load_state_dict(metric.state_dict())
             if _are_close(probe_values(rebuilt, shape), probe):  # No layer's settings were changed.
                 return name
-    return OWN + type(metric.backbone if type(metric) is FeatureDistance else metric).__name__
+    return OWN + class_name(metric)
 
 
 def _are_close(found: list[float], expected: list[float]) -> bool:
@@ -120,8 +119,7 @@ def load_metric(
     if header["format_version"] == 1:
         metric.trained_on = TrainedOn(version_1=(header,) if "data" in header else ())
     elif TRAINED_ROWS in state:
-        runs = tuple(header.get("version_1_runs", ()))
-        metric.trained_on = TrainedOn(state.pop(TRAINED_ROWS).numpy(), runs)
+        remember(metric, state.pop(TRAINED_ROWS), tuple(header.get("version_1_runs", ())))
     else:
         raise BappsError(f"{path} is damaged: {TRAINED_ROWS} is missing")
     if reason := misfit(state, metric.state_dict()):

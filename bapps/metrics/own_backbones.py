@@ -1,11 +1,13 @@
 """A user's own backbone or feature distance, given as an object or as `file.py:Name`."""
 
+import contextlib
 import copy
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeGuard
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from bapps._support.errors import BappsError
 from bapps._support.user_code import load_callable
@@ -36,16 +38,21 @@ def own_metric(given: OwnBackbone, seed: int = 0) -> FeatureDistance:
         )
     metric = _copied(made) if isinstance(made, FeatureDistance) else FeatureDistance(_copied(made))
     if metric.name == "features":  # The default, which would not tell two of them apart.
-        metric.name = type(metric.backbone if type(metric) is FeatureDistance else metric).__name__
+        metric.name = class_name(metric)
     metric.precision = None
     return metric.cpu().eval()
 
 
+def class_name(metric: FeatureDistance) -> str:
+    """The name of the class that the user wrote: the metric's, or else its backbone's."""
+    return type(metric.backbone if type(metric) is FeatureDistance else metric).__name__
+
+
 @torch.no_grad()
-def randomise(backbone: Backbone, seed: int) -> None:
-    """Draw new weights for all of a backbone that is not frozen."""
+def randomise(metric: FeatureDistance, seed: int) -> None:
+    """Draw new weights for all of a metric that is not frozen."""
     with seeded(seed):
-        for layer in backbone.modules():
+        for layer in metric.modules():
             trainable = [each for each in layer.parameters(recurse=False) if each.requires_grad]
             reset = getattr(layer, "reset_parameters", None)
             if trainable and reset:
@@ -54,28 +61,57 @@ def randomise(backbone: Backbone, seed: int) -> None:
             for parameter in trainable:
                 if parameter.min() < parameter.max():  # A constant has learnt nothing.
                     parameter.normal_(0, _SPREAD_OF_LOOSE_PARAMETERS)
-        start_convolutions(backbone)
+        start_convolutions(metric.backbone)
 
 
+@torch.no_grad()
 def _copied(module: Any) -> Any:
-    """A deep copy, whose hooks collect features for the copy, and not for the original.
+    """A deep copy that neither calls nor changes the original.
 
-    `copy.deepcopy` shares functions, so each hook is given copies of the variables that it uses.
+    `copy.deepcopy` shares functions. So a hook or a lambda that was written in `__init__` would
+    still refer to the original's layers and lists, and is made again for the copy.
     """
-    hooks = [
-        hook
-        for layer in module.modules()
-        for hook in layer._forward_hooks.values()
-        if isinstance(hook, FunctionType)
-    ]
-    copies: dict[int, Any] = {}
-    for hook in hooks:
-        cells = tuple(CellType() for _ in hook.__closure__ or ())
-        copies[id(hook)] = FunctionType(hook.__code__, hook.__globals__, closure=cells)
-    twin = copy.deepcopy(module, copies)
-    for hook in hooks:
-        new = copies[id(hook)]
-        new.__defaults__ = copy.deepcopy(hook.__defaults__, copies)
-        for old_cell, new_cell in zip(hook.__closure__ or (), new.__closure__ or (), strict=True):
-            new_cell.cell_contents = copy.deepcopy(old_cell.cell_contents, copies)
+    copies: dict[int, Any] = {}  # By the id of each original object.
+    with _WithoutHistory():
+        twin = copy.deepcopy(module, copies)
+    for part in [part for key, part in copies.items() if key != id(copies)]:
+        table = vars(part) if isinstance(part, nn.Module) else part
+        if isinstance(table, dict | list):
+            for key, held in list(table.items() if isinstance(table, dict) else enumerate(table)):
+                if isinstance(held, FunctionType | MethodType):
+                    table[key] = _for_the_copy(held, copies)
+    for ours, theirs in zip(twin.parameters(), module.parameters(), strict=True):
+        ours.requires_grad_(theirs.requires_grad)  # TorchScript's copies lose this.
     return twin
+
+
+def _for_the_copy(held: Any, copies: dict[int, Any]) -> Any:
+    """The copy of an object, if it has one. A local function gets the copies of what it uses."""
+    if id(held) in copies:
+        return copies[id(held)]
+    if isinstance(held, MethodType):
+        function, owner = (_for_the_copy(part, copies) for part in (held.__func__, held.__self__))
+        return MethodType(function, owner)
+    if not isinstance(held, FunctionType) or "<locals>" not in held.__code__.co_qualname:
+        return held
+    old_cells = held.__closure__ or ()
+    cells = tuple(copies.setdefault(id(cell), CellType()) for cell in old_cells)
+    new = copies[id(held)] = FunctionType(held.__code__, held.__globals__, closure=cells)
+    copies[id(copies)].append(held)  # As `deepcopy` does, so that no other object gets its id.
+    for old_cell, cell in zip(old_cells, cells, strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            cell.cell_contents = _for_the_copy(old_cell.cell_contents, copies)
+    new.__defaults__ = tuple(_for_the_copy(each, copies) for each in held.__defaults__ or ())
+    keywords = held.__kwdefaults__ or {}
+    new.__kwdefaults__ = {key: _for_the_copy(each, copies) for key, each in keywords.items()}
+    vars(new).update(vars(held))
+    return new
+
+
+class _WithoutHistory(TorchFunctionMode):
+    """Copies tensors that autograd computed, such as a hook's last features. torch would refuse."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))

@@ -1,14 +1,20 @@
 """What a learnt metric remembers of its training rows, so that it is never scored on them."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 Header = dict[str, Any]
 """The JSON in a metric file: how the metric was made."""
+TRAINED_ROWS = "trained_rows"
+"""The name of `TrainedOn.keys` as a tensor, in a metric and in its file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +35,12 @@ class TrainedOn:
             used.add(self)
 
 
+def remember(metric: Any, keys: Tensor, version_1: tuple[Header, ...] = ()) -> None:
+    """Give a metric its training rows. As a buffer, they go along into any graph made of it."""
+    metric.trained_on = TrainedOn(keys.numpy(), version_1)
+    metric.register_buffer(TRAINED_ROWS, keys, persistent=False)
+
+
 # Not a context variable: a wrapper may call a metric in another thread, as DataParallel does.
 _watchers: list[set[TrainedOn]] = []
 
@@ -39,6 +51,17 @@ def watching() -> Iterator[set[TrainedOn]]:
     used: set[TrainedOn] = set()
     _watchers.append(used)
     try:
-        yield used
+        with register_module_forward_pre_hook(_note_graph), warnings.catch_warnings():
+            # torch warns that such a hook runs twice for a compiled module, which does no harm.
+            warnings.filterwarnings("ignore", ".*when there are global hooks")
+            yield used
     finally:
         _watchers[:] = [other for other in _watchers if other is not used]
+
+
+def _note_graph(module: nn.Module, _: Any) -> None:
+    """A traced or exported metric runs none of its Python, and so cannot note its own use."""
+    if isinstance(module, torch.jit.ScriptModule | torch.fx.GraphModule):
+        for name, keys in module.named_buffers():
+            if name.endswith(TRAINED_ROWS):
+                TrainedOn(keys.cpu().numpy()).note_use()

@@ -55,14 +55,18 @@ class Wrapper(torch.nn.Module):
         return self.call(self.parts[0], x, y)
 
 
-def random_lpips(**options):
+def random_lpips(kind=lpips.LPIPS, **options):
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
-        return lpips.LPIPS(net="squeeze", pnet_rand=True, verbose=False, **options)
+        return kind(net="squeeze", pnet_rand=True, verbose=False, **options)
 
 
 def doubled(images):
     return torch.nn.functional.interpolate(images, scale_factor=2)
+
+
+def padded(images):
+    return torch.nn.functional.pad(images, [0, 80, 0, 0])
 
 
 def test_a_range_is_known_wherever_the_module_sits(dataset):
@@ -73,12 +77,35 @@ def test_a_range_is_known_wherever_the_module_sits(dataset):
         Wrapper(torch.compile(inner, backend="eager"), lambda m, x, y: 2 * m(in0=x, in1=y)),
         Wrapper(inner, lambda m, x, y: m.forward(x, y).flatten()),
         Wrapper(inner, lambda m, x, y: m(doubled(x), doubled(y))),
+        Wrapper(inner, lambda m, x, y: m(padded(x), padded(y))),
+        functools.partial(inner, normalize=False),
+        inner.__call__,
     ):
         check(wrapper, unit, (-1, 1), 1, reference_first=True)
-    assert "forward" not in vars(inner)
+    assert lpips.LPIPS.forward.__module__ == "lpips.lpips"
     rescaling = Wrapper(inner, lambda m, x, y: m(x, y, normalize=True))
     check(rescaling, bapps.load(dataset, value_range=(-1, 1)), (0, 1), 1, reference_first=True)
     check(torch.nn.DataParallel(piq.VIFLoss(data_range=255)), unit, (0, 255), 1)
+    check(torch.nn.DataParallel(image.PeakSignalNoiseRatio(255)), unit, (0, 255), -1)
+    check(piq.VIFLoss(data_range=255).forward, unit, (0, 255), 1)
+    check(functools.partial(piq.ssim, data_range=255), unit, (0, 255), -1)
+
+
+@pytest.mark.parametrize(
+    ("forward", "value_range"),
+    [
+        (lambda inherited, x, y: inherited(x, y).flatten(), (-1, 1)),
+        (lambda inherited, x, y: inherited(x, y, normalize=True), (0, 1)),
+        (lambda inherited, x, y: inherited(x / 127.5 - 1, y / 127.5 - 1), (0, 255)),
+    ],
+)
+def test_a_subclass_has_its_librarys_range_unless_it_converts(dataset, forward, value_range):
+    class Mine(lpips.LPIPS):
+        def forward(self, x, y):
+            return forward(super().forward, x, y)
+
+    module = random_lpips(Mine)
+    check(module, bapps.load(dataset, value_range=(0, 255)), value_range, 1, reference_first=True)
 
 
 def test_a_module_that_converts_the_pixels_has_a_range_of_its_own(dataset):

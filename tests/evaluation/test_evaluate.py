@@ -213,7 +213,7 @@ def test_unlabelled_rows_are_never_scored(flat):
         (lambda x, y: gap(x, y) + 0 / (gap(x, y) - 5), {}, f"NaN on row {TRADITIONAL}/000002"),
         (lambda x, y: gap(x, y) * torch.nan, {}, "NaN in its trial"),
         (lambda x, y: 0 * gap(x, y), {}, "a distance or a similarity"),
-        (lambda x, y: torch.ones(len(x), 2), {}, "gave 16 values for 8 pairs"),
+        (lambda x, y: torch.ones(len(x), 2), {}, "gave 2 values for a batch of 1"),
         (lambda x, y: None, {}, "returned nothing"),
         (["l2", "L2"], {}, "two metrics are called l2"),
         ("l2", {"higher_is_closer": True}, "lower is closer"),

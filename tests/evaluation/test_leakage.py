@@ -130,6 +130,21 @@ def test_a_function_that_wraps_the_metric_is_recognised(root, trained, tmp_path)
     assert unrelated.trained_on == {}
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_graph_of_the_metric_is_recognised(root, trained, tmp_path):
+    inner, pair = bapps.metric(trained, value_range=(0, 1)), tuple(torch.rand(2, 1, 3, 64, 64))
+    torch.jit.trace(inner, pair).save(tmp_path / "traced.pt")
+    for graph in (
+        torch.jit.load(tmp_path / "traced.pt"),
+        torch.export.export(inner, pair).module(),
+    ):
+
+        def pair_by_pair(x, y, graph=graph):
+            return graph(x[:1], y[:1])
+
+        assert bapps.evaluate(pair_by_pair, root, value_range=(0, 1)).trained_on == {SUBSET: 16}
+
+
 def test_training_further_remembers_both_runs(root, trained, small, tmp_path):
     further = bapps.train(small, tmp_path / "m", backbone=trained, settings=Settings(1))
     result = bapps.evaluate(further, [root, small])

@@ -30,6 +30,8 @@ def test_a_network_left_in_training_mode_is_refused(layer, reduced):
 
     with pytest.raises(BappsError, match=r"depends on its batch.*\.eval\(\)"):
         tried(metric)
+    unused = network(nn.BatchNorm2d(8))
+    assert all(map(torch.equal, list(net.buffers())[:2], unused.buffers()))
     net.eval()
     assert tried(metric).higher_is_closer is False
 
@@ -71,6 +73,23 @@ def test_half_precision_is_no_dependence_on_the_batch():
 )
 def test_the_direction_is_observed(metric, is_similarity):
     assert tried(metric).higher_is_closer is is_similarity
+
+
+def test_a_hook_can_make_a_similarity_of_a_bundled_metric():
+    hooked = bapps.metric("l2")
+    hooked.register_forward_hook(lambda _, __, distances: -distances)
+    turned = candidate(hooked)
+    turned.trial()
+    assert turned.higher_is_closer
+
+
+def test_a_class_is_built_and_a_backbone_is_compared_as_lpips_does(small):
+    backbone = bapps.metric("random").backbone
+    for given, meant in ((nn.L1Loss, gap), (backbone, "random")):
+        found, expected = (row_distances(m, small, value_range=(0, 1)) for m in (given, meant))
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+    with pytest.raises(BappsError, match="returned a dict"):
+        tried(lambda x, y: {"gap": gap(x, y)})
 
 
 def test_a_metric_that_takes_one_size_is_tried_at_that_size(small):

@@ -45,6 +45,7 @@ def test_the_labelling_metric_is_left_out(tmp_path, make_store, make_triplets):
     assert "model-labelled" in lines[0]
     assert [line.split()[1] for line in lines[1:3]] == ["l2", "fsim"]
     assert lines[3].split()[:3] == ["left", "out", "ssim"]
+    assert lines[4].split()[:2] == ["best", "possible"]
 
 
 @pytest.mark.parametrize("options", [{"backbones": ["alx"]}, {"families": ["line"]}])

@@ -36,22 +36,33 @@ Mine = defined["Mine"]
 class Hooked(Mine):
     def __init__(self):
         super().__init__()
-        for layer in (self.first, self.second):
-            layer.register_forward_hook(lambda _, __, maps: self.found.append(maps))
+        self.found = found = {}
+        self.second.register_forward_pre_hook(lambda _, maps: self.found.update(first=maps[0]))
+        self.second.register_forward_hook(lambda _, __, maps, *, to=found: to.update(second=maps))
+        inherited = self.first.forward
+        self.first.forward = lambda images: inherited(2 * images)
+        self(torch.rand(1, 3, 8, 8))  # Its features now belong to autograd's graph.
 
     def forward(self, images):
-        self.found = []
         super().forward(images)
-        return self.found
+        return [*self.found.values()]
+
+
+class Scripted(Mine):
+    def __init__(self):
+        super().__init__()
+        self.second = torch.jit.script(self.second)
+        self.count = nn.Parameter(torch.tensor(2), requires_grad=False)
 
 
 class Powered(FeatureDistance):
     def __init__(self):
         super().__init__(Mine())
         self.power = nn.Parameter(torch.tensor(0.5))
+        self.floor = nn.Parameter(torch.tensor(2.0**-20), requires_grad=False)
 
     def distances(self, images):
-        return (super().distances(images) + 1e-6) ** self.power
+        return (super().distances(images) + self.floor) ** self.power
 
 
 def is_equal(first, second):
@@ -59,17 +70,23 @@ def is_equal(first, second):
 
 
 @pytest.mark.parametrize("mode", training.MODES)
-@pytest.mark.parametrize("make", [Mine, Hooked, Powered, lambda: FeatureDistance(Mine(), taps=[1])])
+@pytest.mark.parametrize(
+    "make", [Hooked, Scripted, Powered, lambda: FeatureDistance(Mine(), taps=[1])]
+)
 def test_each_mode_trains_a_copy_that_loads_into_a_new_object(mode, make, small, tmp_path):
     given = make()
-    before = copy.deepcopy(given)
+    before = copy.deepcopy(given.state_dict())
     trained = bapps.train(small, tmp_path / "m", backbone=given, mode=mode, **QUICK)
     loaded = bapps.metric(tmp_path / "m", backbone=make())
 
-    assert is_equal(given, before)
-    assert is_equal(loaded.backbone, getattr(given, "backbone", given)) == (mode == "lin")
+    torch.testing.assert_close(given.state_dict(), before, rtol=0, atol=0)
+    backbone = getattr(given, "backbone", given)
+    for layer in ("first", "second"):
+        pair = (getattr(each, layer) for each in (loaded.backbone, backbone))
+        assert is_equal(*pair) == (mode == "lin")
     assert loaded.weights.std() > 0
     assert getattr(loaded, "power", None) != 0.5
+    assert getattr(loaded, "floor", 2**-20) == 2**-20
     for metric in (trained, loaded):
         result = bapps.evaluate(metric, small)
         assert result.score() == pytest.approx(trained["curve"][-1]["score"])
@@ -151,13 +168,25 @@ class Colours(Backbone):
         return [images]
 
 
+class Unweighted(FeatureDistance):
+    def distances(self, images):
+        first, *others = (self.backbone(batch)[0].flatten(1) for batch in images)
+        return torch.stack([torch.cosine_similarity(first, other) for other in others])
+
+
 @pytest.mark.parametrize(
-    ("make", "message"),
-    [(WithoutGradient, "no gradient"), (Colours, "no gradient"), (nn.ReLU, "is no backbone")],
+    ("make", "mode", "message"),
+    [
+        (WithoutGradient, "tune", "no gradient reaches a weight"),
+        (Colours, "tune", "no gradient reaches a weight"),
+        (nn.ReLU, "tune", "is no backbone"),
+        (lambda: Unweighted(Mine()), "lin", "no gradient reaches the channel weights"),
+        (lambda: Unweighted(Mine()), "tune", "let it return a distance"),
+    ],
 )
-def test_what_cannot_be_tuned_is_refused(make, message, small, tmp_path):
+def test_what_cannot_be_trained_is_refused(make, mode, message, small, tmp_path):
     with pytest.raises(BappsError, match=message):
-        bapps.train(small, tmp_path / "m", backbone=make(), mode="tune")
+        bapps.train(small, tmp_path / "m", backbone=make(), mode=mode)
     assert not list(tmp_path.iterdir())
 
 
