@@ -287,6 +287,18 @@ def test_what_float16_cannot_hold_gets_the_right_value(build, images, used):
     assert not used
 
 
+def test_a_trunk_s_loss_refuses_or_hands_on_wild_pixels_and_shows_an_overflow(build, images, used):
+    metric, (x, y, _) = build("lpips-vgg").with_taps([0]), images(count=1)
+    with pytest.raises(BappsError, match="far outside"):
+        outcome(metric, "forward", [x, 255 * y], wanted=(0,))
+    agrees(metric, "forward", [1e4 * x, y], wanted=(0,), values=1e-3, slopes=0.15)
+    assert used == ["plain:shares"]
+    metric.backbone.features[2].weight.data *= 1e6
+    values, (slope,) = outcome(metric, "forward", [x, y], wanted=(0,))
+    assert values.isnan().all()
+    assert slope.isnan().any()
+
+
 def test_changed_weights_count_at_once(build, images):
     metric, pair = build("mini", precision="fast").with_taps([1]), images()[:2]
     before = metric(*pair)

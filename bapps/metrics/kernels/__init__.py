@@ -134,11 +134,8 @@ def stand_in(module: Any, method: str, batches: Images) -> Callable[..., Any] | 
         shares = stand_in(module, "shares", batches)
         return shares and (lambda batches: shares(batches).sum(dim=-1))
     device, kind = batches[0].device, type(module)
-    rows = [
-        row
-        for row in TABLE
-        if kind in row.classes and (row.method, row.device) == (method, device.type)
-    ]
+    wanted = method, device.type
+    rows = [row for row in TABLE if kind in row.classes and (row.method, row.device) == wanted]
     if not rows or _is_switched_off(device) or not (known := _known(module, batches)):
         return None
     asked = getattr(module, "precision", "exact") or ("fast" if known.gradients else "exact")
@@ -176,7 +173,7 @@ class _Known(NamedTuple):
 
 def _known(module: nn.Module, batches: Images) -> _Known | None:
     """Describe a call, if the module is as we built it, and all tensors are plain and alike."""
-    backbone = module if isinstance(module, Trunk | Student) else getattr(module, "backbone", None)
+    backbone = module if type(module) in (Trunk, Student) else module._modules.get("backbone")
     build = None if backbone is None else known_build(backbone)
     if backbone is not None and build is None:
         return None
@@ -191,7 +188,7 @@ def _known(module: nn.Module, batches: Images) -> _Known | None:
         and len({tensor.device for tensor in (*batches, *parameters)}) == 1
         and all(values.dtype == torch.float32 for values in parameters)
         and all(
-            batch.dtype in _KNOWN_DTYPES and batch.ndim == 4 and len(batch) for batch in batches
+            batch.dtype in _KNOWN_DTYPES and batch.ndim == 4 and batch.numel() for batch in batches
         )
         and min(batches[0].shape[2:]) >= least.min_size
     )
@@ -216,13 +213,11 @@ def _run(row: Kernel, module: Any, batches: Images, *arguments: object) -> Any:
 
 
 def _has_passed(row: Kernel, metric: Any, batches: Images, known: _Known) -> bool:
-    """Try a kernel that asks for it, once. After one failure, a device runs no such kernel."""
+    """Try a kernel that asks for it, once. Warn of the first failure on each device."""
     if row.tolerance is None:
         return True
     device = batches[0].device
     key = row, type(metric), device, known
-    if device in _verdicts:
-        return False
     if key not in _verdicts:
         try:
             # A checkpoint around the caller must not count the tensors that the trial saves.
@@ -231,13 +226,12 @@ def _has_passed(row: Kernel, metric: Any, batches: Images, known: _Known) -> boo
         except torch.OutOfMemoryError:
             raise  # It says nothing about the kernel.
         except Exception as error:  # A compiler or a driver may raise anything.
+            is_first = device not in _verdicts
             _verdicts[key] = _verdicts[device] = False
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            warnings.warn(
-                f"{metric.name} runs without its kernel on {device}, and so more slowly: {reason}",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+            text = f"{metric.name} runs without its kernel on {device}, and so more slowly"
+            if is_first:
+                warnings.warn(f"{text}: {reason}", RuntimeWarning, stacklevel=1)
         else:
             _verdicts[key] = True
     return _verdicts[key]

@@ -1,8 +1,7 @@
 """The kernels of the metrics that have a network.
 
 Each returns None if a pixel is NaN or far outside its range, or if float16 has overflowed. The
-definition then gives the right value, NaN with NaN gradients, or its refusal. Finding that out
-makes the CPU wait for the GPU once in each call.
+definition then gives the right value, NaN with NaN gradients, or its refusal.
 """
 
 import functools
@@ -15,12 +14,13 @@ from bapps.metrics import lpips
 from bapps.metrics.base import OVERSHOOT, Images
 from bapps.metrics.dists import TAPS, FullSizeDISTS, statistics
 from bapps.metrics.kernels.blueprint import blueprint_of
-from bapps.metrics.kernels.cuda.network import Run
+from bapps.metrics.kernels.cuda.network import Flag, Run
 from bapps.metrics.lpips import FeatureDistance
+from bapps.metrics.trunks import Trunk
 
-# In widths of the range, from its middle: the pixels of a network in training that float16 can
-# take. VGG's features reach a few hundred times that, and float16 ends at 65,504.
-WILDEST = 32.0
+# How far from the middle of their range the kernels follow the pixels of a network in training, in
+# widths of that range. Noise of that size takes AlexNet and VGG to 2,000; float16 holds 65,504.
+WILDEST = 4.0
 
 
 def shares(metric: FeatureDistance, batches: Images, is_exact: bool = True) -> Tensor | None:
@@ -60,7 +60,7 @@ def dists(metric: FullSizeDISTS, batches: Images, is_exact: bool = True) -> Tens
 
     readings = [(0.0, 1.0, WILDEST)] * len(batches)
     blueprint = blueprint_of(metric.backbone, TAPS)
-    run = Run(blueprint, "powers", None, is_exact, readings, _flag(batches), in_torch)
+    run = Run(blueprint, "powers", None, is_exact, readings, _flag(metric, batches), in_torch)
 
     def of_chunk(chunk: Images) -> Tensor:
         images = [metric.resized(batch) for batch in metric.scaled(chunk)]
@@ -119,14 +119,15 @@ def _run(
         None if kind == "moments" else metric.weights.detach().contiguous(),
         is_exact,
         readings,
-        _flag(batches),
+        _flag(metric, batches),
         lambda chunk: [definition(metric.scaled(chunk))],
     )
 
 
-def _flag(batches: Images) -> Tensor:
-    return batches[0].new_zeros((), dtype=torch.int32)
+def _flag(metric: FeatureDistance | FullSizeDISTS, batches: Images) -> Flag:
+    # The features of `mini` come near float16's limit even for pixels within their range.
+    return Flag(batches[0], pixels_decide=isinstance(metric.backbone, Trunk))
 
 
 def _unless_void(run: Run, result: Tensor) -> Tensor | None:
-    return None if run.flag.item() else result
+    return None if run.flag.is_set() else result

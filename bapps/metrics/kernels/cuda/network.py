@@ -154,6 +154,34 @@ def _blocks(channels: int, elements: int = 4096) -> tuple[int, int, int]:
     return channels, padded, elements // padded
 
 
+class Flag:
+    """Set on the GPU if a pixel is NaN or out of reach, or if a feature overflows.
+
+    To wait for the end of a loss's forward pass would leave the GPU idle until the backward pass
+    is launched. So where pixels within reach cannot be expected to overflow, a loss waits only for
+    them to be read. An overflow then shows as NaN, in the value and in the gradient.
+    """
+
+    def __init__(self, like: Tensor, pixels_decide: bool) -> None:
+        self.value = like.new_zeros((), dtype=torch.int32)
+        self._pixels_decide, self._sent = pixels_decide, self.value
+        self._arrival: torch.cuda.Event | None = None
+        # While a CUDA graph is recorded, nothing is computed that could be read.
+        self._is_captured = like.is_cuda and torch.cuda.is_current_stream_capturing()
+
+    def send_early(self) -> None:
+        if self._pixels_decide and not self._is_captured:
+            self._sent = self.value.to("cpu", non_blocking=True, copy=True)
+            if self.value.is_cuda:
+                self._arrival = torch.cuda.Event()
+                self._arrival.record()
+
+    def is_set(self) -> bool:
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return not self._is_captured and bool(self._sent)
+
+
 class Run(NamedTuple):
     """A network, what to keep of its taps (see `taps`), and how to read each batch."""
 
@@ -164,8 +192,7 @@ class Run(NamedTuple):
     is_exact: bool
     readings: Sequence[tuple[float, float, float]]
     """Each batch's black and white, and how far from their middle a pixel may be, in widths."""
-    flag: Tensor
-    """Set to 1 if a pixel is further, or if anything overflows. The result is then void."""
+    flag: Flag
     in_torch: Callable[[Images], Sequence[Tensor]]
     """Gives the same result by torch's own operations, for derivatives that the kernels lack."""
 
@@ -221,6 +248,8 @@ class _Pass:
         """`kept` collects the weights and then, for each step, two tensors for `backward`."""
         run, plan = self.run, self.plan
         x = self._stacked(batches)
+        if kept is not None:
+            run.flag.send_early()
         rows = x.new_empty(2 * plan.size, dtype=torch.half)
         grid = -(-plan.widest // 8), plan.jobs.shape[0]
         layers.arrange[grid](plan.jobs, rows, plan.size, 8, 512, num_warps=8)
@@ -238,7 +267,7 @@ class _Pass:
             if depth in self.taps:
                 (height, width), (column, channel) = self.sizes[depth], self.taps[depth]
                 taps.summarise[self.pairs * parts,](
-                    x, run.weights, sums, run.flag, height * width, self.references, parts,
+                    x, run.weights, sums, run.flag.value, height * width, self.references, parts,
                     column, self.width, channel, *self._tap_blocks(step), run.kind, run.is_exact,
                     num_warps=8, enable_fp_fusion=False,
                 )  # fmt: skip
@@ -292,8 +321,8 @@ class _Pass:
         for batch, scaling, (low, high, reach) in readings:
             pixels = batch.shape[0] * height * width
             layers.normalise[-(-pixels // block),](
-                batch, scaling, x, self.run.flag, first, pixels, height, width, *batch.stride(),
-                (low + high) / 2, reach * (high - low), block,
+                batch, scaling, x, self.run.flag.value, first, pixels, height, width,
+                *batch.stride(), (low + high) / 2, reach * (high - low), block,
             )  # fmt: skip
             first += pixels
         return x

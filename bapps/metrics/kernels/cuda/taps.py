@@ -164,4 +164,4 @@ def gather_slopes(
             partner = read(X, other * area + p, c, inside, C, False)
             up = UP + pair * stride + column
             slope += tap_slope(own, partner, up, weights, side, p, c, area, width, C, KIND)
-    write(OUT, index * area + p, c, inside, tl.where(own > 0, slope, 0.0), C, False)
+    write(OUT, index * area + p, c, inside, tl.where(own <= 0, 0.0, slope), C, False)
