@@ -3,6 +3,7 @@
 They are spelled out here because importing torchvision takes seconds.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -240,8 +241,7 @@ class Trunk(Backbone):
 
     def can_be_cut(self) -> bool:
         """Only as it was built: a changed layer or a hook may look further than `REACH`."""
-        with torch.device("meta"):
-            return outline(self, set()) in (outline(Trunk(name), set()) for name in ARCHITECTURES)
+        return outline(self, set()) in _outlines_as_built()
 
     def forward(self, images: Tensor) -> list[Tensor]:
         mean, std = images.new_tensor([MEAN, STD])[..., None, None]
@@ -252,3 +252,9 @@ class Trunk(Backbone):
             if depth in self.taps:
                 tapped.append(maps)
         return tapped
+
+
+@functools.cache
+def _outlines_as_built() -> list[object]:
+    with torch.device("meta"):
+        return [outline(Trunk(name), set()) for name in ARCHITECTURES]
