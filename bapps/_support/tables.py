@@ -99,10 +99,14 @@ class Table:
         self, path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None
     ) -> None:
         self.path, self._aliases = path, aliases or {}
-        self._separator, self._header_line, self.columns = self._find_header(required)
-        for column in filter(None, self.columns):
-            if self.columns.count(column) > 1:
-                raise BappsError(f"{path} has two columns for {column!r}: remove one")
+        self._separator, self._header_line, header = self._find_header(required)
+        self.columns = self._names(header)
+        for at, column in enumerate(self.columns):
+            if column and (first := self.columns.index(column)) < at:
+                raise BappsError(
+                    f"{path} has two columns for {column!r}, headed {header[first]!r} and "
+                    f"{header[at]!r}: remove or rename one"
+                )
 
     def __iter__(self) -> Iterator[Line]:
         for line, cells in self._rows(self._separator, strict=True):
@@ -122,7 +126,7 @@ class Table:
                 columns = self._names(cells)
                 missing = [column for column in required if column not in columns]
                 if not missing:
-                    return separator, line, columns
+                    return separator, line, cells
                 nearest = min(nearest, missing, key=len)
         raise BappsError(
             f"{self.path} has no column {nearest[0]!r}: "

@@ -35,7 +35,7 @@ from bapps.metrics import Metric
 from bapps.metrics.l2 import HIGHEST_PSNR
 from bapps.photos.finding import find_photos
 from bapps.photos.own_pictures import PNG_MARK
-from bapps.photos.pairing import PATTERN_ELSEWHERE, pair_names
+from bapps.photos.pairing import pair_names
 
 MAP_SUFFIXES = (".png", ".npy")
 # BT.601, from R, G and B on 0 to 1 to luma on 16 to 235.
@@ -220,11 +220,12 @@ def _find_pairs(
     )
     names = pair_names(truths, outputs, pattern)
     if not names:
+        rule = "name" if pattern is None else f"the pattern '{pattern}'"
         raise BappsError(
-            f"no image in {truth} has a partner by name in {output}: they begin with "
+            f"no image in {truth} has a partner by {rule} in {output}: they begin with "
             f"{min(truths)} and {min(outputs)}. Say how names pair with --pattern "
-            f"({PATTERN_ELSEWHERE}), as in '{{}}_rec', '{{}}_*' or '{{}}_gt={{}}_rec'. "
-            "The {} is the part that two names share, and a * is ignored"
+            "(pattern= in Python), as in '{}_*', '*/{}_rec' or '{}_gt={}_rec'. The {} is the part "
+            "that two names share, and a * is ignored"
         )
     pairs = [FilePair(name, truths[name], outputs[partner]) for name, partner in names.items()]
     paired = {path for pair in pairs for path in (pair.truth, pair.output)}

@@ -18,7 +18,7 @@ from bapps._support.errors import BappsError
 from bapps.photos.finding import PHOTO_SUFFIXES
 
 WHOLE = "{}"
-PATTERN_ELSEWHERE = 'pattern="…" in Python, pattern = "…" in a manifest'
+_ELSEWHERE = 'pattern="…" in Python, pattern = "…" in a manifest'
 
 _TYPES = re.compile(f"({'|'.join(map(re.escape, PHOTO_SUFFIXES))})+$", re.IGNORECASE)
 # Numbers, words and single marks. The x of a scale begins a word, as in `babyx4`.
@@ -173,7 +173,12 @@ def _cuts(name: str, keys: Collection[str] | None = None) -> Iterator[tuple[str,
 
 def _pairs(naming: Naming, truths: list[str], outputs: list[str]) -> Pairs:
     """Pair by a naming. File type and spelling decide only where several files have one key."""
-    unpaired = _written_keys(naming.truth, truths), _written_keys(naming.output, outputs)
+    shared = _keys(naming.truth, truths) & _keys(naming.output, outputs)
+    unpaired: tuple[dict[str, str], dict[str, str]] = {}, {}
+    for pattern, names, keys in zip(naming, (truths, outputs), unpaired, strict=True):
+        for name, key in _written_keys(pattern, names):
+            if _loose(key) in shared:
+                keys.setdefault(name, key)
     pairs: Pairs = {}
     strictest_first: list[Callable[[str, str], object]] = [
         lambda name, key: (key, _first_type(name)),
@@ -194,17 +199,17 @@ def _pairs(naming: Naming, truths: list[str], outputs: list[str]) -> Pairs:
         if fewer and len(several) > 1:
             raise BappsError(
                 f"both {several[0]} and {several[1]} pair with {fewer[0]}: move one away, or tell "
-                f"them apart with --pattern ({PATTERN_ELSEWHERE})"
+                f"them apart with --pattern ({_ELSEWHERE})"
             )
     return pairs
 
 
 def _refuse_rivals(naming: Naming, pairs: Pairs, truths: list[str], outputs: list[str]) -> None:
     """Refuse if these unpaired files would pair as well, as `1_rec` beside `1_input`."""
-    truth_of = {_loose(key): truth for truth, key in _written_keys(naming.truth, pairs).items()}
+    truth_of = {_loose(key): truth for truth, key in _written_keys(naming.truth, pairs)}
     for side, names in {"output": outputs, "truth": truths}.items():
         # A file that fits the chosen pattern may just lack its partner, unless there are many.
-        explained = _written_keys(getattr(naming, side), names)
+        explained = dict(_written_keys(getattr(naming, side), names))
         for pattern, found in sorted(_fitting(names, truth_of).items(), key=lambda f: -len(f[1])):
             if side == "truth" and naming.truth == WHOLE and not _SAYS_TRUTH.fullmatch(pattern):
                 continue  # The truth `1` has a rival in `1_gt`, but not in `1_depth` or `1_mask`.
@@ -215,7 +220,7 @@ def _refuse_rivals(naming: Naming, pairs: Pairs, truths: list[str], outputs: lis
                 raise BappsError(
                     f"the names are ambiguous: {truth} pairs with {output}, or {rival}. Choose "
                     f"with --pattern '{naming}' or --pattern "
-                    f"'{naming._replace(**{side: pattern})}' ({PATTERN_ELSEWHERE})"
+                    f"'{naming._replace(**{side: pattern})}' ({_ELSEWHERE})"
                 )
 
 
@@ -234,21 +239,27 @@ def _refuse_renumbering(
         raise BappsError(
             f"only one folder is numbered from 0, so the truth {truth} and the output {output} may "
             f"show different pictures: rename the files, or confirm with --pattern '{naming}' "
-            f"({PATTERN_ELSEWHERE})"
+            f"({_ELSEWHERE})"
         )
 
 
-def _written_keys(pattern: str, names: Iterable[str]) -> dict[str, str]:
-    """For each name that fits the pattern, its folder and what stands at `{}`."""
-    expression = re.escape(pattern).replace(r"\{\}", "([^/]+)").replace(r"\*", "[^/]*?")
-    fits = re.compile(f"(.*/)?{expression}", re.IGNORECASE | re.DOTALL).fullmatch
-    has_type = _TYPES.search(pattern)
-    matches = {name: fits(name if has_type else _stem(name)) for name in names}
-    return {name: (m[1] or "") + "/".join(m.groups()[1:]) for name, m in matches.items() if m}
+def _written_keys(pattern: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each name that fits the pattern, with its folder and what stands at `{}`.
+
+    Beside a `*` a name may fit in several ways, and then comes once for each, the longest first.
+    """
+    expression = "(?is)(.*/)?" + re.escape(pattern).replace(r"\*", "[^/]*?")
+    around_keys, has_type = expression.split(re.escape(WHOLE)), _TYPES.search(pattern)
+    for name in names:
+        text = name if has_type else _stem(name)
+        room = len(text)
+        while room and (fit := re.fullmatch(f"([^/]{{1,{room}}})".join(around_keys), text)):
+            yield name, (fit[1] or "") + "/".join(fit.groups()[1:])
+            room = len(fit[2]) - 1 if "*" in pattern else 0
 
 
 def _keys(pattern: str, names: Iterable[str]) -> set[str]:
-    return {*map(_loose, _written_keys(pattern, names).values())}
+    return {_loose(key) for _, key in _written_keys(pattern, names)}
 
 
 def _stem(name: str) -> str:

@@ -1,4 +1,8 @@
-"""Decoding image files of every form into upright sRGB."""
+"""Decoding image files of every form into upright sRGB.
+
+Of several frames, the first is read. As in Pillow and OpenCV, PNG's `gAMA` and `cHRM` are not
+applied. JPEG has no checksum: a missing stretch is noticed, but a few flipped bits may not be.
+"""
 
 import io
 import re

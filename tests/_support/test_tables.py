@@ -35,7 +35,7 @@ def test_files_as_people_save_them(read, text):
     [
         ("", "no column 'row_id'"),
         ("row_id;other\n", "no column 'share'"),
-        ("row_id,share,part\n", "two columns for 'share'"),
+        ("row_id,share,part\n", "two columns for 'share', headed 'share' and 'part'"),
         ("row_id,share\n\n1,0,25\n", "line 3: more cells than the header"),
         ("row_id,share\n1,half\n", "line 2: share is 'half', not a number"),
         ('row_id,share\n"1,0.5\n2,0.5\n', "quotation marks"),

@@ -112,6 +112,9 @@ def test_two_files_of_one_name_are_refused():
     ("pattern", "truth", "output"),
     [
         ("{}_psnr=*", "img_1.png", "img_1_psnr=28.31.png"),
+        ("{}_*", "img_1.png", "img_1_0.8_0.2.jpg"),
+        ("*_{}", "img_1.png", "step_91_img_1.jpg"),
+        ("{}_*={}_*", "img_1_GT_SRGB.png", "img_1_NOISY_SRGB.png"),
         ("*_{}.jpg", "img_1.png", "91_img_1.jpg"),
         ("{}/sharp/{}={}/blur/{}", "x/sharp/1.png", "x/blur/1.png"),
         ("*/{}", "baby.png", "any/baby.png"),
