@@ -50,7 +50,7 @@ class RowChoice(BaseModel, frozen=True):
     def place_of(self, metric: Candidate) -> int | None:
         """Which of the two compared metrics this is, if either.
 
-        Names decide between twins, and in a choice from before the trial gave fingerprints.
+        Fingerprints decide. Names do where both match, and in a study stored by release 0.2.
         """
         found = []
         for place, (name, mark) in enumerate(

@@ -26,6 +26,7 @@ SAME_SHARE = 0.28
 MARKED = ", fingerprint "
 """In the source of a model's labels, this stands between the metric's name and its fingerprint."""
 FEWEST_REPLAYED, MOST_REPLAYED = 4, 24
+"""How many rows a metric measures again, to tell if it made labels that have no fingerprint."""
 
 
 def label(
@@ -100,8 +101,8 @@ def soft_labels(distances: np.ndarray, kind: Kind) -> np.ndarray:
 def is_author(metric: Candidate, labels: Labels, rows: Rows) -> bool:
     """Tell whether a metric made a model's labels. `rows` are some of their subset.
 
-    Labels from before the trial existed have no fingerprint of it. They are values of their author
-    themselves, though, so the metric measures some of their rows again.
+    The labels of releases up to 0.2 hold no fingerprint from the trial. But each label follows from
+    its author's distances, so the metric measures some of their rows, and the two are compared.
     """
     name, _, mark = labels.source.partition(MARKED)
     if FINGERPRINT.fullmatch(mark):
@@ -143,7 +144,7 @@ def _label_subset(store: Store, subset: str, label_set: str, metric: Candidate) 
         new = soft_labels(measure(metric, rows, advance), rows.kind)
     merged = dict(zip(rows.table["name"], new, strict=True)) | known
     names, values = np.array(list(merged)), np.array(list(merged.values()))
-    # Only the same source may write a label file again.
+    # The store refuses to replace labels with those of another source, so the old source stays.
     ours = _public_name(metric) + MARKED + metric.trial().fingerprint
     labels = Labels(names, values, np.zeros(len(names), int), present.source if present else ours)
     store.write_labels(label_set, subset, labels)

@@ -30,7 +30,7 @@ def made_labels(metric: Candidate, rows: Rows) -> bool:
     labels = read_labels(rows.root, rows.label_set, subset_of(rows))
     if labels is None:
         return False
-    # Where the labels say no more than a name, that name counts too.
+    # Labels that were imported or stored with `write` have no fingerprint: their name counts.
     is_named = rows.label_set.endswith((f":{metric.name}", f":{name_of(metric.function)}"))
     return (is_named and MARKED not in labels.source) or is_author(metric, labels, rows)
 

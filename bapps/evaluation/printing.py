@@ -70,7 +70,9 @@ def write_csv(file: TextIO | AnyPath, header: Cells, rows: Iterable[Sequence[obj
 def tables_of(result: "Evaluation", width: int = WIDEST) -> list[Captioned]:
     """The scores of each split, the paired tests, and the breakdowns."""
     shown, tables = _shown(result), []
-    for _, lines in itertools.groupby(shown, lambda n: (split_of(n), bool(n.parts[0].choice))):
+    for _, lines in itertools.groupby(
+        shown, lambda n: (kind_and_split(n), bool(n.parts[0].choice))
+    ):
         tables += _scores(list(lines), result.metrics, width)
     first, *later = result.metrics
     if result.paired and later and shown:
@@ -134,13 +136,13 @@ def verdicts_of(result: "Evaluation") -> list[str]:
     return sentences
 
 
-def split_of(line: "TableLine") -> str:
+def kind_and_split(line: "TableLine") -> str:
     """Such as `2afc/val`."""
     return line.parts[0].subset.rpartition("/")[0]
 
 
 def short_title(line: "TableLine") -> str:
-    return line.title[len(split_of(line)) + 1 :]
+    return line.title[len(kind_and_split(line)) + 1 :]
 
 
 def percent(score: "Score") -> str:
@@ -181,7 +183,9 @@ def _scores(lines: list["TableLine"], metrics: list[str], width: int) -> list[Ca
             ]
 
     first = lines[0].parts[0]
-    corner = split_of(lines[0]) + (" (chosen rows)" if first.choice else "") if lines[1:] else ""
+    corner = (
+        kind_and_split(lines[0]) + (" (chosen rows)" if first.choice else "") if lines[1:] else ""
+    )
     has_room = _width(list(columns(True))) <= width
     caption = (
         f"{_SCORE_NAMES[first.rows.kind]} in percent{' (95% interval)' if has_room else ''}. "

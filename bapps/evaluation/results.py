@@ -455,6 +455,7 @@ class Evaluation:
         """
         metric, baseline = self._known(metric), self._known(baseline)
         study = self.studies.get((metric, baseline)) or self.studies.get((baseline, metric))
+        # The pool would repeat a line, unless the study served more than its first judged subset.
         is_of_several = study and study.served() != TableLine("", study.parts[:1]).served()
         pooled = [study] if study and is_of_several else []
         return [line.compare(metric, baseline) for line in self.lines + pooled]
@@ -480,7 +481,7 @@ class Evaluation:
         for score in scores:
             columns[score.subset][score.metric] = score.score
         table = pd.DataFrame(columns, list(dict.fromkeys(s.metric for s in scores)), dtype=float)
-        if len({printing.split_of(line) for line in self.lines}) == 1:
+        if len({printing.kind_and_split(line) for line in self.lines}) == 1:
             table.columns = [printing.short_title(line) for line in self.lines]
         return (100 * table).round(1)
 

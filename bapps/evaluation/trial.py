@@ -68,16 +68,16 @@ class Trial:
 def run_trial(name: str, measure: Measure, shape: Shape | None = None) -> Trial:
     """Try a metric, and refuse it if its values cannot be trusted. `shape` is the user's."""
     own = [(min(shape[0], LONGEST_SIDE), min(shape[1], LONGEST_SIDE))] if shape else []
-    *earlier, last = [*SHAPES, *own]
+    shapes = [*SHAPES, *own]
     with without_compiling():
-        for each in earlier:
+        for each in shapes[:-1]:
             try:
                 return _trial_at(name, measure, each)
             except DependsOnBatch:
                 raise
             except Exception:  # Each library refuses a size with an error of its own.
                 continue
-        return _trial_at(name, measure, last)
+        return _trial_at(name, measure, shapes[-1])
 
 
 def without_compiling() -> AbstractContextManager[object]:

@@ -13,6 +13,7 @@ size, and drew 40 generators with equal chances, so today's manifest does not gi
 import hashlib
 from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,6 @@ from bapps._support.devices import choose_device
 from bapps._support.errors import BappsError
 from bapps._support.files import AnyPath, as_path
 from bapps.evaluation.distances import subset_of
-from bapps.learning.cells import cell_distances
 from bapps.learning.checkpoint import RowCache, Trained, finished, identity, workspace
 from bapps.learning.loop import Learner, Settings, feature_metric, has_own_formula, run_epochs
 from bapps.learning.muon import Muon
@@ -35,12 +35,16 @@ from bapps.learning.triplets import Triplets
 from bapps.loading.opening import Datasets
 from bapps.metrics import FeatureDistance
 from bapps.metrics.backbones import STUDENT, untrained
+from bapps.metrics.lpips import unit_vectors
 from bapps.metrics.metric_file import save_metric
 from bapps.metrics.student import GREY, LAYERS
 from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store.labels import MODEL_PREFIX, origin_of
 
 DEFAULTS = Settings(epochs=24, batch_size=16, rate=0.05)
+GRID = 4
+# The reference with p0, the reference with p1, and p0 with p1.
+PAIRS = ((1, -1, 0), (1, 0, -1), (0, 1, -1))
 TYPICAL_DISTANCE = 0.25
 WARM_UP = 0.01
 DECAY = 0.7
@@ -139,7 +143,7 @@ class _Imitator(Learner):
         shape = (len(self.student.weights), by_tap.shape[1])
         self.log_weights = nn.Parameter(torch.full(shape, -3.5, device=device))
         layers = list(self.student.backbone.parameters())
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in layers if p.ndim > 1], "peak": settings.rate},
             {"params": [p for p in layers if p.ndim == 1], "peak": 0.01},
             {"params": [self.log_weights], "peak": 0.03},
@@ -221,6 +225,26 @@ class _Whitened(nn.Module):
 
     def forward(self, filters: Tensor) -> Tensor:
         return (filters.flatten(1) @ self.matrix).view_as(filters)
+
+
+def cell_distances(metric: FeatureDistance, weights: Tensor, patches: list[Tensor]) -> Tensor:
+    """Return N×3×K×GRID×GRID distances: by pair, and by column of the channels×K `weights`."""
+    cells, images = [], torch.cat(patches) / 255
+    # Kernels pay for the frozen teacher. For the small student, torch's own backward is faster.
+    tapped = metric.backbone.tapped_by_forward if weights.requires_grad else metric.backbone.tapped
+    taps = tapped([images], metric.taps)
+    for (tap,), weight in zip(taps, weights.split(metric.channels), strict=True):
+        units = unit_vectors(tap)
+        gaps = units.new_tensor(PAIRS) @ units.reshape(3, -1)
+        local = gaps.square().view_as(units) @ weight
+        down, across = (_averaging(length).to(local) for length in local.shape[1:3])
+        cells.append(down.T @ local.permute(0, 3, 1, 2) @ across)
+    return torch.stack(cells).sum(dim=0).unflatten(0, (3, -1)).transpose(0, 1)
+
+
+def _averaging(length: int) -> Tensor:
+    """Adaptive pooling as a length×GRID matrix. On Apple's GPUs, torch pools only even parts."""
+    return functional.adaptive_avg_pool1d(torch.eye(length), GRID)
 
 
 def _teacher_cells(teacher: FeatureDistance, by_tap: Tensor, patches: list[Tensor]) -> Tensor:

@@ -111,9 +111,10 @@ def _split(parts: list[Rows], only: set[str], held_out: set[str]) -> Split:
         datasets[part.root].append(part)
     training, held, undivided = list[Rows](), list[Rows](), list[Rows]()
     for subsets in datasets.values():
-        ours, theirs = _by_subset(subsets, only, held_out)
-        (training if theirs or held_out else undivided).extend(ours)
-        held += theirs
+        to_train, to_hold = _by_subset(subsets, only, held_out)
+        # A dataset with no subset to hold out is divided by scene below.
+        (training if to_hold or held_out else undivided).extend(to_train)
+        held += to_hold
     if not training and not undivided:
         raise BappsError("every labelled subset is held out, which leaves none to train on")
     as_published = _check_alike([*training, *undivided, *held])
@@ -172,12 +173,12 @@ def _by_subset(parts: list[Rows], only: set[str], held_out: set[str]) -> tuple[l
 
 
 def _hold_out(parts: list[Rows]) -> tuple[np.ndarray, str]:
-    """Mark about a fifth of the rows, in whole scenes if there are several. Say in what else."""
+    """Mark about a fifth of the rows, in whole groups. Also return what a group is."""
     groups, by = scenes_of(*parts), "scene"
     if len(set(groups)) < 2:
         note("warning: all rows show one scene, so the held-out score says little of other photos")
         groups, by = np.concatenate([part.hashes(["ref"]) for part in parts]), "reference patch"
-    # Both are hashes, so their order is as good as random, and the same in every run.
+    # Groups are numbered by hashes, so their order is as good as random, and the same in every run.
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         raise BappsError("training needs rows with at least two references, to hold one out")

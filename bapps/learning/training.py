@@ -7,6 +7,7 @@ does that from random weights.
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,7 @@ from bapps.learning.split import Split, labelled_split
 from bapps.learning.triplets import Triplets
 from bapps.loading.opening import Datasets
 from bapps.metrics import FeatureDistance, backbones
-from bapps.metrics.metric_file import check_for_lpips, save_for_lpips, save_metric
+from bapps.metrics.metric_file import check_for_lpips, probe_values, save_for_lpips, save_metric
 from bapps.metrics.own_backbones import OwnBackbone, is_own, randomise
 from bapps.metrics.trained_on import Header, TrainedOn
 from bapps.store.subsets import Patterns
@@ -107,7 +108,7 @@ def train(
     split = labelled_split(source, labels, only, held_out)
     start = starting_point(backbone, mode, split.training, settings.seed)
     if taps is not None:
-        start = start.with_taps(taps)
+        start = _with_taps(start, taps, split.training)
     path = as_path(out)
     record = fit(start, mode, split, path, settings, device)
     if curve:
@@ -156,6 +157,15 @@ def starting_point(
         if all(each.requires_grad for each in start.parameters()):
             start.trained_on = TrainedOn()
     return start
+
+
+def _with_taps(whole: FeatureDistance, taps: Iterable[int], rows: Triplets) -> FeatureDistance:
+    """A subclass may read its backbone directly, and then every ablation would be the same."""
+    fewer = whole.with_taps(taps)
+    may_ignore = has_own_formula(whole) and fewer.taps != whole.taps
+    if may_ignore and probe_values(fewer, rows.shape) == probe_values(whole, rows.shape):
+        raise BappsError(f"{whole.name} ignores `taps`: let its `distances` follow `self.taps`")
+    return fewer
 
 
 def _unfreeze(module: nn.Module) -> None:
@@ -250,7 +260,7 @@ class _Ranker(Learner):
         inner = _learnt(metric.backbone)
         in_backbone = set(inner)
         outer = [each for each in _learnt(self) if each not in in_backbone]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": outer, "peak": settings.rate},
             {"params": inner, "peak": backbone_rate},
         ]
@@ -322,7 +332,7 @@ class _FromPixels(_Ranker):
         self, metric: FeatureDistance, split: Split, settings: Settings, backbone_rate: float
     ) -> None:
         super().__init__(metric, split, settings, backbone_rate)
-        # Every chunk would prepare the new weights again, and add up their gradients again.
+        # One chunk for a pass: the kernels lay out the changed filters anew for each chunk.
         metric.chunk_pixels = max(metric.chunk_pixels, 3 * PIXELS_PER_PASS)
 
     def training_distances(self, positions: np.ndarray, noise: Tensor) -> Tensor:

@@ -75,11 +75,13 @@ def _copied(module: Any) -> Any:
     with _WithoutHistory():
         twin = copy.deepcopy(module, copies)
     for part in [part for key, part in copies.items() if key != id(copies)]:
-        table = vars(part) if isinstance(part, nn.Module) else part
+        table: Any = vars(part) if isinstance(part, nn.Module) else part
+        entries: Any = ()
         if isinstance(table, dict | list):
-            for key, held in list(table.items() if isinstance(table, dict) else enumerate(table)):
-                if isinstance(held, FunctionType | MethodType):
-                    table[key] = _for_the_copy(held, copies)
+            entries = table.items() if isinstance(table, dict) else enumerate(table)
+        for key, held in list(entries):
+            if isinstance(held, FunctionType | MethodType):
+                table[key] = _for_the_copy(held, copies)
     for ours, theirs in zip(twin.parameters(), module.parameters(), strict=True):
         ours.requires_grad_(theirs.requires_grad)  # TorchScript's copies lose this.
     return twin

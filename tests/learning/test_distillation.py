@@ -5,8 +5,7 @@ import torch
 import bapps
 from bapps.evaluation import row_distances
 from bapps.learning import distillation
-from bapps.learning.cells import GRID, _averaging, cell_distances
-from bapps.learning.distillation import distil, fidelity
+from bapps.learning.distillation import GRID, _averaging, cell_distances, distil, fidelity
 from bapps.learning.loop import Settings
 from bapps.learning.muon import orthogonalised
 from bapps.metrics import FeatureDistance

@@ -190,6 +190,14 @@ def test_what_cannot_be_trained_is_refused(make, mode, message, small, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
+def test_taps_are_refused_if_a_subclass_ignores_them(small, tmp_path):
+    with pytest.raises(BappsError, match="ignores `taps`"):
+        bapps.train(small, tmp_path / "m", backbone=Unweighted(Mine()), taps=[1], mode="tune")
+    assert (
+        bapps.train(small, tmp_path / "m", backbone=Powered(), taps=[1], **QUICK)["mode"] == "lin"
+    )
+
+
 def test_the_comparison_takes_objects_and_names_them(small, tmp_path):
     backbones = {"mine": Mine(), "colours": Colours()}
     families = ["supervised", "lin", "tune"]
