@@ -46,6 +46,7 @@ class _Loop:
         subpackage = folders[max(0, loop.__module__.count(".") - 2)]
         # Hashed now: by the first call, the files may no longer be the ones that were imported.
         self._sources = _hash_of_sources(subpackage), _hash_of_sources(Path(__file__).parent)
+        self._made: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
         return self._dispatcher(*arguments)
@@ -54,17 +55,26 @@ class _Loop:
     def _numba_type_(self) -> Any:
         return self._dispatcher._numba_type_
 
-    @functools.cached_property
+    @property
     def _dispatcher(self) -> Any:
-        import numba
+        # Not a `cached_property`: in Python 3.11 that takes a lock before numba's, while a thread
+        # that is compiling a call of this loop takes the two in the other order.
+        if self._made is None:
+            import numba
 
-        loop = self.py_func
-        with _compiling_allowed():
-            dispatcher: Any = numba.njit(loop, **self.targetoptions)
+            with _compiling_allowed():
+                self._made = self._made or self._new_dispatcher(numba)
+        return self._made
+
+    def _new_dispatcher(self, numba: Any) -> Any:
+        loop, config = self.py_func, numba.config
+        dispatcher = numba.njit(loop, **self.targetoptions)
         dispatcher.compile = _compiling_allowed()(dispatcher.compile)
-        versions = [sys.modules[name].__version__ for name in ("numba", "llvmlite", "numpy")]
         place = loop.__module__, loop.__qualname__, loop.__code__.co_firstlineno
-        identity = repr((place, self._sources, versions, sys.version))
+        versions = [sys.modules[name].__version__ for name in ("numba", "llvmlite", "numpy")]
+        # One run with numba's debugging switches must not leave slow code for all later ones.
+        switches = config.OPT, config.BOUNDSCHECK, config.LOOP_VECTORIZE
+        identity = repr((place, self._sources, versions, sys.version, switches))
         dispatcher._cache = _MachineCode(loop.__name__, identity)
         return dispatcher
 
@@ -128,7 +138,8 @@ class _MachineCode:
 
 @functools.cache
 def _hash_of_sources(folder: Path) -> bytes:
-    return _checksum(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py"))))
+    """Hidden files are left out: an editor's lock file is a link that cannot be read."""
+    return _checksum(b"".join(path.read_bytes() for path in sorted(folder.rglob("[!.]*.py"))))
 
 
 def _checksum(data: bytes) -> bytes:

@@ -34,10 +34,12 @@ def read_weights(path: Path, refusal: type[Exception]) -> dict[str, Any]:
 
 
 def read_torch_file(file: BinaryIO) -> dict[str, Any]:
-    """Read the dict that `torch.save` wrote, in any version of torch."""
+    """Read the dict that `torch.save` wrote, in any version of torch. A list gets keys from "0"."""
     is_zip_archive = file.read(2) == b"PK"
     file.seek(0)
     stored = torch.load(file if is_zip_archive else _repacked(file), "cpu", weights_only=True)
+    if isinstance(stored, list | tuple):
+        return {str(at): item for at, item in enumerate(stored)}
     if not isinstance(stored, dict):
         raise TypeError(f"it holds a {type(stored).__name__}, and no dict")
     return stored

@@ -45,9 +45,9 @@ def weights_for(module: Any, path: Path) -> dict[str, Any]:
     return {key[len(prefix) :]: value for key, value in tensors.items() if key.startswith(prefix)}
 
 
-def _flattened(stored: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in stored.items():
-        if isinstance(value, Mapping):
+def _flattened(stored: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in stored.items() if isinstance(stored, Mapping) else enumerate(stored):
+        if isinstance(value, Mapping | list | tuple):
             yield from _flattened(value, f"{prefix}{key}.")
         elif hasattr(value, "shape"):
             yield f"{prefix}{key}", value

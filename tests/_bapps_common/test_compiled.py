@@ -1,10 +1,13 @@
 import importlib
 import shutil
 import sys
+import threading
+import time
 
 import numba
 import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 from _bapps_common import compiled
 
@@ -28,7 +31,7 @@ VALUES = np.arange(10.0)
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.delenv("NUMBA_CACHE_DIR")
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     monkeypatch.setenv("BAPPS_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache/compiled"
 
@@ -39,6 +42,7 @@ def start(tmp_path, monkeypatch, cache):
     package = tmp_path / "own_loops"
     package.mkdir()
     (package / "sums.py").write_text(LOOPS)
+    (package / ".#sums.py").symlink_to("an editor's lock")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
@@ -97,6 +101,33 @@ def test_the_code_for_another_cpu_is_never_run(start, monkeypatch):
     loop = start()
     assert loop(VALUES) == 90
     assert not was_loaded(loop)
+
+
+def test_code_from_a_debugging_run_is_not_kept_for_others(start, monkeypatch):
+    with monkeypatch.context() as debugging:
+        debugging.setattr(numba.config, "BOUNDSCHECK", 1)
+        start()(VALUES)
+    loop = start()
+    assert loop(VALUES) == 90
+    assert not was_loaded(loop)
+
+
+def test_a_thread_that_waits_for_the_compiler_does_not_block_the_one_that_has_it(start):
+    waiting, compiling = start(), start()
+    thread = threading.Thread(target=waiting, args=(VALUES,), daemon=True)
+    results = []
+
+    def compile_while_the_other_waits():
+        with global_compiler_lock:
+            thread.start()
+            time.sleep(0.05)
+            results.append(compiling(VALUES))
+
+    first = threading.Thread(target=compile_while_the_other_waits, daemon=True)
+    first.start()
+    first.join(60)
+    assert results == [90]
+    thread.join()
 
 
 def test_a_loop_runs_where_its_code_cannot_be_kept(start, cache):

@@ -41,6 +41,12 @@ def test_every_plain_value_and_kind_of_tensor_is_read(tmp_path, zipped):
     torch.testing.assert_close(found, tensors, rtol=0, atol=0)
 
 
+def test_a_list_is_read_by_position(tmp_path):
+    torch.save([torch.ones(2), 7], tmp_path / "a.pth", _use_new_zipfile_serialization=False)
+    expected = {"0": torch.ones(2), "1": 7}
+    torch.testing.assert_close(read_weights(tmp_path / "a.pth", ValueError), expected)
+
+
 def test_a_file_that_python_2_wrote_on_a_gpu_is_read(only_zip_archives):
     path = Path(lpips.__file__).parent / "weights/v0.1/alex.pth"
     expected = only_zip_archives(path, "cpu", weights_only=False)
