@@ -17,14 +17,17 @@ from distortions.base import Distortion, Key, NotAnAlbumentation, seed_from_torc
 from distortions.errors import SpecError, inside
 from distortions.images import Pixels
 from distortions.parameters import Uniform, checked_range
-from distortions.recipe import Recipe, apply_many
+from distortions.recipe import Recipe
 from distortions.spec import from_spec
 from distortions.stream import Stream
 
 # How far floats may lie outside their range, as a share of it. Bicubic resizing overshoots.
 _OVERSHOOT = 0.3
-Seeds = tuple[int | str, ...]
 _COLOR_MODES = ("RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB", "HSV")
+# A mask has a colour for each class. The photo that it belongs to has many times as many.
+_MOST_CLASSES, _MANY_TIMES = 256, 16
+
+Seeds = tuple[int | str, ...]
 
 
 class Transform(torch.nn.Module):
@@ -33,7 +36,8 @@ class Transform(torch.nn.Module):
     Each image of a batch gets its own recipe, drawn from torch's random generator or from a call's
     `seed`. As in torchvision, a plain tensor or array counts as an image only if it is the
     sample's first, and the sample has no Pillow image, `tv_tensors.Image` or `tv_tensors.Video`.
-    A sample whose image could be a mask is refused.
+    A sample whose image could be a mask is refused, and so is a bare list of images, which could
+    be a batch or one sample.
 
     Args:
         distortion: A distortion, or its name or table as in a manifest.
@@ -80,12 +84,14 @@ class Transform(torch.nn.Module):
         key = seed if isinstance(seed, tuple) else (seed,)
         sample = inputs[0] if len(inputs) == 1 else inputs
         items = _flattened(sample)
+        results = items.copy()
         for row, positions in enumerate(_samples(sample, items)):
             # The images of one sample share their recipes, as the two of a stereo pair should.
-            for at in _checked_images(items, positions):
-                items[at] = self._distorted(items[at], (*key, row) if row else key)
-        results = iter(items)
-        return _mapped(lambda _: next(results), sample)
+            for at in _images(items, positions):
+                _refuse_a_mask(items, positions, at)
+                results[at] = self._distorted(items[at], (*key, row) if row else key)
+        in_order = iter(results)
+        return _mapped(lambda _: next(in_order), sample)
 
     def _recipe(self, seed: Seeds, position: int) -> Recipe | None:
         stream = Stream(*seed, position)
@@ -134,11 +140,9 @@ class Transform(torch.nn.Module):
             raise SpecError(f"an image holds uint8 or floats, not {array.dtype}")
         images = array.reshape(-1, *array.shape[-3:])
         recipes = {at: self._recipe(seed, at // frames) for at in range(len(images))}
-        chosen = {at: recipe for at, recipe in recipes.items() if recipe is not None}
-        if not chosen:
+        done = {at: recipe(self._pixels(images[at])) for at, recipe in recipes.items() if recipe}
+        if not done:
             return array.copy("K" if planar else "C")
-        inputs = [self._pixels(images[at]) for at in chosen]
-        done = dict(zip(chosen, apply_many(list(chosen.values()), inputs), strict=True))
         size, *others = {done.get(at, image).shape[:2] for at, image in enumerate(images)}
         if others:
             raise SpecError("the images of a batch must end at one size: resize all, with p=1")
@@ -237,40 +241,51 @@ def _images(items: Sequence[Any], positions: Sequence[int]) -> list[int]:
     return marked or [at for at in positions if _is_plain(items[at])][:1]
 
 
-def _checked_images(items: Sequence[Any], positions: Sequence[int]) -> list[int]:
+def _refuse_a_mask(items: Sequence[Any], positions: Sequence[int], at: int) -> None:
     """Only torchvision's types tell an image from a mask. Without them, refuse if in doubt."""
-    images = _images(items, positions)
-    for at in images:
-        if len(positions) == 1 or _is_torchvision(items[at], "TVTensor"):
-            continue
-        if _has_color(items[at]):
-            rivals = [other for other in positions if other < at and other not in images]
-            is_doubtful = any(_has_color(items[other]) for other in rivals)
-        else:
-            is_doubtful = len(images) > 1 or any(_has_color(items[other]) for other in positions)
-        if is_doubtful:
-            raise SpecError(
-                f"the sample's {type(items[at]).__name__} could be an image to distort, or a mask "
-                "to leave alone: wrap each in torchvision's tv_tensors.Image or tv_tensors.Mask, "
-                "or pass the image by itself"
-            )
-    return images
+    image, others = items[at], [items[other] for other in positions if other != at]
+    if not others or _is_torchvision(image, "TVTensor"):
+        return
+    if not _has_color(image):
+        is_doubtful = any(_is_marked(other) or _has_color(other) for other in others)
+    else:
+        # A colour tensor that stands first is the likelier image, but would pass through.
+        before = [items[other] for other in positions if other < at and _is_plain(items[other])]
+        is_doubtful = any(map(_has_color, before)) or _has_few_colors(image, others)
+    if is_doubtful:
+        raise SpecError(
+            f"the sample's {type(image).__name__} could be an image to distort, or a mask to leave "
+            "alone: wrap each in torchvision's tv_tensors.Image or tv_tensors.Mask, or leave the "
+            "mask out of the call"
+        )
+
+
+def _has_few_colors(image: Any, others: Sequence[Any]) -> bool:
+    """Whether a Pillow image has no more colours than a mask would have beside these."""
+    colors = image.getcolors(_MOST_CLASSES) if isinstance(image, Image.Image) else None
+    return colors is not None and any(
+        not isinstance(other, Image.Image) or other.getcolors(_MANY_TIMES * len(colors)) is None
+        for other in filter(_has_color, others)
+    )
 
 
 def _samples(given: Any, items: Sequence[Any]) -> list[Sequence[int]]:
-    """For each sample in what was given, the positions of its items. Lists can hold a batch.
+    """For each sample in what was given, the positions of its items.
 
-    A batch is columns of one length with the images in lists, as `datasets` gives it; or else one
-    list of samples. Two images in a bare list are a pair, and plain tensors are a collated sample.
+    A batch is columns of one length with the images in lists, as `datasets` gives it, or a list of
+    dicts or tuples. Anything else is one sample, such as the tensors that a loader has collated.
     """
     everything = range(len(items))
     images = _images(items, everything)
     if not images:
         raise SpecError("the sample holds no image: give a tensor, an array or a Pillow image")
     if isinstance(given, list):
-        are_samples = all(isinstance(part, Mapping | tuple) for part in given)
-        is_batch = are_samples or (len(given) > 2 and all(map(_is_marked, given)))
-        columns = [given] if is_batch else []
+        if len(given) > 1 and all(_is_marked(x) or (_has_color(x) and x.ndim == 3) for x in given):
+            raise SpecError(
+                'a list of images could be a batch or one sample: pass {"image": images} to draw '
+                "for each image, or tuple(images) to draw once"
+            )
+        columns = [given] if all(isinstance(part, Mapping | tuple) for part in given) else []
     elif isinstance(given, Mapping | tuple):
         columns = list(given.values() if isinstance(given, Mapping) else given)
     else:

@@ -119,7 +119,7 @@ def test_each_image_of_a_batch_has_its_own_recipe_and_its_own_chance():
 def test_the_frames_of_a_video_and_the_images_of_a_sample_share_a_recipe():
     videos = Transform(NOISE)(tv_tensors.Video(grey(2, 3)))
     assert (distinct(videos[0]), distinct(videos[:, 0])) == (1, 2)
-    assert distinct(Transform(NOISE)([tv_tensors.Image(grey()), tv_tensors.Image(grey())])) == 1
+    assert distinct(Transform(NOISE)(tv_tensors.Image(grey()), tv_tensors.Image(grey()))) == 1
 
 
 def test_a_batch_can_become_low_resolution():
@@ -216,7 +216,29 @@ def test_a_datasets_batch_may_mix_modes_and_its_rows_may_be_pairs():
     assert pairs["left"][0] != pairs["left"][1]
     first, *others = Transform(NOISE)({"frames": [COLOR] * 3, "label": 1})["frames"]
     assert others == [first] * 2
-    assert len({image.tobytes() for image in Transform(NOISE)([COLOR] * 3)}) == 3
+
+
+@pytest.mark.parametrize("count", [2, 3, 16])
+@pytest.mark.parametrize("image", [COLOR, np.asarray(COLOR), grey(), tv_tensors.Image(grey())])
+def test_a_bare_list_of_images_is_refused_and_both_readings_are_named(image, count):
+    with pytest.raises(SpecError, match=r'batch or one sample: pass {"image".* tuple\(images\)'):
+        Transform(NOISE)([image] * count)
+
+
+def test_a_collated_sample_and_a_pair_of_photos_are_one_sample(photo):
+    clean = grey(4)
+    noisy, target = Transform(NOISE)([clean, clean])
+    assert distinct(noisy) == 4
+    assert target is clean
+    left, right = Transform(NOISE)(Image.fromarray(photo), Image.fromarray(photo))
+    assert left == right != Image.fromarray(photo)
+
+
+def test_a_colour_mask_beside_its_photo_is_never_distorted(photo):
+    image, mask = Image.fromarray(photo), Image.fromarray(photo // 128 * 200)
+    for sample in (image, mask), (mask, tensor(photo)), {"mask": [mask] * 2, "image": [image] * 2}:
+        with pytest.raises(SpecError, match="an image to distort, or a mask"):
+            Transform(NOISE)(sample)
 
 
 @pytest.mark.parametrize(
