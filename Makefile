@@ -15,10 +15,10 @@ test-arm: $(VENV)/.installed-dev
 	tests/portability/install_arm_python $(VENV)/arm $(BIN)/python
 	$(BIN)/python -m tests.portability.compare $(VENV)/arm/python
 
-# Whether OpenCV 4, first on the path, gives the same bytes or else a refusal.
+# Whether OpenCV 4, first on the path, gives the same bytes.
 test-opencv4: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install -q --upgrade --no-deps -t $(VENV)/opencv4 'opencv-python-headless<5'
-	$(BIN)/python -m tests.portability.compare --may-refuse env PYTHONPATH=$(VENV)/opencv4 $(BIN)/python
+	$(BIN)/python -m tests.portability.compare env PYTHONPATH=$(VENV)/opencv4 $(BIN)/python
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

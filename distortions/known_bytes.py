@@ -20,7 +20,7 @@ import simplejpeg
 from PIL import features
 
 from distortions.base import Distortion
-from distortions.errors import OperatorError, SpecError
+from distortions.errors import SpecError
 from distortions.images import Pixels
 from distortions.operator import Operator
 from distortions.recipe import VERSION, Recipe
@@ -76,7 +76,8 @@ def check_known_bytes(*distortions: Distortion) -> None:
         if (package := package_of(OPERATORS[name])) not in SHIPPED_PACKAGES:
             continue
         versions, probes = read_probes(package)
-        if all(_agrees(probe, versions) for probe in probes if probe["step"]["op"] == name):
+        own = [probe for probe in probes if probe["step"]["op"] == name]
+        if all(probe_hash(probe["step"]) == probe["hash"] for probe in own):
             continue
         if codecs := _changes(versions, OPERATORS[name].libraries):
             warnings.warn(
@@ -126,15 +127,6 @@ def probe_hash(step: dict[str, Any]) -> str:
     return hashlib.blake2b(result.tobytes(), digest_size=6).hexdigest()
 
 
-def _agrees(probe: dict[str, Any], known: dict[str, str]) -> bool:
-    try:
-        return probe_hash(probe["step"]) == probe["hash"]
-    except (OperatorError, SpecError):
-        if cv2.__version__ == known["opencv"]:
-            raise
-        return False  # An old OpenCV is refused, or lacks a function.
-
-
 def _changes(known: dict[str, str], libraries: Iterable[str]) -> str:
     now = codec_versions()
     return ", ".join(
@@ -145,15 +137,9 @@ def _changes(known: dict[str, str], libraries: Iterable[str]) -> str:
 
 
 def _likely_cause(known: dict[str, str]) -> str:
-    if cv2.__version__ != known["opencv"]:
-        return (
-            f"they need OpenCV {known['opencv']}, and OpenCV is {cv2.__version__}, loaded from "
-            f"{cv2.__file__}. Remove it and any other OpenCV, then run "
-            f"`pip install 'opencv-python-headless=={known['opencv']}.*'`"
-        )
-    if changes := _changes(known, known):
+    if changes := _changes(known, ("opencv", "pillow", "numpy", "simplejpeg")):
         return f"{changes}. Install the latter"
     return (
-        f"OpenCV {known['opencv']}, Pillow and NumPy have the expected versions, so one of them is "
-        "built differently or has been patched. Install their wheels from PyPI"
+        "OpenCV, Pillow and NumPy have the expected versions, so one of them is built differently "
+        "or has been patched. Install their wheels from PyPI"
     )

@@ -10,7 +10,7 @@ from _bapps_common.compiled import compiled
 from distortions.errors import SpecError
 from distortions.exact.grid import in_bands, polar, snap
 from distortions.exact.pointwise import look_up
-from distortions.images import Pixels
+from distortions.images import Pixels, checked
 
 # Up to this total weight, float32 errs by a fraction of the distance to the nearest tie.
 _FLOAT32_WEIGHT = 1024
@@ -31,6 +31,8 @@ def convolve(image: Pixels, kernel: np.ndarray) -> Pixels:
     OpenCV takes large kernels through a Fourier transform, which is never exact. But the true
     result is a multiple of 1 / total, so a nudge of a quarter or half of that clears every tie.
     """
+    if image.dtype != np.uint8:
+        raise SpecError(f"only uint8 images can be convolved exactly, not {image.dtype}")
     if kernel.dtype.kind not in "iu":
         raise SpecError("a kernel holds integers: scale and round it")
     total = int(kernel.sum())
@@ -83,7 +85,9 @@ def weighted_lines(
 
 def convolve_symmetric(image: Pixels, weights: np.ndarray) -> Pixels:
     """The mean around each pixel under a square of floats that a half turn leaves unchanged."""
-    radius = len(weights) // 2
+    image, radius = checked(image), len(weights) // 2
+    if weights.shape != (2 * radius + 1,) * 2:
+        raise SpecError(f"the weights must be a square with an odd side, not {weights.shape}")
     before_centre = np.rint(weights.ravel()[: weights.size // 2] * (_TOTAL / weights.sum()))
     (taps,) = before_centre.nonzero()
     padded = cv2.copyMakeBorder(image, radius, radius, radius, radius, cv2.BORDER_REFLECT_101)

@@ -6,11 +6,11 @@ such weights and a pixel fill float32 exactly.
 
 import functools
 from collections.abc import Callable
+from itertools import product
 
 import cv2
 import numpy as np
 
-from distortions.errors import SpecError
 from distortions.exact.grid import HAS_OPENCV_5, in_bands, snap
 from distortions.exact.noise import white
 from distortions.exact.resizing import taps
@@ -21,7 +21,7 @@ _ROUNDER = float(3 << 15)
 _EDGE = cv2.BORDER_REPLICATE
 # OpenCV is several times slower beyond an image's edge, so patches get this rim of edge pixels.
 _RIM = 12
-# It is as slow on the pixels at the end of a row that do not fill a vector of this many.
+# OpenCV is also slow on the pixels at the end of a row that do not fill a vector of this many.
 _VECTOR = 16
 # A smooth field is interpolated this many cells at a time.
 _CELLS = 8
@@ -34,11 +34,6 @@ def _rim(image: Pixels) -> int:
 
 def _warped(image: Pixels, sample: Callable[[np.ndarray, slice], np.ndarray]) -> Pixels:
     """Gather `sample(source, rows)`. The source has its rim, and a fourth channel for speed."""
-    if not HAS_OPENCV_5:  # Earlier versions round positions to 1/32.
-        raise SpecError(
-            f"warps need OpenCV 5, and {cv2.__version__} would give other pixels: "
-            "run `pip install 'opencv-python-headless>=5'`"
-        )
     source = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
     if rim := _rim(image):
         source = cv2.copyMakeBorder(source, rim, rim, rim, rim, _EDGE)
@@ -60,6 +55,10 @@ def warp_affine(image: Pixels, xx: float, xy: float, yx: float, yy: float) -> Pi
         x, y, rim = -(width // 2), rows.start - height // 2, _rim(image)
         first = (xx * x + xy * y + width // 2 + rim, yx * x + yy * y + height // 2 + rim)
         matrix = np.array([[xx, xy, first[0]], [yx, yy, first[1]]])
+        if not HAS_OPENCV_5:
+            down, across = np.indices((rows.stop - rows.start, width))
+            positions = (a * across + b * down + c for a, b, c in matrix)
+            return _bilinear(source, *(each.astype(np.float32) for each in positions))
         size = (width + -width % _VECTOR, rows.stop - rows.start)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(source, matrix, size, flags=flags, borderMode=_EDGE)[:, :width]
@@ -96,11 +95,25 @@ def _remap(source: np.ndarray, x: np.ndarray, y: np.ndarray, rim: int, top: int 
     """Read at positions that still have `_ROUNDER` added, and whose y counts from `top`."""
     x -= _ROUNDER - rim
     y -= _ROUNDER - rim - top
-    one_row = (1, -1) if x.size <= LARGEST_SIDE else x.shape  # One row has only one slow end.
+    if not HAS_OPENCV_5:
+        return _bilinear(source, x, y)
+    # Laid out as one row, a small image has one row's end to be slow at, and not one for each.
+    one_row = (1, -1) if x.size <= LARGEST_SIDE else x.shape
     moved = cv2.remap(
         source, x.reshape(one_row), y.reshape(one_row), cv2.INTER_LINEAR, borderMode=_EDGE
     )
     return moved.reshape(*x.shape, 4)
+
+
+def _bilinear(source: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The bytes of OpenCV 5's warps, more slowly. OpenCV 4's own round positions to 1/32."""
+    left, top = np.floor(x), np.floor(y)
+    total = np.zeros((*x.shape, 4), np.float32)
+    for column, row in product((left, left + 1), (top, top + 1)):
+        weight = (1 - np.abs(x - column)) * (1 - np.abs(y - row))
+        corner = cv2.remap(source, column, row, cv2.INTER_NEAREST, borderMode=_EDGE)
+        total += corner * weight[..., None]
+    return np.rint(total).astype(np.uint8)
 
 
 def displace(image: Pixels, field: np.ndarray, pixels: float) -> Pixels:

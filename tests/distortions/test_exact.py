@@ -160,10 +160,25 @@ def test_our_own_resizing_gives_the_bytes_of_opencv_on_x86(ours, theirs):
         assert np.array_equal(ours(pixels, *size.tolist()), expected), (pixels.shape, size)
 
 
-def test_opencv_4_gives_the_same_noise_and_refuses_to_warp(image, monkeypatch):
-    expected = exact.add_white_noise(image, 7, 20)
+@pytest.mark.parametrize(
+    "name",
+    ["gaussian_noise", "shot_noise", "affine", "homography", "cubic_warp", "jitter", "zoom_blur"],
+)
+def test_the_code_for_opencv_4_gives_the_same_bytes(name, image, monkeypatch):
+    cases = [(get(name, 1).sample(0), image), (get(name, 0.3).sample(1), image[:37, :53])]
+    expected = [recipe(pixels) for recipe, pixels in cases]
     for module in ("pointwise", "warps"):
         monkeypatch.setattr(f"distortions.exact.{module}.HAS_OPENCV_5", False)
-    assert np.array_equal(exact.add_white_noise(image, 7, 20), expected)
-    with pytest.raises(SpecError, match="need OpenCV 5"):
-        get("jitter")(image)
+    for (recipe, pixels), right in zip(cases, expected, strict=True):
+        assert np.array_equal(recipe(pixels), right)
+
+
+def test_a_compiled_loop_gets_no_array_that_it_would_read_past(image):
+    square = np.ones((3, 3), int)
+    for function, pixels, kernel in [
+        (exact.convolve, image.astype(np.float32), square),
+        (exact.convolve_symmetric, image[..., 0], square),
+        (exact.convolve_symmetric, image, np.ones((3, 9))),
+    ]:
+        with pytest.raises(SpecError):
+            function(pixels, kernel)

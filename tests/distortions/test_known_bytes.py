@@ -43,25 +43,23 @@ def test_whatever_a_preset_draws_is_checked(name):
     assert drawn <= operators_of([preset])
 
 
-@pytest.mark.parametrize("remap", [lambda *given, **_: np.zeros((*given[1].shape, 4), "u1"), None])
-def test_an_opencv_that_warps_differently_is_named_for_the_operators_that_warp(remap, monkeypatch):
+def test_an_opencv_that_warps_differently_is_named_for_the_operators_that_warp(monkeypatch):
     monkeypatch.setattr(cv2, "__version__", "4.12.0")
-    monkeypatch.setattr(cv2, "remap", remap)
+    monkeypatch.setattr(cv2, "remap", lambda *given, **_: np.zeros((*given[1].shape, 4), "u1"))
     check_known_bytes(get("jpeg") >> get("gaussian_blur"), generators.Deblur())
-    with pytest.raises(SpecError, match=r"^cubic_warp, homography, linear_warp .*OpenCV is 4.12.0"):
+    with pytest.raises(SpecError, match=r"^cubic_warp, homography, linear_warp .*opencv is 4.12.0"):
         check_known_bytes(get("traditional"))
 
 
 def test_a_build_refuses_such_an_opencv_before_it_writes(monkeypatch, tmp_path):
     monkeypatch.setattr(cv2, "__version__", "4.12.0")
     monkeypatch.setattr(cv2, "warpAffine", lambda source, *_, **__: source[:37])
-    with pytest.raises(ValueError, match=r"affine would give other pixels .*OpenCV is 4.12.0"):
+    with pytest.raises(ValueError, match=r"affine would give other pixels .*opencv is 4.12.0"):
         bapps.build("demo", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
-def test_a_failure_under_the_known_opencv_is_not_blamed_on_its_version(monkeypatch):
-    monkeypatch.setattr(cv2, "__version__", read_probes("distortions")[0]["opencv"])
+def test_an_operator_that_fails_is_named(monkeypatch):
     monkeypatch.setattr(cv2, "remap", None)
     with pytest.raises(OperatorError, match="the operator jitter failed"):
         check_known_bytes(get("jitter"))

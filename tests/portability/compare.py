@@ -12,7 +12,6 @@ import skimage.data
 from PIL import Image
 
 from tests.photos.test_reading import prophoto_profile
-from tests.portability.fingerprints import REFUSED
 
 
 def write_photos(folder):
@@ -36,20 +35,14 @@ def fingerprints(python, photos):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--may-refuse", action="store_true", help="A refusal is no failure.")
     parser.add_argument("python", nargs="+", help="The command that starts the other Python.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         write_photos(Path(folder))
         here, there = (fingerprints(each, folder) for each in ([sys.executable], options.python))
-    refused = [name for name in there if REFUSED in (here.get(name), there[name])]
     different = [name for name in here | there if here.get(name) != there.get(name)]
-    different = [name for name in different if name not in refused]
-    print(f"{len(here)} compared, {len(different)} different, {len(refused)} refused")
-    for verdict, names in ("different", different), ("refused", refused):
-        if names:
-            print(f"{verdict}: {', '.join(names)}")
-    sys.exit(bool(different or (refused and not options.may_refuse)))
+    print(f"{len(here)} compared, {len(different)} different", *different, sep="\n")
+    sys.exit(bool(different))
 
 
 if __name__ == "__main__":

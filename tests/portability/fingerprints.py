@@ -20,11 +20,10 @@ from PIL import Image
 import bapps
 import distortions
 import generators
-from distortions import Recipe, SpecError
+from distortions import Recipe
 from generators.interpolation import METHODS, along_flow
 from tests.distortions.probes import exact_operators, exact_presets, varied_steps
 
-REFUSED = "refused"
 MANIFEST = """
 splits = { train = 2, val = 1 }
 subsets."2afc/train/a" = { rows = 48, distortion = { one_of = ["jpeg", "gaussian_noise"] } }
@@ -38,10 +37,7 @@ def digest(*parts):
 
 def results(distortion, recipes, images):
     """A hash of each recipe and its result, with the images taken in turn."""
-    try:
-        distortions.check_known_bytes(distortion)
-    except SpecError:
-        return REFUSED
+    distortions.check_known_bytes(distortion)
     parts = (
         recipe.to_json().encode() + recipe(images[at % len(images)]).tobytes()
         for at, recipe in enumerate(recipes)
