@@ -45,7 +45,13 @@ class UserNetwork:
 
         if not isinstance(module, torch.nn.Module):
             raise SpecError(f"expected a torch.nn.Module, not {type(module).__name__}")
-        frozen = _copy(module, lambda tensor: tensor.to("cpu", copy=True)).float().eval()
+        try:
+            frozen = _copy(module, lambda tensor: tensor.to("cpu", copy=True)).float().eval()
+        except Exception as error:  # A module may hold anything, such as an open file.
+            raise SpecError(
+                f"{name} cannot be copied ({error}). It must survive copy.deepcopy, and its "
+                "state_dict must hold ordinary tensors"
+            ) from error
         return cls(name, frozen, hashlib.sha256(_serialised(frozen)).hexdigest(), True, device)
 
     def runner(self, value_range: tuple[float, float], multiple: int | None) -> Runner:

@@ -1,5 +1,6 @@
 """The one place where pixels go through a torch module: range, padding, batches and device."""
 
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,9 @@ _LIVE_TENSORS = 5
 _TRIAL_SIDE = 64
 _USUAL_STRIDES = (1, 2, 4, 8, 16, 32, 64)
 _USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
+# torch's settings and random numbers belong to the whole process, so threads take turns.
+_turn = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -80,42 +85,58 @@ class Runner:
         raise refusal
 
     def check_range(self) -> None:
-        """Refuse a network that works in another range than `value_range`.
+        """Refuse a network whose output has another range than `value_range`.
 
-        That is when its output is like the photo only in that other range, or is nowhere near this
-        one. Mere overshoot is clamped, and an untrained network is like the photo in no range.
+        Mere overshoot is clamped, and an untrained network may return anything near the range.
         """
         low, high = self.value_range
         photo = trial_images(_rounded_up(2 * _TRIAL_SIDE, self.multiple))[1:]
-        values = self._values_at_its_size(photo)
-
-        def error(values: np.ndarray, black: float, white: float) -> float:
-            shares = (values - black) / (white - black)
-            return np.abs(shares - photo / 255).mean()
-
-        readings = [
-            (values, black, white)
-            for black, white in _USUAL_RANGES
-            if np.abs((values - black) / (white - black) - 0.5).max() < 0.75
-        ]
-        from_the_middle = np.median(np.abs((values - low) / (high - low) - 0.5))
-        if from_the_middle > 0.75:  # Most of it would be clamped. It may expect levels as input.
-            with suppress(SpecError):
-                in_levels = replace(self, value_range=(0, 255))._values_at_its_size(photo)
-                readings.append((in_levels, 0, 255))
-        like_the_photo = min(error(values, low, high) / 3, 0.25)
-        if from_the_middle > 20 or any(error(*each) < like_the_photo for each in readings):
+        values = self._values(photo, low, high)
+        shares = (values - low) / (high - low)
+        # In widths of the range: 0.5 is black or white, and levels read as 0 to 1 are at about 100.
+        typical = np.median(np.abs(shares - 0.5))
+        # It is like the photo only when it is read in another range...
+        readings = [(values - black) / (white - black) for black, white in _USUAL_RANGES]
+        if typical > 0.75:  # ...or, where most of it would be clamped, when it is given levels.
+            readings.append(self._values_if_any(photo, 0, 255) / 255)
+        own_error = np.abs(shares - photo / 255).mean()
+        is_like_the_photo_elsewhere = any(
+            np.abs(each - 0.5).max() < 0.75
+            and np.abs(each - photo / 255).mean() < min(own_error / 3, 0.25)
+            for each in readings
+        )
+        if (
+            typical > 30
+            or is_like_the_photo_elsewhere
+            or (np.abs(shares - 0.5).max() > 0.55 and self._saturates_in_another_range(photo))
+        ):
             raise SpecError(
                 f"given a photo from {low:g} to {high:g}, the network returned values from "
                 f"{values.min():.3g} to {values.max():.3g}. Give its own `value_range`; if its "
                 "input and its output have different ranges, wrap it in a module that converts one"
             )
 
-    def _values_at_its_size(self, images: np.ndarray) -> np.ndarray:
-        """The module's output in its own range, as N×H×W×C of the images' height and width."""
-        low, high = self.value_range
-        levels = self._levels(images, 0)[..., :: self.scale, :: self.scale]
-        return low + levels.permute(0, 2, 3, 1).cpu().numpy() * (high - low) / 255
+    def _saturates_in_another_range(self, photo: np.ndarray) -> bool:
+        """A last tanh or clamp shows its limits on an overdriven input, whatever it has learned."""
+        values = self._values_if_any(photo, -1000, 1000)
+        return any(
+            np.allclose((values.min(), values.max()), (black, white), 0, 0.005 * (white - black))
+            for black, white in _USUAL_RANGES
+            if (black, white) != self.value_range
+        )
+
+    def _values(self, images: np.ndarray, low: float, high: float) -> np.ndarray:
+        """The module's raw output for inputs from `low` to `high`, as N×H×W×C of their size."""
+        levels = replace(self, value_range=(low, high))._levels(images, 0)
+        levels = levels[..., :: self.scale, :: self.scale].permute(0, 2, 3, 1).cpu().numpy()
+        return low + levels * (high - low) / 255
+
+    def _values_if_any(self, images: np.ndarray, low: float, high: float) -> np.ndarray:
+        """A network may fail on a range that is not its own. Its result is then NaN."""
+        try:
+            return self._values(images, low, high)
+        except SpecError:
+            return np.full(images.shape, np.nan)
 
     def _fitted_on(self, side: int) -> "Runner":
         import torch
@@ -136,10 +157,12 @@ class Runner:
 
     def _whole_or_in_pieces(self, image: Pixels, seed: int) -> Pixels:
         """Pieces are the last resort: they show seams if the network uses the image's mean, say."""
+        import torch
+
         height, width = image.shape[:2]
         if height * width <= (_PIECE + 2 * _PIECE_CONTEXT) ** 2:
             return self._pixels([image], seed)[0]
-        with suppress(MemoryError):
+        with suppress(MemoryError, torch.OutOfMemoryError):
             if self.device.type != "cpu" or self._fits_in_memory(image):
                 return self._pixels([image], seed)[0]
         warnings.warn(
@@ -157,8 +180,7 @@ class Runner:
         return result
 
     def _fits_in_memory(self, image: Pixels) -> bool:
-        """Scale up what a corner needs. Just trying is no test: Linux would kill the process."""
-        import psutil
+        """Scale up what a corner needs. A CPU cannot simply try: Linux would kill the process."""
         import torch
 
         sizes = []
@@ -176,7 +198,7 @@ class Runner:
         with NotingSizes():
             self._pixels([corner], 0)
         needed = _LIVE_TENSORS * max(sizes) * image.size / corner.size
-        return needed < psutil.virtual_memory().available
+        return needed < _free_memory()
 
     def _pixels(self, images: Sequence[Pixels], seed: int) -> np.ndarray:
         """The results for images of one size, which are padded for the network and cut again."""
@@ -201,8 +223,9 @@ class Runner:
                 output = self.forward(batch.float() / 255 * (high - low) + low)
         except Exception as error:
             failure = f"the network fails on a {'×'.join(map(str, batch.shape))} tensor: {error}"
-            # On a CPU, torch raises a plain RuntimeError.
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
+            # For the CPU's and cuDNN's failed allocations, torch raises a plain RuntimeError.
+            is_shortage = isinstance(error, MemoryError | torch.OutOfMemoryError)
+            if is_shortage or "alloc" in str(error).lower():
                 raise MemoryError(failure) from error
             raise SpecError(
                 f"{failure}. It must take one batch of RGB images; if it needs certain sizes, as "
@@ -241,6 +264,19 @@ def _trial_photo() -> Pixels:
     return np.asarray(Image.fromarray(data.astronaut()).reduce(2))
 
 
+def _free_memory() -> int:
+    """In bytes, within any limit of a container or a cluster's job, which psutil leaves out."""
+    import psutil
+
+    free, used = psutil.virtual_memory().available, psutil.Process().memory_info().rss
+    with suppress(OSError):  # Only Linux has control groups.
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        for each in (group, *group.parents):
+            with suppress(OSError, ValueError):  # It has no limit.
+                free = min(free, int((_CONTROL_GROUPS / each / "memory.max").read_text()) - used)
+    return free
+
+
 def _rounded_up(length: int, multiple: int) -> int:
     return length + -length % multiple
 
@@ -250,29 +286,27 @@ def _repeatable(device: Any, seed: int) -> Iterator[None]:
     """Full float32 and seeded random numbers, whatever the caller's training loop has set."""
     import torch
 
+    def override(owner: Any, name: str, value: Any) -> None:
+        if (before := getattr(owner, name)) != value:
+            undo.callback(setattr, owner, name, before)
+            setattr(owner, name, value)
+
     backends: Any = torch.backends
     generators = [torch.default_generator]
-    precisions = [backends.mkldnn.conv, backends.mkldnn.matmul]
-    with ExitStack() as undo, torch.no_grad(), torch.autocast(device.type, enabled=False):
+    general, operations = [backends], [backends.mkldnn.conv, backends.mkldnn.matmul]
+    with _turn, ExitStack() as undo, torch.no_grad(), torch.autocast(device.type, enabled=False):
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))  # For a module that calls `.cuda()`.
             generators.append(torch.cuda.default_generators[device.index])
-            precisions = [backends.cudnn.conv, backends.cuda.matmul]
-            for name, value in (("benchmark", False), ("deterministic", True)):
-                undo.callback(setattr, backends.cudnn, name, getattr(backends.cudnn, name))
-                setattr(backends.cudnn, name, value)
+            general.append(backends.cudnn)
+            operations = [backends.cudnn.conv, backends.cuda.matmul]
+            override(backends.cudnn, "benchmark", False)
+            override(backends.cudnn, "deterministic", True)
         for generator in generators:
             undo.callback(generator.set_state, generator.get_state())
             generator.manual_seed(seed)
-        for setting in precisions:
-            if setting.fp32_precision not in ("ieee", "none"):
-                undo.callback(_restore_precision, setting, setting.fp32_precision)
-                setting.fp32_precision = "ieee"
+        if any(each.fp32_precision in ("tf32", "bf16") for each in operations):
+            # The general settings go first, so that an operation that follows them is left alone.
+            for setting in (*general, *operations):
+                override(setting, "fp32_precision", "ieee")
         yield
-
-
-def _restore_precision(setting: Any, before: str) -> None:
-    """With "none" it follows torch's general setting again, if that is where `before` came from."""
-    setting.fp32_precision = "none"
-    if setting.fp32_precision != before:
-        setting.fp32_precision = before

@@ -1,5 +1,9 @@
 import json
 import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +18,7 @@ from bapps._support.files import sha256_of
 from distortions import Recipe, SpecError, Stream
 from generators import from_module
 from generators.corruptions import shrink
+from generators.modules import running
 from tests.generators.modules.networks import Strided, by_hand, rounds_to, upscaler
 
 
@@ -131,8 +136,10 @@ def test_a_large_image_runs_whole_so_that_its_mean_leaves_no_seam(photo):
     assert rounds_to(by_hand(network, image), from_module(network)(image))
 
 
-@pytest.mark.parametrize("shortage", ["foreseen", "raised"])
-def test_an_image_that_does_not_fit_in_memory_runs_in_pieces(shortage, photo, monkeypatch):
+@pytest.mark.parametrize("shortage", ["foreseen", "container", "raised"])
+def test_an_image_that_does_not_fit_in_memory_runs_in_pieces(
+    shortage, photo, monkeypatch, tmp_path
+):
     def needs_memory(x):
         widths.append(x.shape[3])
         if shortage == "raised" and x.shape[3] > 1024:
@@ -141,12 +148,15 @@ def test_an_image_that_does_not_fit_in_memory_runs_in_pieces(shortage, photo, mo
 
     if shortage == "foreseen":
         monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**7))
+    if shortage == "container":
+        (tmp_path / "memory.max").write_text("10000000\n")
+        monkeypatch.setattr(running, "_CONTROL_GROUPS", tmp_path)
     widths, conv = [], nn.Conv2d(3, 3, 5, padding=2)
     image = np.tile(photo, (8, 12, 1))[:900, :1900]
     with pytest.warns(UserWarning, match="1900×900 pixels, so it runs in pieces"):
         found = from_module(nn.Sequential(Does(needs_memory), conv))(image)
     assert rounds_to(by_hand(conv, image), found)
-    assert max(widths) == (1024 if shortage == "foreseen" else 1900)
+    assert max(widths) == (1900 if shortage == "raised" else 1024)
 
 
 def blurred(x):
@@ -162,6 +172,8 @@ def blurred(x):
         (lambda x: (4 * x - 2).tanh().mean(1, keepdim=True), (0, 1)),
         (lambda x: nn.functional.interpolate(x * 2 - 1, scale_factor=2), (0, 1)),
         (lambda x: (2 * x).sigmoid(), (-1, 1)),
+        (lambda x: (x.flip(2) - x.flip(3)).tanh(), (0, 1)),  # It is not like the photo.
+        (lambda x: (x - 0.3 * x.flip(3)).clamp(-1, 1), (0, 1)),
         (lambda x: x / 255, (0, 255)),
         (lambda x: x + 2 * (7 * x).sin(), (0, 1)),  # It changes levels by up to 2.
     ],
@@ -173,7 +185,12 @@ def test_an_output_of_another_range_is_refused(forward, value_range):
 
 def test_overshoot_and_untrained_networks_are_no_other_range(photo):
     torch.manual_seed(0)
-    bright = [Does(lambda x: 3 * x), Does(lambda x: x + 0.5), Does(lambda x: 2 * x - 0.5)]
+    bright = [
+        Does(lambda x: 3 * x),
+        Does(lambda x: x + 0.5),
+        Does(lambda x: 2 * x - 0.5),
+        nn.Tanh(),
+    ]
     for network in [*bright, *(nn.Conv2d(3, 3, 1) for _ in range(20))]:
         assert rounds_to(by_hand(network, photo), from_module(network, multiple=1)(photo))
 
@@ -205,6 +222,30 @@ def test_torchs_lower_precisions_are_ignored_and_left_as_they_were(precision, ph
     assert torch.backends.mkldnn.conv.fp32_precision == "none"
 
 
+def test_a_gpus_settings_are_exact_within_a_call_and_as_they_were_after_it(monkeypatch):
+    def settings():
+        return cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.benchmark
+
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    monkeypatch.setattr(torch.cuda, "default_generators", [torch.Generator()])
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    before = settings()
+    for general in ("none", "tf32"):
+        with torch.backends.flags(general), running._repeatable(torch.device("cuda:0"), 0):
+            assert settings() == ("ieee", "ieee", False)
+        assert settings() == before
+        assert cudnn.allow_tf32  # torch's old switch raises an error if the new ones contradict it.
+
+
+def test_threads_get_the_random_numbers_of_their_own_recipes(photo):
+    distortion = from_module(Does(lambda x: time.sleep(0.002) or x + 0.1 * torch.randn_like(x)))
+    recipes = [distortion.sample(seed) for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda recipe: recipe(photo), recipes))
+    assert np.array_equal(found, [recipe(photo) for recipe in recipes])
+
+
 def test_a_network_that_rewrites_its_weights_keeps_their_hash(photo):
     from spandrel.architectures.SPAN import SPAN
 
@@ -226,6 +267,7 @@ def prefixed(prefix, state):
         lambda right, other: prefixed("module.", right),
         lambda right, other: {"epoch": 3, "state_dict": prefixed("net._orig_mod.", right)},
         lambda right, other: {"G": right, "D": upscaler(3).state_dict(), "Adam": {0: {"a": 1}}},
+        lambda right, other: [{"generators": [right]}, 7],
         lambda right, other: {"model": right, "best": other},
     ],
 )
@@ -273,6 +315,7 @@ def test_an_upscaler_restores_the_shrunken_image_and_solves_its_own_factor(conte
         (lambda x: x, {}, "expected a torch.nn.Module, not function"),
         (nn.Conv2d(1, 1, 1), {}, "fails on a 1×3×128×128 tensor.*RGB"),
         (nn.Conv2d(3, 3, 3), {}, "turned 128×128 pixels into 126×126"),
+        (Does(threading.Lock()), {}, "Does cannot be copied"),
         (nn.Flatten(), {}, "must return N×3×H×W"),
         (Does(lambda x: x.log()), {"value_range": (-1, 1)}, "NaN for values from -1 to 1"),
         (nn.Identity(), {"value_range": (1, 1)}, "value_range: must be the values of black"),

@@ -56,10 +56,9 @@ def test_a_model_that_uses_the_images_mean_shows_no_seams(tmp_path, photo):
             tensor.fill_(5)
     save_file(model.state_dict(), path := tmp_path / "naf.safetensors")
     image = np.hstack([photo[:32], photo[:32], photo[:32] // 4])
-    assert (
-        np.abs(distortions.get("spandrel", path=path, padding=0)(image) - run(model, image)).max()
-        < 0.51
-    )
+    distortion = distortions.get("spandrel", path=path, padding=0)
+    for apply in (distortion, distortions.Transform(distortion)):
+        assert np.abs(apply(image) - run(model, image)).max() < 0.51
 
 
 def test_a_grey_model_takes_each_channel(tmp_path, photo):
