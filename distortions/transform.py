@@ -111,7 +111,7 @@ class Transform(torch.nn.Module):
         if image.requires_grad and torch.is_grad_enabled():
             raise SpecError("no gradient passes through a distortion: give it image.detach()")
         plain = image.detach().as_subclass(torch.Tensor)
-        if plain.ndim < 2 or (plain.ndim > 2 and plain.shape[-3] not in (1, 3, 4)):
+        if plain.ndim > 2 and plain.shape[-3] not in (1, 3, 4):
             raise SpecError(
                 f"an image tensor is ...×C×H×W, with C of 1, 3 or 4, not {tuple(plain.shape)}"
             )
@@ -134,7 +134,7 @@ class Transform(torch.nn.Module):
         """
         if array.ndim == 2:
             return self._distorted_array(array[..., None], seed)[..., 0]
-        if array.ndim < 3 or array.shape[-1] not in (1, 3, 4):
+        if array.shape[-1] not in (1, 3, 4):
             raise SpecError(f"an image array is ...×H×W×C, with C of 1, 3 or 4, not {array.shape}")
         if array.dtype != np.uint8 and array.dtype.kind != "f":
             raise SpecError(f"an image holds uint8 or floats, not {array.dtype}")
@@ -225,7 +225,9 @@ def _is_marked(item: Any) -> bool:
 
 
 def _is_plain(item: Any) -> bool:
-    return isinstance(item, torch.Tensor | np.ndarray) and not _is_torchvision(item, "TVTensor")
+    """Whether only its place in the sample can say if it is an image. A row of labels is none."""
+    is_array = isinstance(item, torch.Tensor | np.ndarray)
+    return is_array and item.ndim > 1 and not _is_torchvision(item, "TVTensor")
 
 
 def _has_color(item: Any) -> bool:

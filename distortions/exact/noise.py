@@ -100,7 +100,7 @@ def _tile(side: int, spectrum: Spectrum, shape: float) -> np.ndarray:
     frequency[0, 0] = 1
     gain = np.sqrt(spectrum(frequency, shape))
     gain[0, 0] = 0
-    # Random phases under the very amplitudes asked for: one tile has to stand for all.
+    # Every image reuses this tile, so only its phases are random, and its spectrum is exact.
     phases, magnitudes = _white_spectrum(side)
     field = np.fft.irfft2(phases * (gain / magnitudes), (side, side))
     field *= UNIT / math.sqrt(2) / field.std()

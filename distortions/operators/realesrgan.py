@@ -245,7 +245,7 @@ class _Stages:
 
     def __init__(self, stream: Stream, severity: float) -> None:
         self._stream, self._severity = stream, severity
-        # So many stages add up quickly. With the cube, severity means what it does elsewhere.
+        # The stages' damage adds up. Cubed, a severity is about as strong as any operator's.
         self._strength = severity * severity * severity
         self.steps: list[Step] = []
 

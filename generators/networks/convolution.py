@@ -18,7 +18,7 @@ from _bapps_common.lanes import FEATURES, INDEX, INT32, LANES, at, emit_call, mo
 CHANNELS = LANES // 2
 """The output channels in a vector, which is one register of sums."""
 _PIXELS = 8  # Their sums, and the operands beside them, stay in registers.
-# No skip connection brings a sum from beyond this back into the range of an activation.
+# Scaled sums are clamped to this, to fit an int16. Past it they are clipped, even with a skip.
 _SATURATED = 4096.0
 # Floats of this size are whole, so adding it rounds to even, and leaves the result in the low bits.
 _ROUNDER = float(3 << 22)
@@ -48,7 +48,9 @@ def run_layers(
     """Fill N×rows×values `outputs` from such `pixels`, with features in a buffer of `size`.
 
     `layouts` says where in that buffer each layer reads, writes and finds what it adds. One more
-    entry says where the output is. `weights` and `scales` are in the order of their use.
+    entry says where the output is. `layers` has each layer's sizes and limits, as unpacked below.
+    `exact._plan` makes both, and keeps every address inside the buffer. `weights` and `scales` are
+    in the order of their use.
     """
     features = np.empty(size, np.int16)
     most = 0

@@ -96,7 +96,7 @@ class Layer:
         size, outputs = len(self.weight), len(self.bias)
         runs = self.weight.reshape(size, -1, outputs)
         pairs = np.pad(runs, [(0, 0), (0, runs.shape[1] % 2), (0, 0)]).reshape(-1, 2, outputs)
-        # Past these shifts, every sum but 0 is clipped, or is rounded to 0.
+        # A lower shift would only saturate the sums, and a higher one only round them to 0.
         factors = np.ldexp(1.0, -self.shift.clip(-12, 30))
         scales = in_vectors(np.array([self.bias, factors], np.float32))
         return (

@@ -105,7 +105,8 @@ class Solver(Operator):
 
     @classmethod
     def batch_key(cls, **parameters: Any) -> Hashable:
-        return cls.name  # Any key will do. Only `apply_batch` learns which border it may skip.
+        # With any key, steps go to `apply_batch`, which can skip the border that will be cut off.
+        return cls.name
 
     @classmethod
     def apply(cls, image: Pixels, **parameters: Any) -> Pixels:

@@ -116,7 +116,10 @@ def _likeness_to_neighbours(
     tolerance: float,
     result: np.ndarray,
 ) -> None:
-    """Fill 3×3×H×W. The neighbours lie in `around`, `gap` apart from the offset `first` on."""
+    """Fill the 3×3×H×W `result` with how like each of `lumas` its nine neighbours are.
+
+    They lie in `around`, `gap` apart, and the top left one is `first` further down and across.
+    """
     for down in range(3):
         for across in range(3):
             for y in range(len(lumas)):
@@ -129,7 +132,10 @@ def _likeness_to_neighbours(
 def _add_neighbours(
     values: np.ndarray, first: int, gap: int, weights: np.ndarray, rim: int, sums: np.ndarray
 ) -> None:
-    """Add such neighbours of `values` to `sums`, by the `weights` inside a `rim`."""
+    """Add to each of `sums` its nine neighbours in `values`, found by `first` and `gap` as above.
+
+    `weights` is 3×3×H×W, and larger than `sums` by a `rim` on each side.
+    """
     for down in range(3):
         for across in range(3):
             for channel in range(3):

@@ -66,7 +66,8 @@ def _deconvolve(degraded: Pixels, kernel: np.ndarray, balance: float, reach: int
     taps = np.arange(-reach, reach + 1) + len(kernel) // 2
     inverse = np.fft.irfft2(blur, shape)[taps][:, taps]
     weights = np.rint(inverse * fade * _WIENER_TOTAL).astype(np.int64)
-    return exact.convolve(degraded, weights[::-1, ::-1])  # It correlates, so they are turned.
+    # `convolve` lays a kernel on the image as it stands, so a true convolution needs it flipped.
+    return exact.convolve(degraded, weights[::-1, ::-1])
 
 
 @cache

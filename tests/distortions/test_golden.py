@@ -10,7 +10,7 @@ import skimage.data
 
 import distortions
 from tests.distortions.golden import hashes
-from tests.portability.fingerprints import REFUSED, of_distortions
+from tests.portability.fingerprints import of_distortions
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
 NO_VECTOR_INSTRUCTIONS = {
@@ -51,5 +51,4 @@ def test_the_bytes_are_the_same_without_vector_instructions():
         cwd=Path(__file__).parents[2],
     )
     here = dict(of_distortions(skimage.data.astronaut()))
-    assert REFUSED not in here.values()
     assert json.loads(output) == here

@@ -230,6 +230,7 @@ def test_a_collated_sample_and_a_pair_of_photos_are_one_sample(photo):
     noisy, target = Transform(NOISE)([clean, clean])
     assert distinct(noisy) == 4
     assert target is clean
+    assert distinct(Transform(NOISE)({"label": torch.arange(4), "image": clean})["image"]) == 4
     left, right = Transform(NOISE)(Image.fromarray(photo), Image.fromarray(photo))
     assert left == right != Image.fromarray(photo)
 
