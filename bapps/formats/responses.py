@@ -6,6 +6,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import PureWindowsPath
 
 from bapps._support.tables import Line
 from bapps.store.subsets import SIDES, Kind
@@ -24,16 +25,32 @@ _UNDECIDED_WORDS = ("notsure", "unsure", "tie")
 
 def vote_of(line: Line, kind: Kind) -> float:
     """A line's answer: 1 for its own p1 or for "same", 0 for the opposite, 0.5 for "not sure"."""
-    given, votes = line.text(CHOICE), dict(zip(kind.answers, (0.0, 1.0), strict=True))
+    given, paths = line.text(CHOICE), [line.text(side) for side in SIDES]
+    votes = dict(zip(kind.answers, (0.0, 1.0), strict=True))
+    word = re.sub(r"[\s_-]", "", given.casefold())
     # "Left" means nothing where the line does not say which image stood there.
-    if kind is Kind.TWO_AFC and all(map(line.text, SIDES)):
+    has_sides = kind is Kind.TWO_AFC and all(paths)
+    if has_sides:
         votes = {"left": 0.0, "right": 1.0} | votes
-    votes |= dict.fromkeys(_UNDECIDED_WORDS, UNDECIDED)
-    if (word := re.sub(r"[\s_-]", "", given.casefold())) in votes:
-        return votes[word]
-    allowed = ", ".join(word for word, vote in votes.items() if vote != UNDECIDED)
-    hint = "; triplets need a column 'ref'" if kind is Kind.JND and line.text("p0") else ""
-    raise line.fault(f"choice is {given!r}, and this row takes {allowed} or 'not sure'{hint}")
+        if given in paths:
+            word = ("left", "right")[paths.index(given)]
+        elif word in SIDES and PureWindowsPath(other := paths[word == "p0"]).parent.name == word:
+            place = ("left", "right")[word == "p1"]
+            raise line.fault(
+                f"choice is {given!r}, which may mean the {place} image, or else {other}: "
+                "write left or right"
+            )
+    if word in _UNDECIDED_WORDS:
+        return UNDECIDED
+    if word in votes:
+        # With one image on both sides, a vote for either is a vote for both.
+        return UNDECIDED if has_sides and paths[0] == paths[1] else votes[word]
+    problem = f"choice is {given!r}, and this row takes {', '.join(votes)} or 'not sure'"
+    if kind is Kind.JND and all(paths):
+        problem += "; triplets need a column 'ref'"
+    elif has_sides and len(word) == 1:
+        problem += ": a code may stand for the left side in one study, and the right in another"
+    raise line.fault(problem)
 
 
 def either_way(files: Sequence[str]) -> tuple[str, ...]:
@@ -58,5 +75,5 @@ def tallied(
         votes.append(vote if files == placed else kind.swapped(vote))
     for line, _, votes in rows.values():
         tally = {kind.label: repr(sum(votes) / len(votes)), "votes": str(len(votes))}
-        # An id there names a response or a question, and not a row.
+        # In such a table, a column `id` numbers the responses or the questions, and not the rows.
         yield replace(line, cells={c: t for c, t in line.cells.items() if c != "id"} | tally)

@@ -80,7 +80,7 @@ class CsvTable(Reader):
         credit = NIGHTS_CREDIT if self._is_nights else f"the imported table {self.path.name}"
         labels = self.context.catalog.labels(group, _LABEL, credit)
         if not len(labels.names):
-            note(f"{subset} has no labels: they are read from {self._kind.label!r}")
+            note(f"{subset} has no labels: they are read from {self._kind.label!r} or 'choice'")
         if self._min_votes:
             note(f"{subset} keeps the rows with {self._min_votes} votes or more (--min-votes)")
         asked, catalog = self.context.resampling, self.context.catalog

@@ -1,4 +1,8 @@
-"""Votes to and from CSV, in the columns that the pwcmp toolbox reads."""
+"""Votes to and from CSV.
+
+An export has the columns that the pwcmp toolbox reads. An import takes those, or a table of
+responses that names each row by its id or by its images' paths.
+"""
 
 import functools
 import os
@@ -18,28 +22,26 @@ from bapps.store.subsets import SIDES, Kind, kind_of
 from bapps.study.binding import RowsById, bind, subset_of_id
 from bapps.study.database import person_named
 from bapps.study.plan import mark_as_listed
-from bapps.study.screening import COUNTED_VOTES
+from bapps.study.screening import COUNTED_VOTES, LEAST_RESPONSE_MS
 from bapps.study.sessions import MEASUREMENTS
 
 # pwcmp calls "scene" whatever a pair of conditions is compared on: here, a row.
 VOTE_COLUMNS = (
     *("observer", "session", "scene", "condition_A", "condition_B", "is_A_selected"),
-    *("p1_first", *MEASUREMENTS, "pixels", "chosen"),
+    *("p1_first", *MEASUREMENTS, "pixels", "chosen", "not_sure"),
 )
 _ALIASES = {
     **responses.ALIASES,
     "participant": "observer",
     "worker": "observer",
-    "id": "scene",
     "condition_1": "condition_a",
     "condition_2": "condition_b",
     "selected_a": "is_a_selected",
 }
-# It keeps a spreadsheet from reading a hash such as 1234e567 as a number.
+# The prefix keeps a spreadsheet from reading a hash such as 1234e567 as a number.
 _HASH_PREFIX = "xxh3:"
-# An earlier export is known by its first columns, which later versions have only added to.
+# An earlier export is known by its first columns, since later versions add more.
 _TELLING_COLUMNS = 8
-_VERSION_1_COLUMNS = "observer,session,scene,condition_1,condition_2,selection,p1_first,response_ms"
 
 
 def vote_rows(db: sqlite3.Connection, subsets: Sequence[str]) -> Iterator[Sequence[object]]:
@@ -50,13 +52,19 @@ def vote_rows(db: sqlite3.Connection, subsets: Sequence[str]) -> Iterator[Sequen
             (SELECT hash FROM pixels WHERE pixels.row = t.row), {", ".join(MEASUREMENTS)}
         FROM {COUNTED_VOTES} ORDER BY t.session, t.number"""
     )
+    turns: dict[str, int] = {}
     for pseudonym, session, row, choice, swapped, pixels, *measured in votes:
         if (subset := subset_of_id(row)) in subsets:
-            kind = kind_of(subset)
+            kind, not_sure = kind_of(subset), choice == responses.UNDECIDED
+            if not_sure:
+                # pwcmp would count 0.5 as a whole vote for A. So such votes go to the two answers
+                # in turn, within a row and from row to row.
+                turns[row] = turns.get(row, len(turns)) + 1
+                choice = turns[row] % 2
             first = int(bool(swapped) or kind is Kind.JND)
             answer = kind.answers[first], kind.answers[1 - first], choice if first else 1 - choice
             origin = _HASH_PREFIX + pixels, int(subset in picked)
-            yield pseudonym, session, row, *answer, swapped, *measured, *origin
+            yield pseudonym, session, row, *answer, swapped, *measured, *origin, int(not_sure)
 
 
 def replaceable(file: AnyPath | None, header: Sequence[str]) -> Path | None:
@@ -66,10 +74,7 @@ def replaceable(file: AnyPath | None, header: Sequence[str]) -> Path | None:
     if (path := as_path(file).resolve()).exists():
         with path.open("rb") as present:
             first = present.readline(4096).decode(errors="replace").strip()
-        earlier = ["", ",".join(header[:_TELLING_COLUMNS])]
-        if header == VOTE_COLUMNS:
-            earlier.append(_VERSION_1_COLUMNS)
-        if ",".join(first.split(",")[:_TELLING_COLUMNS]) not in earlier:
+        if first and first.split(",")[:_TELLING_COLUMNS] != list(header[:_TELLING_COLUMNS]):
             raise BappsError(f"{file} exists and is not an earlier export: give a new name")
     return path
 
@@ -89,12 +94,15 @@ def import_votes(
     """Add a file's votes, and say how many were new. Images' paths are looked up in `subsets`."""
     table = Table(path, ["observer"], _ALIASES)
     columns = set(table.columns)
-    if not {responses.CHOICE, "is_a_selected", "selection"} & columns:
+    answers = {responses.CHOICE, "is_a_selected", "selection"} & columns
+    if len(answers) > 1:
+        raise BappsError(f"{path} has answers in {' and '.join(sorted(answers))}: remove one")
+    if not answers:
         raise BappsError(
             f"{path} has no answers: it needs a column 'choice', "
             "or else 'condition_A', 'condition_B' and 'is_A_selected'"
         )
-    if "scene" not in columns and not columns >= set(SIDES):
+    if not {"scene", "id"} & columns and not columns >= set(SIDES):
         raise BappsError(
             f"{path} names no rows: it needs their ids in a column 'scene', "
             "or their images' paths in 'ref', 'left' and 'right'"
@@ -102,7 +110,7 @@ def import_votes(
     by_files = _RowsByFiles(dataset, subsets, path.parent) if columns >= set(SIDES) else None
     met: dict[tuple[int, str], list[_Vote]] = defaultdict(list)
     for line in table:
-        row, swapped = by_files.find(line) if by_files else (line.text("scene"), None)
+        row, swapped = by_files.find(line) if by_files else (_id_in(line), None)
         if row not in dataset:
             raise line.fault(dataset.no_such_row(row))
         kind = kind_of(row)
@@ -111,14 +119,16 @@ def import_votes(
         choice = _choice(line, kind)
         choice = kind.swapped(choice) if bool(swapped) != choice_is_worse else choice
         placed = line.share("p1_first") if swapped is None else swapped
-        met[_observer(db, line), row].append(_Vote(line, choice, placed))
+        ms = line.number("response_ms")
+        is_hasty = kind is Kind.TWO_AFC and ms is not None and ms < LEAST_RESPONSE_MS
+        met[_observer(db, line), row].append(_Vote(line, choice, placed, is_hasty))
     if not met:
         raise BappsError(f"{path} has a header and no votes")
     hashes = dataset.hashes({row for _, row in met})
     bind(db, hashes)
     added, picked = 0, set()
     for (person, row), votes in met.items():
-        for line, _, _ in votes:
+        for line, *_ in votes:
             if line.text("pixels").casefold() not in ("", _HASH_PREFIX + hashes[row]):
                 raise line.fault(
                     f"this vote is on other pixels than {row} has here: "
@@ -127,14 +137,11 @@ def import_votes(
         for vote in _new_among(db, person, row, votes):
             _add(db, person, row, vote, _assignment(path.name))
             added += 1
-            if vote.line.share("chosen"):
+            if _is_pwcmp(vote.line) and vote.line.share("chosen"):
                 picked.add(subset_of_id(row))
     for subset in picked:
         mark_as_listed(db, subset)
-    total = sum(map(len, met.values()))
-    told = f"{path}: {added:,} votes imported, {total - added:,} present already"
-    unchecked = sum(not vote.line.text("pixels") for votes in met.values() for vote in votes)
-    return f"{told}; {unchecked:,} name no pixels, and were matched by name" if unchecked else told
+    return _account_of(path, [vote for votes in met.values() for vote in votes], added)
 
 
 def forget_import(db: sqlite3.Connection, file_name: str) -> str:
@@ -148,7 +155,17 @@ def forget_import(db: sqlite3.Connection, file_name: str) -> str:
     return f"{file_name}: {removed.rowcount:,} removed"
 
 
+def _account_of(path: Path, votes: list["_Vote"], added: int) -> str:
+    said = [f"{path}: {added:,} votes imported, {len(votes) - added:,} present already"]
+    if unchecked := sum(not vote.line.text("pixels") for vote in votes):
+        said.append(f"{unchecked:,} have no hash of their pictures, and were matched by name only")
+    if hasty := sum(vote.is_hasty for vote in votes):
+        said.append(f"{hasty:,} came within {LEAST_RESPONSE_MS} ms, and do not count")
+    return "; ".join(said)
+
+
 def _assignment(file_name: str) -> str:
+    """The name of the session that holds one person's votes from a file."""
     return f"imported from {file_name}"
 
 
@@ -157,6 +174,7 @@ class _Vote(NamedTuple):
     choice: float
     swapped: float | None
     """Whether the row's p1 stood on the left, if the file tells."""
+    is_hasty: bool
 
 
 class _RowsByFiles:
@@ -180,7 +198,7 @@ class _RowsByFiles:
         found = [(row, names != ours) for row, ours in self._rows[responses.either_way(names)]]
         found = found or _exported_as(cells)
         if len(found) > 1:
-            found = [each for each in found if each[0] == line.text("scene")] or found
+            found = [each for each in found if each[0] == _id_in(line)] or found
         if len(found) > 1:
             raise line.fault(
                 f"both {found[0][0]} and {found[1][0]} have these images: "
@@ -209,9 +227,19 @@ def _exported_as(cells: Sequence[str]) -> list[tuple[str, bool]]:
     return []
 
 
+def _id_in(line: Line) -> str:
+    return line.text("scene") or line.text("id")
+
+
+def _is_pwcmp(line: Line) -> bool:
+    return responses.CHOICE not in line.cells
+
+
 def _choice(line: Line, kind: Kind) -> float:
-    if "condition_a" not in line.cells:
+    if not _is_pwcmp(line):
         return responses.vote_of(line, kind)
+    if line.share("not_sure"):
+        return responses.UNDECIDED
     conditions = [line.text(column).casefold() for column in ("condition_a", "condition_b")]
     if sorted(conditions) != sorted(kind.answers):
         allowed = " and ".join(kind.answers)

@@ -1,5 +1,7 @@
 """Both ways in for a table of responses: `bapps import` and `bapps study collect --import`."""
 
+import csv
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -98,6 +100,40 @@ def test_half_votes_and_repeats_survive_an_export(table, unjudged, tmp_path):
         assert judged(root) == [(1, 2, 3, 0.7, 5), (4, 3, 2, 0, 1)]
 
 
+def test_pwcmp_reads_not_sure_as_votes_that_are_shared_equally(table, unjudged, tmp_path):
+    lines = [f"{who},2afc/val/mine/00000{row},not sure" for who in "abc" for row in (0, 1)]
+    path = table("\n".join(["observer,id,choice", *lines]), "raw.csv")
+    collect(unjudged, imports=path, export=tmp_path / "votes.csv")
+    with (tmp_path / "votes.csv").open(newline="") as file:
+        votes = list(csv.DictReader(file))
+    assert {vote["condition_A"] for vote in votes} == {"p0"}
+    for_a = [[v["is_A_selected"] for v in votes if v["scene"][-1] == row] for row in "01"]
+    assert sorted(map(sorted, for_a)) == [["0", "0", "1"], ["0", "1", "1"]]
+
+
+def test_a_table_as_a_crowd_study_writes_it(table, tmp_path):
+    """The reference as a side, one image on both sides, a path as the answer, and odd columns."""
+    rows = "ref,p0,p1\nimg/1.png,img/1.png,img/3.png\nimg/1.png,img/2.png,img/2.png\n"
+    path = table(
+        "id,scene,worker,img_left,img_pivot,img_right,response,chosen,condition_a\n"
+        "1,cat,12,img/1.png,img/1.png,img/3.png,left,x,jpeg\n"
+        "2,cat,13,img/3.png,img/1.png,img/1.png,img/1.png,x,jpeg\n"
+        "3,cat,13,img/2.png,img/1.png,img/2.png,right,x,jpeg\n",
+        "raw.csv",
+    )
+    root = bapps.import_dataset(table(rows), tmp_path / "out").root
+    collect(root, imports=path)
+    right = [(1, 1, 3, 0, 2), (1, 2, 2, 0.5, 1)]
+    assert judged(root) == judged(bapps.import_dataset(path, tmp_path / "new").root) == right
+
+
+def test_answers_that_came_too_soon_are_not_dropped_in_silence(table, unjudged, capsys):
+    text = f"observer,scene,choice,response_ms\nada,{ROW},p0,200\nbob,{ROW},p1,900\n"
+    collect(unjudged, imports=table(text, "raw.csv"))
+    assert judged(unjudged)[0] == (1, 2, 3, 1, 1)
+    assert "1 came within 300 ms" in " ".join(capsys.readouterr().err.split())
+
+
 def test_a_file_may_grow_but_not_contradict_an_earlier_one(table, unjudged):
     first = f"observer,scene,choice\nada,{ROW},p1\n"
     collect(unjudged, imports=table(first, "day1.csv"))
@@ -107,7 +143,7 @@ def test_a_file_may_grow_but_not_contradict_an_earlier_one(table, unjudged):
     assert judged(unjudged)[0] == (1, 2, 3, round(2 / 3, 6), 3)
 
 
-@pytest.mark.parametrize("answer", ["1", "", "same"])
+@pytest.mark.parametrize("answer", ["1", "A", "", "same"])
 def test_an_answer_that_names_no_side_is_refused(table, unjudged, tmp_path, answer):
     path = table(RESPONSES.replace("Left", answer), "raw.csv")
     message = f"line 3: choice is '{answer}', and this row takes left, right, p0, p1 or 'not sure'"
@@ -123,6 +159,13 @@ def test_an_answer_that_names_no_side_is_refused(table, unjudged, tmp_path, answ
         (f"observer,scene,choice\nada,{ROW},left\n", "takes p0, p1 or"),
         (RESPONSES.replace("img/4", "img/2"), "line 4: no row of the dataset has the images"),
         ("observer,choice\nada,left\n", "names no rows"),
+        ("observer,scene,choice,is_A_selected\n", "answers in choice and is_a_selected"),
+        (
+            "observer,ref,left,right,choice\nada,"
+            + ",".join(f"2afc/val/mine/{column}/000000.png" for column in ("ref", "p1", "p0"))
+            + ",p0\n",
+            "may mean the left image, or else 2afc/val/mine/p0/000000.png",
+        ),
     ],
 )
 def test_a_vote_that_fits_no_row_is_refused(table, unjudged, text, message):

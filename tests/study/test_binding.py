@@ -122,10 +122,10 @@ def test_a_version_1_database_opens_whole(released, tmp_path):
     assert (now.votes, now.subsets[0].target, now.finished, now.dropped) == (15, 9, 4, 1)
     assert path_of(released).read_bytes() == (VERSION_1 / "votes.sqlite").read_bytes()
 
-    export = shutil.copy(VERSION_1 / "votes.csv", tmp_path)  # An earlier export is replaced.
+    export = tmp_path / "votes.csv"
     people = collect(released, labels="model:scripted", export=export).participants
     assert_labels_are_those_of_version_1(released)
-    assert Path(export).read_text().count("xxh3:") == 15
+    assert export.read_text().count("xxh3:") == 15
     worker = [p for p in people if p.participant == "A1SCRIPTEDWORKER"]  # From Mechanical Turk.
     assert [(p.votes, p.counted, len(p.completion_codes)) for p in worker] == [
         (6, True, 9),
@@ -139,4 +139,4 @@ def test_a_version_1_database_opens_whole(released, tmp_path):
 def test_a_version_1_export_imports_whole(released, capsys):
     collect(released, imports=VERSION_1 / "votes.csv", labels="model:scripted")
     assert_labels_are_those_of_version_1(released)
-    assert "15 name no pixels" in capsys.readouterr().err
+    assert "15 have no hash of their pictures" in capsys.readouterr().err
