@@ -24,7 +24,8 @@ from bapps.study.screening import COUNTED_VOTES, IN_TIME, standing_of
 from bapps.study.settings import target_of
 
 _MOST_KEPT_SHOWN = 10
-# "0" is the character after "/", so this range is one subset's part of the index.
+# A subset's ids begin with its name and "/". Unlike LIKE, a range up to the next character, "0",
+# finds them through the index.
 _VOTES_BY_ROW = (
     f"{COUNTED_VOTES} AND t.row > :subset || '/' AND t.row < :subset || '0' GROUP BY t.row"
 )
@@ -40,6 +41,7 @@ class LabelledSubset:
     """Rows that have reached the target."""
     votes: int
     agreement: float | None
+    """The chance that two votes on one row agree. None if no row has two."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from bapps.evaluation.candidates import MetricLike
 
 LISTED: dict[str, Any] = {"how": "list"}
-"""The `Labels.choice` of rows that are no random sample of anything."""
+"""The `Labels.choice` of rows that a researcher listed, which need not be a random sample."""
 _DEFAULTS = read_settings(None)
 
 
@@ -95,7 +95,7 @@ class Plan(BaseModel, frozen=True):
 
 
 def lot_of(row: str, seed: int) -> int:
-    """A row's place in the seeded order. It does not depend on the other rows."""
+    """A seeded random number for a row. Sorting by it gives an order that new rows do not upset."""
     return xxhash.xxh3_64_intdigest(row.encode(), seed) >> 1  # SQLite's integers are signed.
 
 
@@ -195,6 +195,7 @@ def samples_of(db: sqlite3.Connection, subset: str) -> list[Picked]:
 
 
 def _entry(db: sqlite3.Connection, subset: str, choice: dict[str, Any], seed: int) -> int:
+    """The id of this way of picking rows in the table `choices`, to which it is added if new."""
     return db.execute(
         """INSERT INTO choices (subset, description, seed) VALUES (?, ?, ?)
         ON CONFLICT DO UPDATE SET seed = seed RETURNING id""",

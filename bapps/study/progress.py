@@ -18,13 +18,13 @@ from bapps.study.screening import AWAITS_SCREENING, COUNTED_VOTES, screen
 class SubsetStatus:
     subset: str
     rows: int
-    """Those that are served."""
+    """How many of the subset's rows are served."""
     target: int
     complete: int
     """Rows that have reached the target."""
     votes: int
     to_go: int
-    """Votes until all its rows have, whatever the budget."""
+    """The votes that would bring every served row to the target, whatever the budget."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Status:
     """
 
     votes: int
-    """Those that count, on the rows that are served."""
+    """The votes that count, on the rows that are served."""
     awaiting: int
     """Further votes, by people at work, that will count once those people pass the screening."""
     to_go: int
@@ -48,7 +48,7 @@ class Status:
     dropped: int
     """People who finished and failed the screening, or were excluded."""
     sessions_needed: int
-    """Beside those under way, if everyone finishes and passes."""
+    """New sessions that would complete the study, if everyone finishes and passes."""
     sessions_by_kind: dict[str, int]
     subsets: list[SubsetStatus]
 
@@ -57,7 +57,7 @@ class Status:
         for s in self.subsets:
             counts = (s.rows, s.target, s.complete, s.votes, s.to_go)
             table.append([s.subset, *(f"{count:,}" for count in counts)])
-        if self.budget:  # It decides the votes to go, and is shared among the subsets.
+        if self.budget:  # A budget is shared among the subsets, so none has its own votes to go.
             table = [line[:-1] for line in table]
         share = self.votes * 100 // max(1, self.votes + self.to_go)
         within = f", within a budget of {self.budget:,}" if self.budget else ""

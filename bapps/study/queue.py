@@ -61,7 +61,7 @@ class RowQueue:
         return list(itertools.islice(fresh, count))
 
     def note_dealt(self, session: int) -> None:
-        """Record how far into the seeded order a session's new rows reach."""
+        """Record the highest lot that was dealt: the rows up to it are a comparison's sample."""
         dealt = "SELECT row FROM trials WHERE session = ? AND role = 'row'"
         begun = f"SELECT ifnull(max(lot), 0) FROM queue WHERE promised = 0 AND row IN ({dealt})"
         self._db.executemany(
@@ -90,7 +90,8 @@ class RowQueue:
     def _sessions_for(self, wanted: list[int], trials: int) -> int:
         if not self._plan.is_in_order:
             return max(math.ceil(sum(wanted) / trials), *wanted)
-        # Each place in a session goes to one row until that is finished, and then to the next.
+        # A session has `trials` places. A row holds one of them for as many sessions as it wants
+        # votes, and the next row then takes the place that is free first.
         places = [0] * trials
         for votes in wanted:
             heapq.heapreplace(places, places[0] + votes)
@@ -99,7 +100,8 @@ class RowQueue:
     def _in_order(self, kind: str | None = None) -> Iterator[tuple[str, str, int]]:
         """Rows in the order of dealing, each with its kind and the votes that it may still get.
 
-        With a `kind`, rows of the other kind come only where they have a claim on the budget.
+        With a `kind`, rows of the other kind come only if they are begun, since the budget must
+        keep room to finish those.
         """
         room = self.budget_left()
         ours = "(kind = ? OR promised > 0)" if self._plan.is_in_order else "kind = ?"

@@ -13,16 +13,17 @@ from bapps.store.subsets import Kind
 from bapps.study.stimuli import RIGHT_CHOICE, ROW, answer_of
 
 LEAST_RESPONSE_MS = 300
-"""Nobody compares three pictures in less. A JND pair is seen before the question comes."""
+"""Nobody compares three pictures in less. JND is exempt: its pair is seen before the question."""
+
+# Parts of SQL queries, on a trial `t` of a session `s`. `COUNTS` needs `screen` to have run.
 IN_TIME = f"(s.kind = '{Kind.JND}' OR t.response_ms ISNULL OR t.response_ms >= {LEAST_RESPONSE_MS})"
-"""An SQL condition on the trial `t` of the session `s`."""
 COUNTS = f"""(t.choice NOTNULL AND {IN_TIME}
 AND NOT EXISTS (SELECT 1 FROM failing f WHERE f.person = s.person AND f.kind = s.kind))"""
-"""Likewise: the trial has an answer that counts. Call `screen` first."""
+"""The trial has an answer that counts."""
 AWAITS_SCREENING = f"""(t.choice NOTNULL AND {IN_TIME} AND NOT {COUNTS} AND EXISTS (
     SELECT 1 FROM sessions o WHERE o.person = s.person AND o.kind = s.kind AND o.state = 'open'
 ))"""
-"""Likewise: the trial's answer does not count yet, and its person is still at work."""
+"""The trial's answer does not count yet, and its person is still at work."""
 COUNTED_VOTES = f"""trials t JOIN sessions s ON s.id = t.session JOIN people p ON p.id = s.person
 WHERE t.role = 'row' AND {COUNTS}"""
 """What follows FROM in a query over the votes that count."""
@@ -37,13 +38,13 @@ class Standing:
     """How one person did in one kind of study."""
 
     due: int = 0
-    """The sentinels in the shortest session that they were dealt."""
+    """How many sentinels they must meet to be judged by their rate alone: one session's."""
     results: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     """Right or wrong, by type of sentinel."""
     sentinel_answers: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By the right answer and the given one."""
+    """How many sentinels had each pair of a right answer and a given one."""
     answers: Counter[str] = field(default_factory=Counter)
-    """To all trials, sentinels or not."""
+    """How often they gave each answer, to sentinels and rows alike."""
     was_hasty: bool = False
     """Whether they answered a sentinel too fast for it to count."""
 
@@ -57,7 +58,10 @@ class Standing:
 
     @property
     def rate(self) -> float | None:
-        """The mean over the types of sentinel: pooled, always "same" would pass 32 of 40."""
+        """The share of right answers to sentinels, with equal weight on each type of sentinel.
+
+        Without the weights, someone who always says "same" would get 32 of 40 right in JND.
+        """
         return round(fmean(map(fmean, self.results.values())), 9) if self.results else None
 
     def fault(self, min_pass: float) -> str:

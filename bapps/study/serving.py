@@ -200,7 +200,7 @@ def _report_progress(server: Server, root: Path) -> None:
         if text != told and (is_urgent or began >= due):
             note(f"\n{text}")
             told, due = text, began + _SECONDS_BETWEEN_REPORTS
-        # A large study is slow to count, and the votes need most of the time.
+        # A large study is slow to count. Resting five times as long leaves time for the votes.
         time.sleep(5 * (time.monotonic() - began))
         server.fell_idle.wait(_SECONDS_BETWEEN_REPORTS)
         server.fell_idle.clear()

@@ -162,7 +162,8 @@ class Sessions:
     def _rows_for(self, kind: str, name: str) -> list[str]:
         """The rows of a new session. Someone who was dropped gets none.
 
-        Under a budget, nor does someone who left unscreened votes: passing would make them count.
+        Under a budget, nor does someone who left before being screened. Passing now would make
+        their old votes count too, which the budget has no room for.
         """
         self._release_abandoned()
         known = self.db.execute(

@@ -16,7 +16,7 @@ FEWEST_SENTINELS = 16
 """With these, a guesser passes 1.1% of the time, and a person with 5% slips fails 0.7%."""
 _SECONDS_TO_READ, _SECONDS_TO_ANSWER = 60, 2.5
 _CONSENT = """\
-You will compare small pictures, to help research on how people see differences between images.
+You will compare pictures, to help research on how people see differences between images.
 
 We record your answers, how long each took, your screen's pixel density, and any participant id \
 in the link that brought you here. Answers may be published, without that id.

@@ -351,6 +351,16 @@ def test_triplets_that_do_not_fit_are_dragged_and_never_shrunk(make_store, tmp_p
     assert [(vote["choice"], vote["scale"]) for vote in recorded(root)] == [(0, 1)]
 
 
+def test_a_phone_can_drag_large_triplets(make_store, tmp_path, open_page):
+    root = make_store(tmp_path / "large", shown_rows(1, (512, 768))).root
+    with site(root, sessions()) as url:
+        page = open_page(url, ratio=3, viewport=(844, 340))
+        click(page, "#agree")
+        until(page, "asks()")
+        assert page.is_visible("#partial")
+        assert page.evaluate("[left.width, left.height]") == [768, 480]
+
+
 @pytest.mark.parametrize("script", [None, DENY_STORAGE], ids=["storage", "storage denied"])
 def test_a_volunteer_goes_on_until_no_row_is_left_and_keeps_every_code(dataset, open_page, script):
     with site(dataset, sessions(trials=1, votes=1)) as url:
@@ -403,3 +413,18 @@ def test_prolific_gets_its_code_once_and_the_code_stays(dataset, open_page, stat
             assert page.get_attribute("#return", "href") == platform.url
         assert platform.visited == ["/complete?cc=C0DE%261"]
     assert collect(dataset).participants[0].participant == "p1"
+
+
+def test_where_pop_ups_are_blocked_a_button_hands_the_code_in(dataset, open_page):
+    with prolific(502) as platform:
+        with site(dataset, sessions(trials=1, completion_url=platform.url)) as url:
+            page = open_page(f"{url}/?PROLIFIC_PID=p1", script="window.open = () => null")
+            click(page, "#agree")
+            answer_anything(page)
+            until(page, "shows('#code')")
+            run(page, 5000)
+            assert not platform.visited and "Use this button" in page.inner_text("#done")
+            with page.context.expect_page() as opened:
+                page.keyboard.press("Enter")
+            expect(opened.value.locator("#status")).to_have_text("502")
+        assert page.inner_text("#code") == "C0DE&1"

@@ -36,7 +36,9 @@ def vote(http, state, **body):
 
 def test_the_link_is_on_loopback_and_leads_to_a_study(running):
     assert running.link.startswith("http://127.0.0.1:")
-    sockets = psutil.Process(running.pid).net_connections()
+    process = psutil.Process(running.pid)
+    # psutil 6 renamed this method.
+    sockets = (getattr(process, "net_connections", None) or process.connections)()
     assert [s.laddr.ip for s in sockets if s.status == "LISTEN"] == ["127.0.0.1"]
     assert "I agree" in running.http.get(running.link).text
     for query, kind, practice in [("", "2afc", 4), ("?study=jnd", "jnd", 10)]:

@@ -8,9 +8,10 @@ import { element, interrupt, next, showTrouble } from "./page.js";
 // In CSS pixels: the gap beside a patch, and the room that text and buttons need.
 const GAP = { least: 6, most: 32 };
 const ROOM = { above: 76, below: 104 };
-// Also in CSS pixels: the smallest part of a patch worth judging, and the shortest drag.
-const LEAST_PART = 256;
+// Also in CSS pixels: a shorter movement is a click, and no drag.
 const LEAST_DRAG = 5;
+// In a patch's own pixels: the side of the smallest part that is worth judging.
+const LEAST_PART = 256;
 
 /** A trial's `size` is a square's side, or else a height and a width. */
 function shapeOf(size) {
@@ -76,7 +77,8 @@ export class Stage {
     // The thousandth keeps a ratio such as 1.1 from falling just short of a whole number.
     const times = (length, pixels) => Math.floor((length * devicePixelRatio) / pixels + 1e-3);
     const whole = Math.min(times(room.width, width), times(room.height, height));
-    if (whole < 1) return Number(this.#canDrag && Math.min(room.width, room.height) >= LEAST_PART);
+    const partFits = times(Math.min(room.width, room.height), LEAST_PART) >= 1;
+    if (whole < 1) return Number(this.#canDrag && partFits);
     return Math.min(whole, Math.max(1, times(this.#displaySize, Math.max(width, height))));
   }
 

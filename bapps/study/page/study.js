@@ -47,7 +47,8 @@ async function main() {
       return tell(refusal.message + RETURN_IT); // Someone else took the last rows meanwhile.
     }
   }
-  if (state.trial && !state.answered && study.practice.length && recall("practised") !== state.token) {
+  const isAtStart = state.trial && !state.answered;
+  if (isAtStart && study.practice.length && recall("practised") !== state.token) {
     await practise();
     remember("practised", state.token);
     await tell("That was the practice. From here on there is no feedback.", { wait: true });
@@ -128,6 +129,7 @@ function showingCounter({ token, trial }) {
 /**
  * Show the code, and hand it in if there is an address for that. The address opens in another tab:
  * a page cannot tell whether another site answers with an error, and the code must stay in sight.
+ * A pop-up blocker may stop that tab, so the page never says that the code was handed in.
  */
 async function complete({ code, url }, token) {
   element("code").textContent = code;
@@ -136,11 +138,12 @@ async function complete({ code, url }, token) {
   element("return").href = url ?? "";
   element("hand-in").hidden = !url;
   showSection("done");
+  element("return").focus();
   await pause(url ? CODE_SHOWN_MS : DOUBLE_CLICK_MS);
   element("more").disabled = false;
   if (url && recall("returned") !== token) {
     remember("returned", token);
-    open(url, "_blank", "noopener"); // Browsers allow this for some seconds after an answer.
+    open(url, "_blank", "noopener");
   }
 }
 
