@@ -14,9 +14,10 @@ import yaml
 
 from bapps._support.files import atomic, write_text
 from bapps.formats.description import Export, withheld_weights
+from bapps.formats.official import ASSUMED_SOURCE, OFFICIAL_SOURCE
 from bapps.loading.examples import draw, examples
 from bapps.loading.sheet import contact_sheet
-from bapps.reporting.summary import summarise
+from bapps.reporting.summary import size_in_words, summarise
 from bapps.store.folder import Store
 from bapps.store.provenance import operator_counts
 
@@ -52,19 +53,21 @@ def write_card(
         for config, provenance in by_config.items()
         if (counts := operator_counts(provenance))
     }
-    rows = sum(subset.rows for subset in export.subsets.values())
+    rows, index = sum(subset.rows for subset in export.subsets.values()), store.selected_index()
     text = _template().render(
         title=repo.rpartition("/")[2] if repo else "A BAPPS-style perceptual similarity dataset",
         repo=repo,
         license=license,
         hdf5=hdf5,
-        rows=rows,
-        megabytes={
-            name: sum((out / path).stat().st_size for path in subset.files) / 1e6
+        sizes={
+            name: sum((out / path).stat().st_size for path in subset.files)
             for name, subset in export.subsets.items()
         },
         exported=export.subsets,
-        index=store.selected_index(),
+        index=index,
+        is_official=any(
+            s.source in (OFFICIAL_SOURCE, ASSUMED_SOURCE) for s in index.subsets.values()
+        ),
         # A plain export stays quick, and gives the same bytes with or without a metric's weights.
         summary=summarise(store, strength=repo is not None),
         withheld_weights=withheld_weights(store, export),
@@ -100,7 +103,9 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(text=_as_text, literal=json.dumps, count="{:,}".format)
+    environment.filters.update(
+        text=_as_text, literal=json.dumps, count="{:,}".format, size_in_words=size_in_words
+    )
     return environment.get_template("card.jinja")
 
 

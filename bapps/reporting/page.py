@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,13 @@ from bapps.reporting import charts, reference, sample
 from bapps.reporting.reference import Quantiles
 from bapps.reporting.sample import Sample, Samples, measure, usual_metrics
 from bapps.reporting.scores import scoreboards
-from bapps.reporting.summary import FEWEST_ROWS, Summary, counted, listed, summarise
+from bapps.reporting.summary import FEWEST_ROWS, Summary, counted, listed, size_in_words, summarise
 from bapps.store.folder import Store
 from bapps.store.index import GENERATED
 from bapps.store.labels import origin_of
 from bapps.store.provenance import operator_counts
 from bapps.store.subsets import Kind, Patterns
-from bapps.store.views import NATIVE, PATCH_SIZE, PUBLISHED
+from bapps.store.views import PATCH_SIZE
 
 MOST_ROWS_A_SUBSET = 20_000
 _MARK = '<meta name="generator" content="bapps report">'
@@ -58,7 +59,6 @@ _OFFICIAL_MEANINGS = {
     "color": "the outputs of algorithms that colour grey pictures",
     "frameinterp": "video frames that algorithms filled in",
 }
-_VIEW_MEANINGS = {NATIVE: "", PUBLISHED: "resized as the authors of BAPPS do"}
 
 
 def report(
@@ -141,7 +141,7 @@ def render_page(store: Store, samples: Samples, summary: Summary, title: str) ->
         lead=lead,
         **_contents(store, samples),
         **_pictures(samples),
-        **_distances(samples, lead),
+        **_distances([each.typical for each in samples], lead),
         **_scores(samples),
     )
 
@@ -149,7 +149,7 @@ def render_page(store: Store, samples: Samples, summary: Summary, title: str) ->
 def _contents(store: Store, samples: Samples) -> dict[str, Any]:
     """What the dataset holds, and the meanings of just those terms that its page uses."""
     held, subsets = info(store), store.index.subsets
-    operators = operator_counts(row for each in samples for row in each.provenance)
+    operators = operator_counts(row for each in samples for row in each.typical.provenance)
     bundled = {metric.name for each in samples for metric in each.metrics if metric.is_ours}
     official = {
         name.rpartition("/")[2]
@@ -161,11 +161,7 @@ def _contents(store: Store, samples: Samples) -> dict[str, Any]:
         "subsets": subsets,
         "is_generated": any(subset.source == GENERATED for subset in subsets.values()),
         "sampled": sum(len(each.rows) for each in samples),
-        "is_partly_labelled": any(
-            entry["name"] == samples[0].rows.label_set
-            and entry["rows"] < held["subsets"][entry["subset"]]
-            for entry in held["labels"]
-        ),
+        "has_second_sample": any(each.regardless_of_labels for each in samples),
         "meanings": {name: text for name, text in _METRIC_MEANINGS.items() if name in bundled},
         "families": {name: text for name, text in _OFFICIAL_MEANINGS.items() if name in official},
         "operators": operators.most_common(_MOST_OPERATORS),
@@ -176,19 +172,23 @@ def _contents(store: Store, samples: Samples) -> dict[str, Any]:
 
 
 def _pictures(samples: Samples) -> dict[str, Any]:
-    sheets = {s.subset: s.first(min(12, _shown(s, _ROWS_SHOWN / len(samples)))) for s in samples}
     largest = max(samples, key=lambda each: each.rows.shape.area)
-    opening = {}
+    across, opening = 3 if largest.rows.shape.width <= 2 * PATCH_SIZE else 1, {}
+    disagreements = sample.disagreements(samples, _shown(largest, _DISAGREEMENTS_SHOWN))
+    # A page has room for few large rows, so it shows none twice if it can help it.
+    shown = {row.id for row in disagreements}
     for kind in Kind:
+        firsts = [s.first(across, shown) for s in samples if s.rows.kind is kind][:across]
         # The first row of every subset, then the second.
-        turns = itertools.zip_longest(*(sheets[subset] for subset in kind.among(sheets)))
-        rows = [row for turn in turns for row in turn if row]
-        opening[kind] = rows[: 3 if largest.rows.shape.width <= 2 * PATCH_SIZE else 1]
+        opening[kind] = [row for turn in itertools.zip_longest(*firsts) for row in turn if row]
+        del opening[kind][across:]
+        shown |= {row.id for row in opening[kind]}
+    each_subset = _ROWS_SHOWN / len(samples)
     return {
-        "sheets": sheets,
         "opening": opening,
+        "disagreements": disagreements,
+        "sheets": {s.subset: s.first(min(12, _shown(s, each_subset)), shown) for s in samples},
         "is_shrunk": any(s.rows.shape.width * len(s.rows.columns) > _PAGE_WIDTH for s in samples),
-        "disagreements": sample.disagreements(samples, _shown(largest, _DISAGREEMENTS_SHOWN)),
         "thresholds": {each.subset: each.thresholds() for each in samples},
     }
 
@@ -214,7 +214,12 @@ def _scores(samples: Samples) -> dict[str, Any]:
     boards = scoreboards(samples)
     scores = [score for board in boards for score in board.scores.values()]
     ends = (score.low or score.score or 0 for score in scores)
+    notes = defaultdict(list)
+    for board in boards:
+        for note in board.notes:
+            notes[note].append(board.title)
     return {
+        "notes": notes,
         "label_set": samples[0].rows.label_set,
         "origin": origin_of(samples[0].rows.label_set),
         "boards": boards,
@@ -251,7 +256,7 @@ def _template() -> jinja2.Template:
         count="{:,}".format,
         counted=counted,
         listed=listed,
-        view=lambda view: _VIEW_MEANINGS.get(view, f"resized ({view})"),
+        size_in_words=size_in_words,
         percent="{:.0%}".format,
         figure="{:.3g}".format,
         distance="{:#.3g}".format,

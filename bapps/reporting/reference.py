@@ -51,5 +51,5 @@ _REAL = {
 
 
 def real_strength(subset: str) -> Strength | None:
-    """That of the real validation subset with the same last name, if there is one."""
+    """The strength of the real validation subset with the same last name, if there is one."""
     return _REAL.get(subset.rpartition("/")[2]) if kind_of(subset) is Kind.TWO_AFC else None

@@ -2,9 +2,9 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ USUAL_METRICS = ("l2", "ssim", "mini", "lpips-alex")
 
 @dataclass
 class Sample:
-    """Some rows of one subset, in random order. Every metric has measured all of them."""
+    """Some rows of one subset, the labelled ones first. Every metric has measured all of them."""
 
     subset: str
     rows: Rows
@@ -35,10 +35,22 @@ class Sample:
     distances: dict[str, np.ndarray] = field(default_factory=dict)
     """By metric: n×2 for triplets, n×1 for pairs."""
     metrics: list[Candidate] = field(default_factory=list)
+    regardless_of_labels: "Sample | None" = None
+    """A second sample, where this one holds more than its share of labelled rows."""
+
+    @classmethod
+    def drawn(cls, subset: str, rows: Rows, count: int) -> Self:
+        rows = draw(rows, count)
+        return cls(subset, rows, rows.provenance(range(len(rows))))
+
+    @property
+    def typical(self) -> "Sample":
+        """The sample that describes the subset. Labelled rows may have been picked as odd ones."""
+        return self.regardless_of_labels or self
 
     @property
     def labels(self) -> np.ndarray:
-        """Those of the labelled rows, which come first."""
+        """The labels of the labelled rows."""
         return self.rows.labelled().table["label"]
 
     def examples(self, positions: Positions) -> list[Example]:
@@ -47,8 +59,10 @@ class Sample:
             for at, row in zip(positions, examples(self.rows, positions), strict=True)
         ]
 
-    def first(self, count: int) -> list[Example]:
-        return self.examples(range(min(count, len(self.rows))))
+    def first(self, count: int, rather_not: Container[str] = ()) -> list[Example]:
+        """The first rows. Those with an id in `rather_not` come only if there are no others."""
+        ids = self.rows.ids()
+        return self.examples(sorted(range(len(ids)), key=lambda at: ids[at] in rather_not)[:count])
 
     def thresholds(self) -> dict[str, float]:
         """For JND pairs: the distance up to which each metric is taken to say "same".
@@ -76,7 +90,7 @@ Samples = Sequence[Sample]
 
 
 def usual_metrics(device: str | None = None) -> list[Candidate]:
-    """Those that need no download."""
+    """The default metrics, but for those whose weights would have to be fetched."""
     return [candidate(name, device=device) for name in USUAL_METRICS if metrics.at_hand(name)]
 
 
@@ -94,9 +108,11 @@ def measure(
     for name in subsets:
         rows = store.rows(name, labels) if name in holders else store.unlabelled(name)
         rows.label_set = labels or rows.label_set
-        rows = draw(rows, rows_a_subset or sample_size(store, name))
-        samples.append(Sample(name, rows, rows.provenance(range(len(rows)))))
-    add_distances(samples, chosen)
+        count = rows_a_subset or sample_size(store, name)
+        samples.append(sample := Sample.drawn(name, rows, count))
+        if count < len(rows) and 0 < len(rows.labelled()) < len(rows):
+            sample.regardless_of_labels = Sample.drawn(name, store.unlabelled(name), count)
+    add_distances([*samples, *(s.typical for s in samples if s.regardless_of_labels)], chosen)
     return samples
 
 

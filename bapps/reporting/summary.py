@@ -1,6 +1,6 @@
 """A dataset in plain words. The report, the dataset card and a build's validation all say these.
 
-A check speaks only when it finds something, so silence never claims that it ran.
+No check reports a pass: it speaks if it finds something, or if it could not run.
 """
 
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from bapps.photos.photo import BLANK_DEVIATION
 from bapps.reporting import reference
 from bapps.reporting.reference import Quantiles
 from bapps.store.folder import Store
-from bapps.store.index import Shape
+from bapps.store.index import Shape, Subset
 from bapps.store.labels import HUMAN, Labels, label_sets, origin_of, read_labels
 from bapps.store.rows import Rows
 from bapps.store.scenes import scenes_of
@@ -39,6 +39,7 @@ _MOST_TWINS = 0.02
 _STRENGTH_FACTOR = 1.5
 
 _MOST_NAMED = 6
+_REAL_BAPPS = "real BAPPS, the dataset that defined these tasks"
 _ROW_OF = {
     Kind.TWO_AFC: "A 2AFC row (two-alternative forced choice) is three pictures: a reference in "
     "the middle, and one on either side. It asks which side looks more like the reference.",
@@ -76,12 +77,15 @@ def summarise(store: Store, *, strength: bool = True) -> Summary:
         for name in label_sets(store.root, subset)
         if (held := read_labels(store.root, name, subset))
     }
-    facts = {"Photos": _photos(photos, scenes), "Labels": _labels(store, labels)}
+    noun = _scene_noun(subsets, photos)
+    facts = {"Photos": _photos(photos, scenes, noun), "Labels": _labels(store, labels)}
     comparable = [subset for subset in subsets if _is_comparable(store, subset)]
     strengths = _strengths(store, comparable) if strength and comparable else {}
     ratios = {subset: ours.median / real.median for subset, (ours, real) in strengths.items()}
-    if comparable:
+    if ratios:
         facts["Beside real BAPPS"] = _beside_real(ratios)
+    if unchecked := " ".join(_unchecked(subsets, noun, bool(comparable and not ratios))):
+        facts["Not checked"] = unchecked
     shapes = {rows.shape for rows in subsets.values()}
     pictures = f"{min(shapes)} pictures" if len(shapes) == 1 else "pictures"
     return Summary(
@@ -90,7 +94,7 @@ def summarise(store: Store, *, strength: bool = True) -> Summary:
         rows={kind: _ROW_OF[kind] for kind in Kind if kind.among(subsets)},
         facts=facts,
         concerns=[
-            *_scene_concerns(photos, scenes),
+            *_scene_concerns(photos, scenes, noun),
             *_pixel_concerns(store, subsets),
             *_strength_concerns(ratios),
             *_label_concerns(store, labels),
@@ -110,6 +114,12 @@ def sample_size(store: Store, subset: str) -> int:
     return min(max(share_of(store, subset, _ROWS), FEWEST_ROWS), _MOST_ROWS_A_SUBSET)
 
 
+def size_in_words(subset: Subset) -> str:
+    """The size of its pictures, and how they got it if they were resized."""
+    how = {NATIVE: "", PUBLISHED: ", resized as the authors of BAPPS do"}
+    return f"{subset.shape}{how.get(subset.view, f', resized ({subset.view})')}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
@@ -125,26 +135,38 @@ def _photos_of(rows: Rows) -> Counter[str]:
     return Counter(str(photo) for photo in named if photo)
 
 
-def _photos(photos: Mapping[str, Counter[str]], scenes: Mapping[str, np.ndarray]) -> str:
+def _scene_noun(subsets: Mapping[str, Rows], photos: Mapping[str, Counter[str]]) -> str:
+    """What `scenes_of` tells apart in these rows, as a reader would call it."""
+    if all(photos[subset].total() == len(rows) for subset, rows in subsets.items()):
+        return "photo"
+    if any(photos.values()) or Kind.JND.among(subsets):
+        return "scene"
+    provenance = (told for rows in subsets.values() for told in rows.each_provenance())
+    return "scene" if any("scene" in told for told in provenance) else "reference"
+
+
+def _photos(photos: Mapping[str, Counter[str]], scenes: Mapping[str, np.ndarray], noun: str) -> str:
     named, every = sum(photos.values(), Counter[str]()), np.concatenate(list(scenes.values()))
-    unnamed, distinct, said = len(every) - named.total(), len(np.unique(every)), []
-    if named:
-        rows = f"{named.total():,} of the rows" if unnamed else "The rows"
-        said.append(f"{rows} were cut from {counted(len(named), 'photo')}.")
-    if not unnamed and distinct < len(named):
-        said.append(f"Some photos show the same thing: they are of {counted(distinct, 'scene')}.")
-    if unnamed:
-        said.append(f"{'The others' if named else 'The rows'} do not say which photos they show.")
-        if _are_references(photos):
-            said.append(f"They have {counted(distinct, 'different reference')}.")
-        if len(set(map(split_of, scenes))) > 1:
-            said.append("Whether the splits hold different parts of one photo was not checked.")
-    return " ".join(said)
+    distinct = len(np.unique(every))
+    if noun == "reference":
+        return f"The rows name no photos. They have {counted(distinct, 'different reference')}."
+    if noun == "scene":
+        return (
+            f"The rows show at most {counted(distinct, 'scene')}: rows count as one scene if they "
+            "name the same photo or scene or, naming neither, share a picture."
+        )
+    cut = f"The rows were cut from {counted(len(named), 'photo')}."
+    alike = f" Some show the same thing, which leaves {counted(distinct, 'different one')}."
+    return cut + alike * (distinct < len(named))
 
 
-def _are_references(photos: Mapping[str, Counter[str]]) -> bool:
-    """Whether a scene is simply a reference, as it is among triplets that name no photo."""
-    return not any(photos.values()) and not Kind.JND.among(photos)
+def _unchecked(subsets: Mapping[str, Rows], noun: str, lacks_strength: bool) -> Iterator[str]:
+    if small := [subset for subset, rows in subsets.items() if len(rows) < FEWEST_ROWS]:
+        yield f"The pictures of {listed(small)}: that takes {FEWEST_ROWS} rows in a subset."
+    if noun != "photo" and len(set(map(split_of, subsets))) > 1:
+        yield "Whether the splits hold near copies of one picture, or different parts of it."
+    if lacks_strength:
+        yield f"How strong the distortions are beside those of {_REAL_BAPPS}."
 
 
 def _labels(store: Store, labels: Mapping[tuple[str, str], Labels]) -> str:
@@ -194,26 +216,22 @@ def _strengths(store: Store, subsets: list[str]) -> dict[str, tuple[Quantiles, Q
 
 
 def _beside_real(ratios: Mapping[str, float]) -> str:
-    real = "real BAPPS, the dataset that defined these tasks"
-    if not ratios:
-        return f"The strength of the distortions was not compared with that in {real}."
     low, high = (f"{ratio:.1f}" for ratio in (min(ratios.values()), max(ratios.values())))
     return (
         f"In {counted(len(ratios), 'subset')}, the typical distortion is "
         f"{low if low == high else f'{low} to {high}'} times as strong as in the subset of the "
-        f"same name in {real}. Strength is measured by the metric LPIPS-Alex."
+        f"same name in {_REAL_BAPPS}. Strength is measured by the metric LPIPS-Alex."
     )
 
 
 def _scene_concerns(
-    photos: Mapping[str, Counter[str]], scenes: Mapping[str, np.ndarray]
+    photos: Mapping[str, Counter[str]], scenes: Mapping[str, np.ndarray], noun: str
 ) -> Iterator[str]:
     splits: dict[str, Counter[int]] = defaultdict(Counter)
     split_photos: dict[str, Counter[str]] = defaultdict(Counter)
     for subset in scenes:
         splits[split_of(subset)].update(scenes[subset].tolist())
         split_photos[split_of(subset)] += photos[subset]
-    noun = "reference" if _are_references(photos) else "photo"
     few = [
         f"{len(held):,} in {name}" for name, held in splits.items() if len(held) < _FEWEST_SCENES
     ]
@@ -238,15 +256,16 @@ def _pixel_concerns(store: Store, subsets: Mapping[str, Rows]) -> Iterator[str]:
             continue
         sample = draw(rows, sample_size(store, subset))
         contrast, is_blank, is_twin = np.hstack([_looks(sample, span) for span in sample.spans()])
+        looked_at = f"{len(sample):,} {'sampled ' * (len(sample) < len(rows))}rows of {subset}"
         if is_blank.mean() > _MOST_BLANK:
-            blanks.append(f"{is_blank.mean():.0%} of {subset}")
+            blanks.append(f"{is_blank.sum():.0f} of {looked_at}")
         # Contrast depends on the patch size, so it is held against BAPPS's at that size only.
         elif rows.shape == _BAPPS_SHAPE and np.median(contrast) < _LEAST_CONTRAST:
             plains.append(f"{np.median(contrast):.1f} in {subset}")
         if rows.kind is Kind.TWO_AFC and is_twin.mean() > _MOST_TWINS:
-            twins.append(f"{is_twin.mean():.0%} of {subset}")
+            twins.append(f"{is_twin.sum():.0f} of {looked_at}")
     if blanks:
-        yield f"The pictures are too plain: they are next to blank in {listed(blanks)}."
+        yield f"The pictures are too plain: they are nearly blank in {listed(blanks)}."
     if plains:
         yield (
             f"The pictures are too plain: the grey levels of neighbouring pixels differ by "

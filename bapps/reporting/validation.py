@@ -37,11 +37,12 @@ def validate(root: Path, device: str | None = None) -> None:
     """Print the dataset's figures, and write its contact sheet and its report into its folder."""
     store = Store(root)
     samples = measure(store, usual_metrics(device))
-    fewer = _with_slow_metric(store, samples, device)
+    typical = [sample.typical for sample in samples]
+    fewer = _with_slow_metric(store, typical, device)
     summary = summarise(store)
-    _print_subsets(store, samples)
-    _print_quantiles(samples, fewer)
-    _print_agreement(samples, fewer)
+    _print_subsets(store, typical)
+    _print_quantiles(typical, fewer)
+    _print_agreement(typical, fewer)
     _print_summary(summary)
     bands = {sample.subset: sample.first(5) for sample in samples}
     with atomic(store.root / SHEET_FILE, sync=False) as partial:
@@ -111,6 +112,8 @@ def _print_summary(summary: Summary) -> None:
         ),
     )
     print(f"\n{textwrap.fill(summary.facts['Photos'], 80)}")
+    if unchecked := summary.facts.get("Not checked"):
+        print(textwrap.fill(f"Not checked: {unchecked}", 80))
     if summary.concerns:
         results.print("\nWhat looks wrong", style="bold")
     for concern in summary.concerns:

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from bapps.publishing.card import _size_category
 from bapps.publishing.exporting import export
 from bapps.reporting.summary import summarise
 from bapps.store.labels import Labels
+from bapps.store.subsets import kind_of
 from tests.publishing.conftest import VAL
 from tests.reporting.conftest import write_brightened
 
@@ -64,6 +66,19 @@ def test_it_opens_with_pictures_and_says_what_the_report_says(tmp_path):
     assert bapps.info(tmp_path / "out")["fingerprint"] in card.text
 
 
+@pytest.mark.parametrize(
+    ("subset", "label", "absent"),
+    [("2afc/val/x", "judge", "JND|the same"), ("jnd/val/x", "same", "2AFC|`ref`|reference")],
+)
+def test_imported_rows_get_no_words_of_a_build_or_another_kind(
+    tmp_path, make_store, make_triplets, subset, label, absent
+):
+    pixels = make_triplets(3)
+    rows = {column: pixels[column] for column in kind_of(subset).columns} | {label: [0, 1, 1]}
+    text = card_of(make_store(tmp_path / "d", {subset: rows}), tmp_path / "out").text
+    assert not re.search(f"{absent}| view|[Mm]odel|[Ss]everity|Reproducing|of BAPPS state", text)
+
+
 def test_names_stay_text(tmp_path):
     awkward = "<b>x | *y* _z_ [a](b) `c` ~~d~~ &amp; \\"
     subset = f"2afc/val/{awkward}"
@@ -91,4 +106,7 @@ def test_a_published_card_gives_the_reports_strength_and_an_export_measures_none
     assert "times as strong" in compared
     bapps.publish(store, "user/real")
     assert compared.encode() in hub.repositories["user/real"].files["README.md"]
-    assert "not compared with" in (export(store, tmp_path / "a").root / "README.md").read_text()
+    assert (
+        "**Not checked.** How strong the distortions"
+        in (export(store, tmp_path / "a").root / "README.md").read_text()
+    )

@@ -10,7 +10,9 @@ from PIL import Image
 
 import bapps
 from bapps import BappsError
+from bapps.evaluation import candidate
 from bapps.reporting.page import write_report
+from bapps.reporting.sample import measure
 from tests.reporting.conftest import (
     AWKWARD,
     CONTRARY,
@@ -125,6 +127,8 @@ def test_imported_pictures_keep_their_shape_and_get_no_words_of_a_build(show, tm
     assert "20 rows of 450×150 px pictures" in text and "shrunk to fit" in text
     absent = "JND|pair|BAPPS|Zhang|distort|steps|cnn|p0|mini|sample|Scores|looks wrong.*Nothing|`"
     assert not re.search(absent, text)
+    sources = [image.get_attribute("src") for image in page.locator("img").all()]
+    assert len(set(sources)) == len(sources), "no row is shown twice"
     for image in page.locator("img").all():
         box = image.bounding_box()
         assert box["width"] / box["height"] == pytest.approx(3, abs=0.01)
@@ -138,22 +142,23 @@ def test_a_page_of_pairs_says_nothing_of_triplets(show, tmp_path):
     assert not re.search("2AFC|triplet|reference|ceiling|BAPPS|interval[s.]", text)
 
 
-@pytest.mark.parametrize("width", [320, 390, 800, 1280])
-def test_pictures_and_plain_words_come_first_and_all_of_it_fits(show, report, width):
+def test_pictures_and_plain_words_come_first_and_all_of_it_fits(show, report):
     page = show(report)
-    page.set_viewport_size({"width": width, "height": 800})
-    assert page.locator("img").first.bounding_box()["y"] < 250
     opening = page.inner_text("main").partition("What it is made of")[0]
     for words in ("two-alternative forced", "just-noticeable", "from 1 photo", "few different"):
         assert words in opening
+    assert page.locator("[title], svg title").count() == 0, "nothing needs a hover"
     page.evaluate("for (const part of document.querySelectorAll('details')) part.open = true")
     sticking_out = """[...document.querySelectorAll("html, body *:not(svg, svg *)")].filter(
       (part) => part.getBoundingClientRect().right > innerWidth
         || (part.clientWidth && part.scrollWidth > part.clientWidth + 1)
     ).map((part) => part.outerHTML.slice(0, 80))"""
-    assert page.evaluate(sticking_out) == []
-    assert min(strip.bounding_box()["width"] for strip in page.locator(".strip").all()) > 250
-    assert page.locator("[title], svg title").count() == 0, "nothing needs a hover"
+    widths = "(strips) => strips.map((strip) => strip.getBoundingClientRect().width)"
+    for width in (320, 390, 800, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.locator("img").first.bounding_box()["y"] < 250
+        assert page.evaluate(sticking_out) == []
+        assert min(page.locator(".strip").evaluate_all(widths)) > 250
 
 
 def test_scores_are_broken_down_into_groups_of_enough_rows(show, tmp_path):
@@ -164,6 +169,18 @@ def test_scores_are_broken_down_into_groups_of_enough_rows(show, tmp_path):
     # Odd rows are 3 to 41 levels brighter, and even rows 32 to 70. Two bands have 18 and 12 rows.
     assert lines == [["0.2–0.4", "28"], ["0.4–0.6", "22"]]
     assert page.locator("#by-distortion").count() == 0, "there is only one"
+
+
+def test_rows_that_were_picked_for_judging_do_not_stand_for_the_subset(tmp_path):
+    store = write_brightened(tmp_path / "d", [VAL], count=200, size=8)
+    # The judged rows are those whose p0 is under 12 levels from the reference: a quarter of all.
+    picked = [row for row in range(200) if row % 40 < 10]
+    label(store, VAL, np.ones(len(picked)), rows=picked)
+    (sample,) = measure(store, [candidate("l2")], rows_a_subset=50)
+    typical = sample.typical.distances["l2"]
+    assert len(sample.labels) == 50 and np.mean(typical[:, 0] < (12 / 255) ** 2) < 0.5
+    page = bapps.report(store, tmp_path / "r.html", metrics="l2", rows=50).read_text("utf-8")
+    assert f"<b>{np.median(typical):.3g}</b>" in page and "from a second one" in page
 
 
 def test_a_jnd_disagreement_shows_both_verdicts(show, tmp_path):
@@ -213,7 +230,7 @@ def test_a_models_labels_show_only_by_name_and_never_as_people(show, tmp_path):
     assert "model-labelled" in page.inner_text("#scores h2")
     assert page.locator(".board figcaption b").all_inner_texts() == [VAL]
     assert "ssim" not in page.inner_text(".board .bar")
-    assert "no score for ssim, which made these labels" in page.inner_text(".board")
+    assert "no score for ssim, which made these labels" in page.inner_text("#scores")
     assert page.locator(".ceiling").count() == 0
     assert "people" not in page.inner_text("#disagreements") + page.inner_text("#sheets")
 

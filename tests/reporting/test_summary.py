@@ -57,14 +57,14 @@ def test_a_sound_dataset_and_a_selection_of_it(tmp_path):
         ({"val": range(37, 77)}, "The splits share 3 photos of 77"),
         (
             {"refs": np.where(np.arange(ROWS)[:, None, None, None] < 30, 7, NOISE)},
-            f"blank in 25% of {TRAIN}",
+            f"blank in 30 of 120 rows of {TRAIN}",
         ),
         # 62 steps of 4 and one of 26 along each line, and none down: 274 / 126.
         (
             {"refs": STRIPES},
             f"neighbouring pixels differ by 2.2 in {TRAIN}",
         ),
-        ({"p1": NOISE + 5}, f"identical in 100% of {TRAIN} and 100% of {VAL}"),
+        ({"p1": NOISE + 5}, f"identical in 120 of 120 rows of {TRAIN} and 120 of 120 rows"),
     ],
 )
 def test_each_fault_is_said_and_no_other(tmp_path, fault, concern):
@@ -95,19 +95,31 @@ def test_imported_splits_that_share_their_references(tmp_path, make_store):
     # The shared references come last, and are few among many rows.
     train = np.concatenate([np.tile(NOISE[:40], (20, 1, 1, 1)), NOISE[40:43]])
     summary = summarise(make_store(tmp_path / "d", {TRAIN: rows(train), VAL: rows(NOISE[40:])}))
-    assert summary.facts["Photos"] == (
-        "The rows do not say which photos they show. They have 120 different references. "
-        "Whether the splits hold different parts of one photo was not checked."
-    )
+    assert summary.facts["Photos"] == "The rows name no photos. They have 120 different references."
+    assert summary.facts["Not checked"].startswith("Whether the splits hold near copies")
     (said,) = summary.concerns
     assert said.startswith("The splits share 3 references of 120")
+
+
+def test_scenes_are_not_called_photos_or_references(tmp_path):
+    pairs = [{"p0": NOISE[row % 2], "p1": NOISE[2 + row]} for row in range(6)]
+    triplets = [
+        {"ref": NOISE[row], "p0": NOISE[0], "p1": NOISE[1], "provenance": {"scene": row % 2}}
+        for row in range(6)
+    ]
+    for subset, rows in (("jnd/val/x", pairs), ("2afc/val/x", triplets)):
+        bapps.write(tmp_path / subset[0], subset, rows)
+        summary = summarise(Store(tmp_path / subset[0]))
+        assert summary.facts["Photos"].startswith("The rows show at most 2 scenes")
+        assert summary.concerns[0].startswith("There are few different scenes (2 in val)")
 
 
 def test_a_handful_of_rows_gives_no_verdict(tmp_path, make_store):
     flat = np.zeros((19, 64, 64, 3), np.uint8)
     store = make_store(tmp_path / "d", {"2afc/val/cnn": dict.fromkeys(("ref", "p0", "p1"), flat)})
     summary = summarise(store)
-    assert list(summary.facts) == ["Photos", "Labels"]
+    assert list(summary.facts) == ["Photos", "Labels", "Not checked"]
+    assert summary.facts["Not checked"].startswith("The pictures of 2afc/val/cnn")
     assert [said.partition(" (")[0] for said in summary.concerns] == [
         "There are few different references"
     ]
@@ -137,4 +149,4 @@ def test_the_comparison_with_real_bapps_is_of_the_published_view(tmp_path, share
 def test_without_the_weights_it_says_that_strength_was_not_compared(tmp_path, monkeypatch):
     monkeypatch.setattr(metrics, "at_hand", lambda name: False)
     store = write_brightened(tmp_path, ["2afc/val/cnn"], count=50)
-    assert "was not compared" in summarise(store).facts["Beside real BAPPS"]
+    assert summarise(store).facts["Not checked"].startswith("How strong the distortions are")
