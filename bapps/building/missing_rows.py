@@ -36,7 +36,7 @@ def unfinished_plan(draft: Draft) -> Record | None:
 
 @contextmanager
 def forgetting_bad_input(draft: Draft) -> Iterator[None]:
-    """A plan that fails on bad input before its first shard must not bind the next run."""
+    """Drop a new plan that fails on bad input before any shard, so its settings may change."""
     was_begun = any(draft.work.iterdir())
     try:
         yield
@@ -107,10 +107,10 @@ class MissingRows:
         if not (growing := [name for name in designs if self._missing.count(name)]):
             return
         code = UserCode(root, self._record, workers)
-        users = {name: code.names_in(json.dumps(d.distortion)) for name, d in designs.items()}
-        # An operator has one definition in all subsets, also in those that get no rows now.
-        running = set().union(*(users[name] for name in growing))
-        checked = [name for name in designs if name in growing or users[name] & running]
+        own_code = {name: code.names_in(json.dumps(d.distortion)) for name, d in designs.items()}
+        # A user's operator has one definition, so it is checked in subsets that get no rows too.
+        needed = set().union(*(own_code[name] for name in growing))
+        checked = [name for name in designs if name in growing or own_code[name] & needed]
         check_present(self._record.sources_of(checked), scan, "rows are cut from them")
 
         journal = Journal(self._draft, Inputs(record=self._missing, paths=scan.paths))
@@ -120,7 +120,7 @@ class MissingRows:
         self._run(tasks, journal, code)
         current = code.hash
         for name in checked:
-            self._draft.index.subsets[name] = self._entry(name, current if users[name] else None)
+            self._draft.index.subsets[name] = self._entry(name, current if own_code[name] else None)
             if name in self._damaged and not self._is_repaired(name):
                 journal.forget()  # Or a run with the right code would resume from these rows.
                 raise BappsError(
@@ -155,6 +155,7 @@ class MissingRows:
         return Subset(size=size, view=NATIVE, source=GENERATED, shards=shards)
 
     def _leave_out_stored_rows(self, subset: str) -> None:
+        """Take them out of `_missing`. Shards are only read if they hold a part of a segment."""
         stored = self._stored_rows(subset)
         segments = [segment for segment in self._missing.segments(subset) if segment.start < stored]
         if subset in self._damaged or any(segment.stop > stored for segment in segments):

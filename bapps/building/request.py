@@ -76,7 +76,7 @@ def read_request(
     seed: int | None = None,
     only: Patterns = (),
 ) -> Request:
-    """`begun` is the record of the dataset that is built into, whose defaults then hold."""
+    """`begun` is the record of the dataset in the output folder, if any. Its defaults hold."""
     if not 0 < scale < math.inf:
         raise BappsError(f"the scale must be above 0, not {scale}")
     document, origin = open_manifest(manifest)
@@ -263,7 +263,10 @@ def _methods(table: SubsetTable, origin: Origin, subset: str) -> list[str]:
 
 
 def _wording(subset: str, manifest: Manifest, origin: Origin, design: Design) -> str | None:
-    """A hash of the subset's table. None if it names a file, network or preset of the user's."""
+    """A hash of the subset's table, which shows on a later run that the user has not edited it.
+
+    None if it names a file, network or preset of the user's, which can change under the same words.
+    """
     table = manifest.subsets[subset].model_dump(exclude=_NOT_OF_THE_DESIGN, exclude_unset=True)
     common = manifest.model_dump(include=_COMMON_KEYS, exclude_unset=True)
     words = json.dumps(origin.shipped or [common, table], sort_keys=True, default=str)

@@ -198,9 +198,11 @@ def _follow_grey_photos(request: Request, record: Record) -> None:
 
 
 def _only_colourises(spec: object) -> bool:
+    """Whether it is the problem `color`, or a choice among several of those."""
     if not isinstance(spec, dict):
         return False
-    return spec.get("name") == "color" or all(map(_only_colourises, spec.get("one_of", [None])))
+    choices = spec.get("one_of")
+    return all(map(_only_colourises, choices)) if choices else spec.get("name") == "color"
 
 
 def _note_shrinking(request: Request, record: Record, scan: Scan) -> None:
@@ -218,11 +220,13 @@ def _note_shrinking(request: Request, record: Record, scan: Scan) -> None:
 
 
 def _keep_weights(request: Request, record: Record, draft: Draft) -> None:
+    """Copy the weights of the user's networks into the dataset."""
     for path in {path for name in record.designs for path in request.weights.get(name, ())}:
         draft.keep_weights(path, f"{sha256_of(path)}{path.suffix}")
 
 
 def _finish(draft: Draft, record: Record, scan: Scan) -> None:
+    """Write the index, with the record and the files that were skipped."""
     passed_over = [
         Skipped(path=s.name, reason=s.unusable)
         for _, s in record.sources()

@@ -115,7 +115,7 @@ class _Cutter:
             yield RowBatch(some, *maker.make(some, self._pictures(slot, maker.design, len(rows))))
 
     def _pictures(self, slot: int, design: Design, rows: int) -> Iterator[tuple[Picture, Boxes]]:
-        """Where to cut a slot's rows, best first: its source, then the next ones that show more."""
+        """Pictures for a slot's rows: its own, then the next ones; last its own, even if blank."""
         own = self._first_usable(slot)
         if design.patches == "uniform":
             self._open(own).expect(rows, design)

@@ -39,7 +39,7 @@ def mark_sheet(sheet: Image.Image) -> None:
 def is_sheet(pixels: np.ndarray) -> bool:
     """Whether its top edge is white, and darker just where `mark_sheet` draws dashes."""
     edge = Image.fromarray(pixels[:1]).convert("L").resize((len(_DASHES), 1), Image.Resampling.BOX)
-    levels = np.ravel(edge)
+    levels = np.asarray(edge)[0]
     return levels.min() > 245 and np.ptp(levels) > 0 and np.corrcoef(levels, _DASHES)[0, 1] > 0.7
 
 

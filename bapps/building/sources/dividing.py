@@ -70,7 +70,10 @@ def add_sources(
 
 
 def _note_grouping(photos: Sequence[Source], skipped: Sequence[Source], scan: Scan) -> None:
-    """Shots of a fixed camera are one scene and screenshots are not, but both look so."""
+    """Name the way out if grouping cost photos, or put many in one scene.
+
+    Screenshots of one window look like shots of a fixed camera. Only the user knows which they are.
+    """
     for scene, count in Counter(photo.scene for photo in photos).most_common(1):
         if skipped:
             scan.has_skipped_scenes = True
@@ -87,7 +90,7 @@ def _note_grouping(photos: Sequence[Source], skipped: Sequence[Source], scan: Sc
 
 
 def _new_sources(record: Record, found: Sequence[FoundSource], scan: Scan) -> Iterator[FoundSource]:
-    """What the record lacks. Photos come once each, in an order that content and seed decide."""
+    """The sources not yet in the record. Each photo comes once, ordered by content and seed."""
     known = {(name, s.key) for name, pool in record.pools.items() for s in pool.sources}
     outputs = {sha256 for _, source in record.sources() for sha256 in source.others.values()}
     photos: dict[str, FoundSource] = {}
