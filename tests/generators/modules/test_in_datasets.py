@@ -98,7 +98,7 @@ def test_a_manifests_network_from_first_build_to_a_second_person(
 
     request.getfixturevalue("in_process")
     sound = plugin.read_text()
-    plugin.write_text(sound.replace("Sigmoid", "Tanh"))
+    plugin.write_text(sound.replace("Sigmoid", "ReLU"))
     with pytest.raises(BappsError, match=r"no longer come out the same.*module"):
         bapps.build(manifest, first.root, scale=2, **options)
     plugin.write_text(sound)
