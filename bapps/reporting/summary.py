@@ -149,7 +149,7 @@ def _photos(photos: Mapping[str, Counter[str]], scenes: Mapping[str, np.ndarray]
     named, every = sum(photos.values(), Counter[str]()), np.concatenate(list(scenes.values()))
     distinct = len(np.unique(every))
     if noun == "reference":
-        return f"The rows name no photos. They have {counted(distinct, 'different reference')}."
+        return f"The rows have {counted(distinct, 'different reference')}."
     if noun == "scene":
         return (
             f"The rows show at most {counted(distinct, 'scene')}: rows count as one scene if they "
@@ -162,7 +162,10 @@ def _photos(photos: Mapping[str, Counter[str]], scenes: Mapping[str, np.ndarray]
 
 def _unchecked(subsets: Mapping[str, Rows], noun: str, lacks_strength: bool) -> Iterator[str]:
     if small := [subset for subset, rows in subsets.items() if len(rows) < FEWEST_ROWS]:
-        yield f"The pictures of {listed(small)}: that takes {FEWEST_ROWS} rows in a subset."
+        yield (
+            f"The pictures of {listed(small)}, for faults such as blank ones: "
+            f"that takes {FEWEST_ROWS} rows in a subset."
+        )
     if noun != "photo" and len(set(map(split_of, subsets))) > 1:
         yield "Whether the splits hold near copies of one picture, or different parts of it."
     if lacks_strength:

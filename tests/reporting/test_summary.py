@@ -95,7 +95,7 @@ def test_imported_splits_that_share_their_references(tmp_path, make_store):
     # The shared references come last, and are few among many rows.
     train = np.concatenate([np.tile(NOISE[:40], (20, 1, 1, 1)), NOISE[40:43]])
     summary = summarise(make_store(tmp_path / "d", {TRAIN: rows(train), VAL: rows(NOISE[40:])}))
-    assert summary.facts["Photos"] == "The rows name no photos. They have 120 different references."
+    assert summary.facts["Photos"] == "The rows have 120 different references."
     assert summary.facts["Not checked"].startswith("Whether the splits hold near copies")
     (said,) = summary.concerns
     assert said.startswith("The splits share 3 references of 120")
