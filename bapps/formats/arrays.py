@@ -105,11 +105,14 @@ class _Collector:
                     f"{column} is {Shape(*patch.shape[:2])}, but the first patch is {self._shape}: "
                     "resize or crop them to one size, or write each size to its own subset"
                 )
-        loaded = next(filter(None, (trace(row[column]) for column in self._kind.columns)), None)
+        labelled = trace(row.get(self._kind.label))
+        loaded = next(filter(None, (trace(row[column]) for column in self._kind.columns)), labelled)
         provenance, is_intact = self._inherited(loaded, patches) if loaded else ("{}", False)
+        if given := row.get(PROVENANCE):
+            provenance = _with_more(provenance, given)
         self._views.add(loaded.rows.index.subsets[loaded.subset].view if loaded else NATIVE)
-        self._stream.add(name, patches, _as_json(row.get(PROVENANCE)) or provenance)
-        labelled = trace(row.get(self._kind.label)) or loaded
+        self._stream.add(name, patches, provenance)
+        labelled = labelled or loaded
         self._labels.add(name, row, patches, labelled, is_intact and labelled == loaded)
 
     def incoming(self) -> Incoming:
@@ -187,8 +190,7 @@ class _LabelSets:
             if is_by_model(theirs) and not is_by_model(label_set):
                 self._are_as_the_model_said.add(bool(is_copy))
         if label_set is None and not is_by_model(theirs):
-            # An id alone says nothing against a row that is traced to other labels, or has votes.
-            row_id = "" if loaded or votes > 0 else str(row.get("id"))
+            row_id = "" if loaded else str(row.get("id"))  # A trace knows better than an id.
             theirs = self._models.behind(row_id, patches, value)
         if label_set is None and is_by_model(theirs):
             raise BappsError(
@@ -228,7 +230,7 @@ def _provenance_block(rows: Rows, block: int) -> list[str]:
 def _as_patch(column: str, image: Any) -> np.ndarray:
     """A contiguous H×W×3 array."""
     if is_tensor := hasattr(image, "detach"):
-        image = image.numpy(force=True)
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     patch = np.asarray(_as_rgb(column, image) if isinstance(image, Image.Image) else image)
     if patch.dtype != np.uint8:
         raise BappsError(f"{column} is {patch.dtype}: round it to uint8, from 0 to 255")
@@ -256,9 +258,9 @@ def _as_rgb(column: str, image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _as_json(provenance: Any) -> str | None:
+def _with_more(provenance: str, more: Any) -> str:
     try:
-        return json.dumps(dict(provenance)) if provenance else None
+        return json.dumps(json.loads(provenance) | dict(more))
     except (TypeError, ValueError) as error:
         raise BappsError(f"provenance must be a dict that is fit for JSON ({error})") from None
 

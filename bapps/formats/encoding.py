@@ -1,5 +1,6 @@
 """What every export does with rows: reading them in chunks, and encoding patches as PNG."""
 
+import functools
 from collections.abc import Iterator
 
 import cv2
@@ -13,6 +14,7 @@ from bapps.store.rows import Rows
 Chunk = tuple[np.ndarray, list[str]]
 """The positions of some rows, and their provenance as JSON."""
 _BATCHES_PER_READ = 50
+_REMEMBERED_PIXELS = 2**26
 # A third of the time of Pillow's default, for files 2% larger.
 _PNG_SETTINGS = [
     *(cv2.IMWRITE_PNG_COMPRESSION, 1),
@@ -40,8 +42,17 @@ def chunks_of(rows: Rows) -> Iterator[Chunk]:
         yield from zip(in_parts(window, step), in_parts(texts, step), strict=True)
 
 
-def distinct_pngs(rows: Rows, workers: int | None = None) -> tuple[Iterator[bytes], np.ndarray]:
-    """Each image that these rows show, encoded once; and, rows×columns, the number of each."""
-    distinct, numbers = np.unique(rows.addresses.ravel(), return_inverse=True)
-    pngs = in_threads(lambda one: encode_png(rows.read(one)[0]), in_parts(distinct, 1), workers)
-    return pngs, numbers.reshape(rows.addresses.shape)
+class ReusedImages:
+    """Encodes the images of rows that share them, each once for as long as memory allows."""
+
+    def __init__(self, rows: Rows) -> None:
+        def png_at(address: int) -> bytes:
+            return encode_png(rows.read(np.array(address)))
+
+        self._png_at = functools.lru_cache(_REMEMBERED_PIXELS // rows.shape.area)(png_at)
+
+    def pngs_of(self, part: Rows, workers: int | None = None) -> tuple[Iterator[bytes], np.ndarray]:
+        """Each image that some of the rows show; and, rows×columns, the number of each."""
+        distinct, numbers = np.unique(part.addresses.ravel(), return_inverse=True)
+        pngs = in_threads(self._png_at, distinct.tolist(), workers)
+        return pngs, numbers.reshape(part.addresses.shape)

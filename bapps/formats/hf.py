@@ -12,7 +12,7 @@ from bapps._support.cache import cache_entry
 from bapps._support.files import atomic, short_hash
 from bapps.formats.arrow import IMAGE, batches_of, label_arrays, schema_of, table_of
 from bapps.formats.description import EXPORT_VERSION
-from bapps.formats.encoding import distinct_pngs
+from bapps.formats.encoding import ReusedImages
 from bapps.photos.own_pictures import marked_png
 from bapps.store.labels import origin_of
 from bapps.store.rows import Rows
@@ -41,7 +41,7 @@ def to_hf(rows: Rows) -> datasets.Dataset:
 
 def _as_files(rows: Rows, folder: Path) -> list[pa.Array]:
     """Image columns that name PNG files, which are written here, so that each is kept once."""
-    pngs, numbers = distinct_pngs(rows)
+    pngs, numbers = ReusedImages(rows).pngs_of(rows)
     paths = []
     for png in pngs:
         paths.append(folder.absolute() / f"{xxhash.xxh3_128_hexdigest(png)}.png")

@@ -54,7 +54,7 @@ class Merge:
         self.outcomes[subset] = outcome
 
     def readable_names(self, subset: str) -> set[str]:
-        """The names of a subset's rows in the dataset. None, if a shard is missing or altered."""
+        """The names of a subset's rows in the dataset; empty if a shard is missing or altered."""
         is_readable = subset in self.draft.index.subsets and self._is_sound(subset)
         return self._names_in(subset) if is_readable else set()
 
@@ -79,7 +79,7 @@ class Merge:
             for label_set in label_sets(root, subset):
                 label_path(root, label_set, subset).unlink()
         for (label_set, subset, _), labels in zip(self._labels, bound, strict=True):
-            if self._present(subset, label_set) is None:
+            if (old := self._present(subset, label_set)) is None or old.source != labels.source:
                 label_path(root, label_set, subset).unlink(missing_ok=True)
             store.write_labels(label_set, subset, labels)
         self.draft.commit()
@@ -133,7 +133,9 @@ class Merge:
         _, ours, theirs = np.intersect1d(old.names, new.names, return_indices=True)
         is_new = ~np.isin(new.names, old.names)
         disagree = not np.array_equal(old.values[ours], new.values[theirs])
-        if disagree or (is_new.any() and old.source != new.source):
+        # A label set has one source. Another can take its place only if it has all its labels.
+        lacks_some = old.source != new.source and len(ours) < len(old.names)
+        if disagree or (is_new.any() and lacks_some):
             raise BappsError(
                 f"{subset} in {self.draft.root} has other labels named {label_set!r}, from "
                 f"{old.source}: name the new ones with --labels, or import into another folder"
@@ -142,7 +144,7 @@ class Merge:
             return None
         pairs = (old.names, new.names), (old.values, new.values), (old.votes, new.votes)
         names, values, votes = (np.concatenate([kept, more[is_new]]) for kept, more in pairs)
-        return Labels(names, values, votes, old.source, new.choice or old.choice)
+        return Labels(names, values, votes, new.source, new.choice or old.choice)
 
     def _present(self, subset: str, label_set: str) -> Labels | None:
         """The dataset's labels. A damaged file counts as none, so that it gets repaired."""

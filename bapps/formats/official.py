@@ -81,12 +81,13 @@ class OfficialLayout(Reader):
         labels, source = catalog.labels(group, kind.label, OWN_FILES), "official-layout files"
         rows = (catalog.row(group, name) for name in names)
         files = (catalog.image(*row[column]) for row in rows for column in kind.columns)
-        first = next(files)
-        # Some mirrors hold the official patches shrunk to 64 px.
+        first, workers = next(files), self.context.workers
+        # BAPPS is known by an official name and size, which on some mirrors is 64 px. Under any
+        # other name, it is known by the repeated pixels of every file.
         sizes = {*_ENLARGED_SIZES, (PATCH_SIZE, PATCH_SIZE)}
         if subset in VOTES and first.read(open_patch).size in sizes:
             labels, source = _credited(labels, subset, source)
-        elif not (_is_enlarged(first) and all(in_threads(_is_enlarged, files))):
+        elif not (_is_enlarged(first) and all(in_threads(_is_enlarged, files, workers))):
             entry, decode = as_ordinary(asked, source, first)
             return Incoming(group, names, entry, decode, {HUMAN: labels}, skipped)
         return Incoming(group, names, *as_official(asked, source), {HUMAN: labels}, skipped)

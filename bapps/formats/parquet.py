@@ -1,5 +1,6 @@
 """The Hub's layout, written and read: Parquet files with PNG columns."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from bapps._support.parts import in_parts
 from bapps.formats.arrow import IMAGE, batches_of, label_arrays, schema_of, table_of
 from bapps.formats.catalog import PROVENANCE, label_part
 from bapps.formats.description import Export, ExportedSubset, data_folder, labels_in
-from bapps.formats.encoding import batch_rows, distinct_pngs
+from bapps.formats.encoding import ReusedImages, batch_rows
 from bapps.formats.reader import ImportContext, Incoming, Reader, stamp_of
 from bapps.formats.resampling import as_exported
 from bapps.store.folder import Store
@@ -27,9 +28,9 @@ from bapps.store.subsets import kind_of
 
 ROW_GROUPS_PER_FILE = 50
 """About 100 MB. The number is fixed so that added rows leave full files as they are."""
-_MOST_COLUMN_BYTES = 2**29
-"""Of one column's pixels in a pooled file. Larger files would be smaller in all, but a program
-that reads a whole file, as pandas does, holds every image as often as it is used."""
+_MOST_COLUMN_BYTES = 160 * 10**6
+"""Of one column's pixels in a pooled file. Each file holds the images anew, so longer files make a
+smaller export. But `datasets` decodes a whole row group, with each image as often as it is used."""
 
 
 def write_subset(
@@ -38,10 +39,10 @@ def write_subset(
     """Write a subset's files and list them in `export`. Yields the rows done, step by step."""
     rows, described = store.unlabelled(subset), export.subsets[subset]
     labels = _label_columns(store, subset, export)
+    write, rows_a_file = _write_plain, ROW_GROUPS_PER_FILE * batch_rows(rows.shape)
     if rows.reuse_images():
-        write, rows_a_file = _write_pooled, _MOST_COLUMN_BYTES // (3 * rows.shape.area)
-    else:
-        write, rows_a_file = _write_plain, ROW_GROUPS_PER_FILE * batch_rows(rows.shape)
+        rows_a_file = _MOST_COLUMN_BYTES // (3 * rows.shape.area)
+        write = functools.partial(_write_pooled, ReusedImages(rows))
     (root / data_folder(described)).mkdir(parents=True)
     for number, span in enumerate(_file_spans(store, subset, rows_a_file)):
         path = f"{data_folder(described)}/{number:05d}.parquet"
@@ -61,13 +62,13 @@ def _write_plain(
 
 
 def _write_pooled(
-    path: Path, rows: Rows, labels: dict[str, pa.Array], workers: int | None
+    reused: ReusedImages, path: Path, rows: Rows, labels: dict[str, pa.Array], workers: int | None
 ) -> Iterator[int]:
-    """A file with a large row group, in which Parquet's dictionary holds each image once a column.
+    """A file of one large row group, in which Parquet's dictionary holds each image once a column.
 
     Readers see the same columns as in a plain file.
     """
-    pngs, numbers = distinct_pngs(rows, workers)
+    pngs, numbers = reused.pngs_of(rows, workers)
     images = [pa.array([{"bytes": png}], IMAGE) for png in pngs]
     # A chunk for each row repeats an image without copying it.
     columns = (pa.chunked_array([images[number] for number in column]) for column in numbers.T)
@@ -76,10 +77,7 @@ def _write_pooled(
         "dictionary_pagesize_limit": 2 * _MOST_COLUMN_BYTES,
     }
     with _writer(path, rows, labels, **dictionaries) as writer:
-        # `datasets` decodes a file in batches as long as its first row group, so that is short.
-        table, first = table_of(rows, labels, columns), batch_rows(rows.shape)
-        for group in filter(len, (table[:first], table[first:])):
-            writer.write_table(group, row_group_size=len(rows))
+        writer.write_table(table_of(rows, labels, columns), row_group_size=len(rows))
     yield len(rows)
 
 

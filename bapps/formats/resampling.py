@@ -109,7 +109,7 @@ def as_exported(asked: Resampling, exported: Subset) -> tuple[Subset, Decode]:
 
     def decode(data: bytes, _: str) -> np.ndarray:
         patch = np.asarray(open_patch(data))
-        # Folders from format version 2 and earlier hold every smaller square enlarged.
+        # A square below 256 px may be enlarged in its file: earlier exports did so to every size.
         if patch.shape[0] == patch.shape[1] == OFFICIAL_SIZE > shape.height == shape.width:
             patch = shrink(patch, shape.height)
         if patch.shape[:2] != shape:

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bapps._support.errors import BappsError
+from bapps._support.files import short_hash
 from bapps.store.labels import origin_of
 from bapps.store.provenance import severity_of, steps_of
 from bapps.store.rows import Rows
@@ -19,8 +20,10 @@ WhichRows = Any
 
 _TEXTS = ["photo", *(f"{side}_operators" for side in SIDES)]
 _SEVERITIES = [f"{side}_severity" for side in SIDES]
-_INDEXED_BY_POSITION = "bapps_indexed_by_position"
-"""Marks our tables in their `attrs`, which pandas hands on to the masks that are made of them."""
+_COLUMNS = {"id", "subset", "scene", "label", "votes", "label_origin", *_TEXTS, *_SEVERITIES}
+_ROWS_OF_TABLE = "bapps_rows"
+"""The key in a table's `attrs` that says whose positions its index holds. pandas hands it on to the
+masks that are made of the table."""
 
 _positions_by_id: WeakKeyDictionary[Rows, dict[str, int]] = WeakKeyDictionary()
 
@@ -52,7 +55,7 @@ def to_pandas(rows: Rows) -> "pandas.DataFrame":
     ).join(described.astype(dict.fromkeys(_SEVERITIES, float)).sort_index(axis=1))
     # Not a RangeIndex: finding one later then shows that the lines were numbered anew.
     table.index = pd.Index(np.arange(len(rows)))
-    table.attrs[_INDEXED_BY_POSITION] = True
+    table.attrs[_ROWS_OF_TABLE] = _hash_of_ids(rows)
     return table
 
 
@@ -104,6 +107,8 @@ def _could_be_mask(numbers: np.ndarray, rows: int) -> bool:
 
 def _as_array(rows: Rows, which: WhichRows) -> np.ndarray:
     if hasattr(which, "columns"):  # Lines of the table that `to_pandas` gave.
+        if set(map(str, getattr(which, "dtypes", ()))) == {"bool"}:
+            raise BappsError("a mask is one column of booleans, not a table of them")
         ids = list(which["id"]) if "id" in which.columns else _ids_in(getattr(which, "index", None))
         if ids is None:
             raise BappsError("the table has no `id`, as a column or as its index, to name its rows")
@@ -124,15 +129,22 @@ def _aligned(rows: Rows, mask: "pandas.Series") -> np.ndarray:
         chosen = np.array(ids, str)[marked]
         _find(rows, chosen.tolist())  # It refuses an id that the dataset lacks.
         return np.isin(rows.ids(), chosen)
-    is_numbered = index.dtype.kind in "iu" and index.name is None
-    is_renumbered = isinstance(index, pd.RangeIndex) and mask.attrs.get(_INDEXED_BY_POSITION)
-    if is_numbered and not is_renumbered and np.array_equal(np.sort(index), np.arange(len(rows))):
+    holds_positions = index.dtype.kind in "iu" and index.name is None
+    if described := mask.attrs.get(_ROWS_OF_TABLE):
+        holds_positions &= described == _hash_of_ids(rows)
+    if described or mask.name in _COLUMNS:  # A merge drops `attrs`, and numbers the lines anew.
+        holds_positions &= not isinstance(index, pd.RangeIndex)
+    if holds_positions and np.array_equal(np.sort(index), np.arange(len(rows))):
         return marked[np.argsort(index.to_numpy())]
     raise BappsError(
         f"the index of this mask of {len(mask):,} values no longer says which of the {len(rows):,} "
         "rows each is of: give the marked lines, `table[mask]`, or, if the mask is in the rows' "
         "order, `mask.to_numpy()`"
     )
+
+
+def _hash_of_ids(rows: Rows) -> str:
+    return short_hash("\n".join(rows.ids()), 16)
 
 
 def _ids_in(index: "pandas.Index | None") -> list[str] | None:

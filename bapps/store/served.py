@@ -6,7 +6,6 @@ such trace. `ModelLabels` keeps a model's label on a copied row from passing for
 
 import functools
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +30,8 @@ _tensors: dict[int, tuple[Rows, list[int], int, weakref.ref]] = {}
 this entry when its memory is freed."""
 _model_label_files: set[tuple[Path, str, str]] = set()
 """The dataset's folder, the label set and the subset of each that was loaded."""
+_last_label_sets: dict[str, str] = {}
+"""By subset: the labels that it was last loaded with."""
 
 
 def remember_tensor(address: int, array: np.ndarray, rows: Rows, positions: list[int]) -> None:
@@ -50,8 +51,10 @@ def trace(value: Any) -> ServedRow | None:
 
 
 def remember_labels(rows: Rows) -> None:
-    if is_by_model(rows.label_set):
-        _model_label_files.update((rows.root, rows.label_set, subset) for subset in rows.subsets)
+    for subset in rows.subsets:
+        _last_label_sets[subset] = rows.label_set
+        if is_by_model(rows.label_set):
+            _model_label_files.add((rows.root, rows.label_set, subset))
 
 
 class ModelLabels:
@@ -59,28 +62,25 @@ class ModelLabels:
 
     def __init__(self) -> None:
         self._files_read: set[tuple[Path, str, str]] = set()
-        self._label_sets: dict[object, str] = {}
-        """By each sign that gives a copy away."""
+        self._label_sets: dict[float | tuple[str, float], str] = {}
+        """By a label's value, with its row's hash or alone."""
 
     def behind(self, row_id: str, patches: list[np.ndarray], label: float) -> str | None:
-        """The model's label set that a row's label may come from."""
+        """The model's label set that a row's label may come from, by its value or the row's id."""
         if not _model_label_files:
             return None
-        for file in (
-            _model_label_files - self._files_read
-        ):  # Rows may be loaded as they are written.
-            self._label_sets |= dict.fromkeys(_signs_of(*file), file[1])
+        for file in _model_label_files - self._files_read:  # Loading can go on during a write.
+            self._read(*file)
             self._files_read.add(file)
         pixels, label = xxhash.xxh3_64_hexdigest(np.stack(patches)), float(np.float32(label))
-        signs = (pixels, label), label, "/".join(row_id.split("/")[:3])
-        return next(filter(None, map(self._label_sets.get, signs)), None)
+        by_value = self._label_sets.get((pixels, label)) or self._label_sets.get(label)
+        by_id = _last_label_sets.get("/".join(row_id.split("/")[:3]))
+        return by_value or (by_id if is_by_model(by_id) else None)
 
-
-def _signs_of(root: Path, label_set: str, subset: str) -> Iterator[object]:
-    """The subset in a row's id; the same label on the same pixels; or a label's very digits."""
-    yield subset
-    if labels := read_labels(root, label_set, subset):
-        if labels.pixels is not None:
-            yield from zip(labels.pixels.tolist(), labels.values.tolist(), strict=True)
-        # Round values prove nothing, since people's votes give them too.
-        yield from labels.values[labels.values != labels.values.round(3)].tolist()
+    def _read(self, root: Path, label_set: str, subset: str) -> None:
+        if labels := read_labels(root, label_set, subset):
+            hashes = [] if labels.pixels is None else labels.pixels.tolist()
+            on_their_pixels = zip(hashes, labels.values.tolist(), strict=False)
+            # People's votes give round values too. Any other value gives a copy away by itself.
+            unusual = labels.values[labels.values != labels.values.round(3)].tolist()
+            self._label_sets |= dict.fromkeys([*on_their_pixels, *unusual], label_set)

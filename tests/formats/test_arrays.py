@@ -1,3 +1,4 @@
+import shutil
 from copy import deepcopy
 
 import numpy as np
@@ -68,6 +69,7 @@ def test_rows_from_one_reused_array_fill_several_shards_and_extend_in_any_order(
     ("change", "message"),
     [
         ({"p0": PIXELS[0, 0] / 255}, "row 1: p0 is float64"),
+        ({"p0": torch.zeros(3, 8, 8, dtype=torch.bfloat16)}, "round it to uint8"),
         ({"p0": PIXELS[0, 0, :4]}, "row 1: p0 is 8×4 px, but the first patch is 8 px.*own subset"),
         ({"p0": PIXELS[0, 0, ..., 0]}, "a patch is RGB"),
         ({"jugde": 1}, "did you mean 'judge'"),
@@ -143,6 +145,45 @@ def test_a_models_labels_never_pass_for_peoples(store, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [(1, torch.clone), (0.12345, lambda patch: patch.flip(-1))],
+    ids=["same pixels", "unusual value"],
+)
+def test_a_models_label_is_noticed_on_a_copy_without_an_id(tmp_path, value, change):
+    pixels = np.random.default_rng().integers(0, 256, (2, 8, 8, 3), np.uint8)
+    pair = dict(zip(("p0", "p1"), pixels, strict=True))
+    judged = bapps.write(tmp_path / "a", JND, [pair | {"same": value}], labels="model:mine")
+
+    def copies():
+        for row in bapps.load(judged, labels="model:mine"):
+            yield {"p0": change(row["p0"]), "p1": change(row["p1"]), "same": float(row["same"])}
+
+    with pytest.raises(BappsError, match="labels='model:mine' or labels='human'"):
+        bapps.write(tmp_path / "b", JND, copies())
+    by_people = [pair | {"same": 0.4}, pair | {"p0": pixels[1], "same": 1}]
+    assert label_sets(bapps.write(tmp_path / "b", JND, by_people).root, JND) == ["human"]
+
+
+def test_loaded_rows_outlive_their_dataset(tmp_path, capsys):
+    bapps.write(tmp_path / "a", VAL, [row | {"judge": 0.7} for row in ROWS], labels="model:mine")
+    rows = list(bapps.load(tmp_path / "a", labels="model:mine"))
+    shutil.rmtree(tmp_path / "a")
+    stored = contents(bapps.write(tmp_path / "a", VAL, rows), VAL, "model:mine")
+    assert np.array_equal(stored["p0"], PIXELS[:, 1])
+    assert capsys.readouterr().err.count("lose their provenance") == 1
+
+
+def test_rows_go_straight_into_shards(tmp_path, monkeypatch):
+    def rows():
+        yield from ROWS
+        assert len([*tmp_path.rglob("import-*.h5")]) == 2
+        assert PIXELS[0, 0].tobytes() not in next(tmp_path.rglob("*.sqlite")).read_bytes()
+
+    monkeypatch.setattr(sharding, "SHARD_PIXELS", 2 * 8**2)
+    assert len(bapps.load(bapps.write(tmp_path, VAL, rows()))) == 4
+
+
 def test_changed_pixels_keep_their_photo_but_not_their_recipe_or_credit(tmp_path):
     provenance = {"photo": "a.jpg", "p1": {"method": "mine"}}
     first = bapps.write(tmp_path / "a", VAL, [ROWS[0] | {"provenance": provenance}])
@@ -151,6 +192,10 @@ def test_changed_pixels_keep_their_photo_but_not_their_recipe_or_credit(tmp_path
     copy = bapps.write(tmp_path / "b", VAL, rows)
     assert bapps.load(copy).provenance(0) == {"photo": "a.jpg"}
     assert "l2" not in read_labels(copy.root, "model:l2", VAL).source
+    noted = [row | {"provenance": {"note": 1}} for row in bapps.load(first)]
+    assert bapps.load(bapps.write(tmp_path / "c", VAL, noted)).provenance(0) == provenance | {
+        "note": 1
+    }
 
 
 @pytest.mark.parametrize(

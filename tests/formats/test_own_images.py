@@ -101,6 +101,29 @@ def test_a_pooled_subset_is_extended_and_repaired(tmp_path):
     np.testing.assert_array_equal(pixels(out), IMAGES[SHOWN])
 
 
+def test_written_rows_are_pooled_when_they_extend_a_subset_too(tmp_path):
+    rows = [dict(zip(COLUMNS, IMAGES[shown], strict=True)) for shown in SHOWN] * 2
+    assert bapps.info(bapps.write(tmp_path, SUBSET, rows[:2]))["format_version"] == 3
+    assert bapps.write(tmp_path, SUBSET, rows).outcomes == {SUBSET: "extended"}
+    np.testing.assert_array_equal(pixels(tmp_path), IMAGES[np.tile(SHOWN, (2, 1))])
+    assert disk_bytes(tmp_path) < UNPOOLED_BYTES / 8
+
+
+@pytest.mark.parametrize(("rows", "version"), [(2, 2), (400, 3)], ids=["plain", "pooled"])
+def test_square_patches_need_the_newest_index_only_if_they_are_pooled(tmp_path, rows, version):
+    row = dict(zip(COLUMNS, IMAGES[:3, :, :60], strict=True))
+    assert bapps.info(bapps.write(tmp_path, SUBSET, [row] * rows))["format_version"] == version
+
+
+def test_a_longer_table_under_another_file_name_extends_its_subset(tmp_path):
+    bapps.import_dataset(table(tmp_path, SHOWN[:2]), tmp_path / "data")
+    longer = table(tmp_path, SHOWN[:4]).rename(tmp_path / "longer.csv")
+    info = bapps.info(bapps.import_dataset(longer, tmp_path / "data", name=SUBSET))
+    assert [(each["rows"], each["source"]) for each in info["labels"]] == [
+        (4, "the imported table longer.csv")
+    ]
+
+
 def test_folders_get_copies_where_there_are_no_links(tmp_path, monkeypatch):
     def refuse(*_):
         raise PermissionError

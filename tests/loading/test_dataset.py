@@ -85,6 +85,17 @@ def test_a_mask_whose_index_lost_the_rows_is_refused_with_a_way_out(ds, rearrang
     assert sorted(ds[table[mask]]["id"]) == IDS
 
 
+def test_a_mask_from_a_merged_table_or_of_other_rows_is_refused(ds):
+    table = ds.to_pandas()
+    merged = pd.DataFrame({"id": table.id.tolist()[::-1]}).merge(table)
+    backwards = ds.select(slice(None, None, -1))
+    for rows, mask in [(ds, merged.label > 0), (backwards, table.label > 0)]:
+        with pytest.raises(BappsError, match=r"table\[mask\]"):
+            rows.select(mask)
+    with pytest.raises(BappsError, match="one column of booleans"):
+        ds.select(table.set_index("id")[["label"]] > 0)
+
+
 def test_plain_series_and_samplers_are_not_taken_for_something_else(ds):
     assert ds[pd.Series(MASK)]["id"] == ds[pd.Series([7, 9])]["id"] == IDS
     assert ds.select([7, 9])[[1, 0]]["id"] == IDS[::-1]
