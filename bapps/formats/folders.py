@@ -31,7 +31,9 @@ ROWS_FILE = "rows.jsonl"
 UNLABELLED = "unlabelled"
 """Holds a partly judged subset's other rows: existing scripts pair files with labels by order."""
 _MOST_DEPTH = 5
+"""How far below the given folder subsets are looked for."""
 _EXPORT_DEPTH = 3
+"""How far a subset's folder lies below the top of its export."""
 
 
 def write_subset(
@@ -94,6 +96,7 @@ def write_subset(
                 row, first_column = divmod(firsts[number], len(rows.columns))
                 original = file_of(row, rows.columns[first_column])
                 if not _link(original, file_of(span[at], rows.columns[column])):
+                    # Later patches of this image link to the copy.
                     firsts[number] = span[at] * len(rows.columns) + column
             listing.writelines(lines)
             yield len(lines)
@@ -159,7 +162,7 @@ class Folder(OfficialLayout):
                 self.skip(group, f"{part}/{entry.name}", "not a file")
                 continue
             path = entry.path
-            # An export links the files of one image. Under one path, it is stored once again.
+            # An export links the files of one image. Giving them one path lets them be pooled.
             if group in self._exported and (stat := Path(path).stat()).st_nlink > 1:
                 path = linked.setdefault((stat.st_dev, stat.st_ino), path)
             self.add(group, part, entry.name, path, entry.path)

@@ -107,7 +107,7 @@ def _pool(
     advance: Callable[[int], None],
 ) -> None:
     """Fill a pooled shard."""
-    known: dict[str | int, tuple[int, str]] = {}
+    known: dict[str | int, tuple[int, str]] = {}  # Each image's number and origin, by its content.
     numbers, provenance = [], []
     for name in names:
         row = context.catalog.row(incoming.group, name)
@@ -119,6 +119,7 @@ def _pool(
         files = (context.catalog.image(origin, held) for held, (_, origin) in known.items())
         decoded = in_threads(lambda file: file.read(incoming.decode), files, context.workers)
         for done, image in enumerate(decoded):
+            # The progress bar counts rows, so each image moves it by an equal share of them.
             advance((done + 1) * len(names) // len(known) - done * len(names) // len(known))
             yield image
 

@@ -1,4 +1,4 @@
-"""Choosing rows, and gathering what is shown of each."""
+"""Example rows for sheets, cards and reports: drawing them, and what is shown of each."""
 
 import zlib
 from dataclasses import dataclass, field

@@ -125,7 +125,7 @@ def _write(
     sheet: Image.Image, at: tuple[int, int], text: str, size: int, width: int, colour: str = _INK
 ) -> None:
     font = ImageFont.load_default(size)
-    text = " ".join(text.split())[:200]
+    text = " ".join(text.replace("×", "x").split())[:200]  # The font lacks that sign.
     # Cut from the middle, since a step's severity is at the end.
     while font.getlength(text) > width:
         text = f"{text[:-8]}…{text[-5:]}"

@@ -9,7 +9,7 @@ from bapps.store.record import Design, Record, Source
 from bapps.store.scenes import scenes_by_photo
 
 _BLANK = Source(name="", sha256="", unusable="left out of an export")
-"""Takes the slot of a source that is not named, so that the others keep theirs."""
+"""Stands in for a source that the export must not name, so that the others keep their positions."""
 
 
 def shareable_record(store: Store) -> Record | None:
@@ -26,8 +26,8 @@ def shareable_record(store: Store) -> Record | None:
     used: dict[str, set[str]] = {record.designs[name].pool: set() for name in subsets}
     for name in subsets:
         used[record.designs[name].pool] |= {
-            Source.key_of(told["photo_sha256"], told.get("frame"))
-            for told in store.unlabelled(name).each_provenance()
+            Source.key_of(provenance["photo_sha256"], provenance.get("frame"))
+            for provenance in store.unlabelled(name).each_provenance()
         }
         if name in store.selection:
             selected = {int(row) for row in store.selection[name]}

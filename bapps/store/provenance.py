@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bapps.store.subsets import SIDES
 
-_UNTOLD = {"op", "severity", "seed", "sha256"}
+_NOT_PARAMETERS = {"op", "severity", "seed", "sha256"}
 
 
 class StoredStep(NamedTuple):
@@ -43,7 +43,9 @@ def steps_of(provenance: dict[str, Any], side: str) -> list[StoredStep]:
         return [StoredStep(str(recipe["method"]), None, {})]
     return [
         StoredStep(
-            step["op"], step.get("severity"), {k: v for k, v in step.items() if k not in _UNTOLD}
+            step["op"],
+            step.get("severity"),
+            {k: v for k, v in step.items() if k not in _NOT_PARAMETERS},
         )
         for step in recipe.get("steps", [])
     ]

@@ -136,7 +136,7 @@ class Rows:
         This is XXH3-64 of the patches' bytes. It does not depend on a row's id or its dataset.
         """
         chosen = self.addresses[:, [self.columns.index(name) for name in columns or self.columns]]
-        # This also puts the reads in the order of the files.
+        # Rows that show the same images are hashed once, and in the order of the files.
         distinct, inverse = np.unique(chosen, axis=0, return_inverse=True)
         parts = in_parts(distinct, _PIXELS_AT_ONCE // self.shape.area)
         found = [xxhash.xxh3_64_hexdigest(row) for part in parts for row in self.read(part)]

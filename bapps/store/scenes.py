@@ -14,8 +14,8 @@ from bapps.store.record import Record, Source
 from bapps.store.rows import Rows
 
 _AFTER_NAMES = 2**63
-"""Added to the keys of photos and patches. A group is numbered by its least key, which is then
-that of the scene's name if it has one."""
+"""Added to the keys of photos and patches, so that they sort after the keys of scenes' names. A
+scene is numbered by its least key, and so by its name wherever it has one."""
 
 
 def scenes_of(*parts: Rows) -> np.ndarray:
