@@ -4,11 +4,13 @@ The usual size is 4,720 rows, that of a validation subset of BAPPS. Each line is
 own, run once. A command is timed whole. Python is timed after importing torch, which the caller's
 program would have loaded anyway. Labels are a model's.
 
-    python -m benchmarks.journeys [rows] [networks] [vae] [transform]
+    python -m benchmarks.journeys [rows] [paper] [files] [networks] [vae] [transform]
 """
 
 import sys
 from pathlib import Path
+
+from PIL import Image
 
 from benchmarks.harness import BAPPS, KODAK, SHARED, Cost, growth, needed, run
 
@@ -27,6 +29,17 @@ def make_net():
         nn.Conv2d(3, 32, 4, 2, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, 1, 1), nn.ReLU(),
         nn.ConvTranspose2d(32, 3, 4, 2, 1), nn.Sigmoid(),
     )
+"""
+BACKBONE = """from torch import nn
+from bapps.metrics import Backbone
+class Mine(Backbone):
+    channels, min_size = (16, 32), 8
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 16, 4, 4), nn.Conv2d(16, 32, 3, 2)
+    def forward(self, images):
+        first = self.first(images).relu()
+        return [first, self.second(first).relu()]
 """
 LOAD = "ds = bapps.load('data', labels='model:l2')"
 SELECT = f"{LOAD}; tenth = ds.select(ds.to_pandas().nlargest(len(ds) // 10, 'p0_severity'))"
@@ -96,6 +109,62 @@ rows = (some[at % 100] | {{'id': at}} for at in range(len(ds)))"""
     }
 
 
+def for_a_paper(work: Path, rows: int) -> dict[str, Cost]:
+    data, labels = work / "data", ("--labels", "model:l2")
+    run(*BAPPS, "build", manifest(work, rows, '"traditional"'), "-o", data, "--no-validate")
+    run(*BAPPS, "label", data, "-m", "l2")
+    (work / "mine.py").write_text(BACKBONE)
+    own, trained = ("--backbone", f"{work}/mine.py:Mine"), work / "mine.safetensors"
+    scored = f"{LOAD}; result = bapps.evaluate(['ssim', 'gmsd'], ds)"
+    return {
+        "`bapps train`, `lin` on a backbone of one's own": run(
+            *BAPPS, "train", data, *labels, *own, "-o", trained
+        ),
+        "`bapps.train`, an epoch of `tune` on it": python(
+            work, "bapps.train(ds, 't', backbone=Mine(), mode='tune', epochs=1)", BACKBONE + LOAD
+        ),
+        "`bapps eval` of that metric": run(*BAPPS, "eval", data, *labels, *own, "-m", trained),
+        "`table()`, `to_pandas()` and `failures().show()`": python(
+            work, "result.table(), result.to_pandas(), result.failures('ssim').show()", scored
+        ),
+    }
+
+
+def on_files(work: Path, count: int) -> dict[str, Cost]:
+    """Pairs of 384×256 px with opinion scores, and a line for each of ten responses on each."""
+    photos = [Image.open(path).reduce(2) for path in sorted(KODAK.glob("*.png"))]
+    photos = [photo for photo in photos if photo.width > photo.height]
+    scores, responses = ["reference,distorted,score"], ["observer,ref,left,right,choice"]
+    for folder in ("truths", "outputs"):
+        (work / folder).mkdir()
+    for number in range(count):
+        which, quality = number % len(photos), 5 + number % 89
+        photos[which].save(work / f"truths/{number}.bmp")
+        photos[which].save(work / f"outputs/{number}_x4.jpg", quality=quality)
+        pair = f"truths/{which}.bmp,outputs/{number}_x4.jpg"
+        scores.append(f"{pair},{quality}")
+        responses += [f"{who},{pair},truths/{number}.bmp,right" for who in range(10)]
+    (work / "scores.csv").write_text("\n".join(scores))
+    (work / "votes.csv").write_text("\n".join(responses))
+    folders, metrics = (work / "truths", work / "outputs"), ("-m", "psnr", "ssim")
+    return {
+        "`bapps distance --luma --shave 4`": run(
+            *BAPPS, "distance", *folders, *metrics, "--luma", "--shave", 4
+        ),
+        "`bapps.distance`, the same": python(
+            work, "bapps.distance('truths', 'outputs', ['psnr', 'ssim'], luma=True, shave=4)"
+        ),
+        "`bapps correlate`": run(*BAPPS, "correlate", work / "scores.csv", *metrics),
+        "`bapps.correlate`": python(work, "bapps.correlate(['psnr', 'ssim'], 'scores.csv')"),
+        "`bapps import` of responses": run(
+            *BAPPS, "import", work / "votes.csv", "-o", work / "rows", "--labels", "model:script"
+        ),
+        "`bapps.import_dataset`, the same": python(
+            work, "bapps.import_dataset('votes.csv', 'again', labels='model:script')"
+        ),
+    }
+
+
 def on_networks(work: Path, rows: int) -> dict[str, Cost]:
     def built(name: str, distortion: str) -> Cost:
         file = manifest(work, rows, distortion)
@@ -143,6 +212,8 @@ def main() -> None:
     needed(PHOTOS)
     parts = {
         "rows": ("Rows of 64 px", on_rows, (472, 4_720, 47_200)),
+        "paper": ("A metric of one's own, on rows of 64 px", for_a_paper, (472, 4_720, 47_200)),
+        "files": ("Pairs of image files", on_files, (20, 200, 2_000)),
         "networks": ("Rows from networks and codecs", on_networks, (472, 4_720, 47_200)),
         "vae": ("Rows from Stable Diffusion's autoencoder", on_vae, (16, 160)),
         "transform": ("A batch of 16 float images, by their side", on_images, (64, 256, 810)),
