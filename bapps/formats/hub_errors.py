@@ -95,8 +95,8 @@ class Patience:
     def _advice(self, failure: Failure) -> str:
         if failure.is_of_xet:
             return "; run the same command again, or set HF_HUB_DISABLE_XET=1 to go without Xet"
-        if failure.status == 403 and failure.reason:
-            return ""  # Such as a full quota or a gate, which no login would change.
+        if failure.status in (402, 403, 413) and failure.reason:
+            return ""  # Such as a full quota or a gate, which no login or second try would change.
         if failure.status in (401, 403):
             return f"; run `hf auth login`, or set HF_TOKEN, with a token that may {self._access}"
         return "; run the same command again to resume"

@@ -107,7 +107,10 @@ class OfficialLayout(Reader):
                 unlabelled.append(name)
         if not names:
             needs = ", ".join(f"{column}/" for column in columns)
-            raise BappsError(f"{group} has no whole row: each needs a file of one name in {needs}")
+            raise BappsError(
+                f"{group} has no whole row: each needs a file of one name in {needs}, in PNG, "
+                "JPEG, BMP or PPM. List other images in a CSV file"
+            )
         skipped = sorted(self._strays[group], key=lambda stray: stray.path)
         for name, missing in gaps.items():
             self.context.catalog.drop(group, name)

@@ -158,7 +158,7 @@ class ShardStream:
         waiting[name] = provenance
         if len(waiting) == pixels.shape[1]:
             self._flush(pixels, waiting)
-        self._image_hashes.update(map(xxhash.xxh3_64_intdigest, patches))
+        self._image_hashes.update(xxhash.xxh3_64_intdigest(patch.data) for patch in patches)
         self._uses += len(patches)
         if is_worth_pooling(len(self._image_hashes), self._uses, self._shape):
             self._start_pooling()

@@ -72,7 +72,7 @@ class ModelLabels:
         for file in _model_label_files - self._files_read:  # Loading can go on during a write.
             self._read(*file)
             self._files_read.add(file)
-        pixels, label = xxhash.xxh3_64_hexdigest(np.stack(patches)), float(np.float32(label))
+        pixels, label = xxhash.xxh3_64_hexdigest(np.stack(patches).data), float(np.float32(label))
         by_value = self._label_sets.get((pixels, label)) or self._label_sets.get(label)
         by_id = _last_label_sets.get("/".join(row_id.split("/")[:3]))
         return by_value or (by_id if is_by_model(by_id) else None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from bapps._support.errors import BappsError, unknown
@@ -22,7 +22,7 @@ class Kind(StrEnum):
     In JND (just-noticeable difference) they say whether two sides are the same.
     """
 
-    # Each gives the arguments of `__init__`. The first is its value as a string.
+    # A member's value as a string, and then the facts that `__init__` names.
     TWO_AFC = "2afc", "triplets", ("ref",), "judge", SIDES, ("d0", "d1")
     JND = "jnd", "pairs", (), "same", ("different", "same"), ("d",)
 
@@ -31,18 +31,11 @@ class Kind(StrEnum):
         kind._value_ = value
         return kind
 
-    def __init__(
-        self,
-        _value: str,
-        noun: str,
-        references: tuple[str, ...],
-        label: str,
-        answers: tuple[str, str],
-        distance_names: tuple[str, ...],
-    ) -> None:
-        self.noun = noun
+    def __init__(self, _value: str, *facts: Any) -> None:
+        noun, references, label, answers, distance_names = facts
+        self.noun: str = noun
         """What messages call such rows."""
-        self.references = references
+        self.references: tuple[str, ...] = references
         """The columns that are shown beside the sides, undistorted."""
         self.columns = (*references, *SIDES)
         """The patches of a row, in stored order."""
@@ -50,8 +43,8 @@ class Kind(StrEnum):
         """The same, in the order that people see."""
         self.originals = references or SIDES
         """The columns that may hold the undistorted patch."""
-        self.answers = answers
-        self.label = label
+        self.answers: tuple[str, str] = answers
+        self.label: str = label
         """The name of a row's label: the share of people who gave the second of `answers`."""
         first, *others = self.columns
         self.distances: dict[str, tuple[str, str]] = {
