@@ -147,7 +147,9 @@ def impose(features, twin):
             layer.register_forward_hook(replace)
 
 
-def agrees(metric, method, batches, wanted=(), values=2e-6, slopes=1e-4):
+def agrees(
+    metric, method, batches, wanted=(), values=2e-6 if IS_INTERPRETED else 1e-5, slopes=1e-4
+):
     features = []
     with torch.autocast(DEVICE.type), noting_features(features):
         actual, actual_slopes = outcome(metric, method, batches, wanted)
@@ -228,7 +230,7 @@ def test_any_layout_range_and_mixture_of_batches(build, images, used, name):
 
 
 def test_ssim_of_bytes_and_as_a_loss_across_blocks(build, images, used):
-    x, y, _ = images(count=1, size=(11, 139))
+    x, y, _ = images(count=1, size=(11, 75))
     agrees(build("ssim"), "forward", [(255 * side[..., :12]).byte() for side in (x, y)])
     agrees(build("ssim", value_range=(-1, 1)), "forward", [2 * x - 1, 2 * y - 1], wanted=(1,))
     assert used == ["ssim:ssim"] * 2

@@ -32,7 +32,7 @@ def shares(metric: FeatureDistance, batches: Images, is_exact: bool = True) -> T
         return torch.stack([tap.sum(dim=-1) for tap in weighted], dim=-1)
     if metric.is_large(batches):
         return _from_local(metric, batches, is_exact, lpips.averaged)
-    run = _run(metric, batches, "shares", is_exact, metric.shares)
+    run = _run(metric, batches, "lpips", is_exact, metric.shares)
     return _unless_void(run, metric.in_chunks(run.summary, batches))
 
 
@@ -91,7 +91,7 @@ def _from_local(
     def flat(images: Images) -> Tensor:
         return torch.cat([tap.flatten(2) for tap in metric.local(images)], dim=-1)
 
-    run = _run(metric, batches, "local", is_exact, flat)
+    run = _run(metric, batches, "lpips", is_exact, flat)._replace(is_local=True)
 
     def local(parts: Images) -> list[Tensor]:
         sizes = run.tap_sizes(parts)

@@ -195,6 +195,7 @@ class Run(NamedTuple):
     flag: Flag
     in_torch: Callable[[Images], Sequence[Tensor]]
     """Gives the same result by torch's own operations, for derivatives that the kernels lack."""
+    is_local: bool = False
 
     def summary(self, batches: Images) -> Tensor:
         """Return the K×N×rows×width summary, or K×N×width if it has one row."""
@@ -240,7 +241,8 @@ class _Pass:
             if depth in run.blueprint.taps:
                 self.taps[depth] = self.width, channel
                 channel += step.outputs
-                self.width += {"shares": 1, "local": height * width}.get(run.kind, step.outputs)
+                columns = height * width if run.is_local else 1
+                self.width += columns if run.kind == "lpips" else step.outputs
 
     def forward(
         self, batches: Images, kept: list[Tensor | None] | None = None, trains: bool = False
@@ -268,8 +270,8 @@ class _Pass:
                 (height, width), (column, channel) = self.sizes[depth], self.taps[depth]
                 taps.summarise[self.pairs * parts,](
                     x, run.weights, sums, run.flag.value, height * width, self.references, parts,
-                    column, self.width, channel, *self._tap_blocks(step), run.kind, run.is_exact,
-                    num_warps=8, enable_fp_fusion=False,
+                    column, self.width, channel, int(run.is_local), *self._tap_blocks(step),
+                    run.kind, run.is_exact, num_warps=8, enable_fp_fusion=False,
                 )  # fmt: skip
             if kept is not None:
                 kept += x if trains or winners is None else None, winners
@@ -330,9 +332,9 @@ class _Pass:
     def _room_for_sums(self, like: Tensor) -> tuple[Tensor, int]:
         """Return it with the number of parts: the programs that share out a pair's pixels."""
         (height, width), kind = self.sizes[min(self.taps)], self.run.kind
-        if kind in ("shares", "local"):
+        if kind == "lpips":
             parts = min(-(-height * width // 256), 2048)
-            shape = [parts if kind == "shares" else 1, self.width]
+            shape = [1 if self.run.is_local else parts, self.width]
         else:  # Each part leaves sums for every channel, so they are fewer.
             parts = min(-(-height * width // 1024), 256)
             shape = [parts, taps.ROWS[kind], self.width]
@@ -386,7 +388,7 @@ class _Pass:
         taps.gather_slopes[(stop - first) * -(-height * width // blocks[2]),](
             x, up, self.run.weights, given, of_pool, out, height, width, *size, first, self.count,
             self.pairs, column, self.width, taps.ROWS[self.run.kind] * self.width, channel,
-            *blocks, self.run.kind if depth in self.taps else None, *window,
+            int(self.run.is_local), *blocks, self.run.kind if depth in self.taps else None, *window,
             num_warps=8, enable_fp_fusion=False,
         )  # fmt: skip
         return out

@@ -24,8 +24,8 @@ from bapps.metrics.modes import are_concrete
 from bapps.metrics.ssim import C1, C2, GAUSSIAN, ssim_terms
 
 G = tl.constexpr(GAUSSIAN)
-# About as many programs as keep a large GPU busy.
-ENOUGH_PROGRAMS = 512
+# The width of a strip, and about as many strips as keep a large GPU busy.
+COLUMNS, ENOUGH_PROGRAMS = 64, 1024
 
 
 @triton.jit
@@ -48,9 +48,9 @@ def _mixed(X, Y, at, x0, y0):
 @triton.jit(do_not_specialize=["X", "Y", "first", "tiles", "H", "W", "rows"])
 def _forward(
     X, Y, OUT, SLOPES, first, tiles, H, W, rows, share, low, span, reach, c1, c2,
-    B: tl.constexpr, LIGHT: tl.constexpr,
+    light, B: tl.constexpr,
 ):  # fmt: skip
-    """Sum 1 minus the structure term, or with `LIGHT` 1 minus its product with luminance.
+    """Sum 1 minus the structure term, or if `light` is 1.0, 1 minus its product with luminance.
 
     `OUT` has `tiles` sums for each plane, from its row `first` on. `SLOPES`, unless it is None,
     gets three maps for each plane, whose blurs make up the gradient by `X`.
@@ -84,16 +84,14 @@ def _forward(
             mean_s, mean_d = qs[0] + (x0 + y0 - 2 * low), qd[0] + (x0 - y0)
             spread_d = tl.abs(qdd[0] - qd[0] * qd[0])
             by_spread = 2 / (qss[0] - qs[0] * qs[0] + c2 + spread_d)
-            by_mean = 2 / (mean_s * mean_s + c1 + mean_d * mean_d)
-            unlike = spread_d * by_spread
-            darker = mean_d * mean_d * by_mean if LIGHT else z
+            by_mean = 2 * light / (mean_s * mean_s + c1 + mean_d * mean_d)
+            unlike, darker = spread_d * by_spread, mean_d * mean_d * by_mean
             total += unlike + darker * (1 - unlike)
             if SLOPES is not None:
                 of_s = (darker - 1) * unlike * by_spread
                 of_d = (1 - darker) * (2 - unlike) * by_spread
                 rest = -of_s * (mean_s - span) - of_d * mean_d
-                if LIGHT:
-                    rest += (1 - unlike) * by_mean * ((2 - darker) * mean_d - darker * mean_s)
+                rest += (1 - unlike) * by_mean * ((2 - darker) * mean_d - darker * mean_s)
                 at = SLOPES + (3 * plane * area + line - 10 * W) + col
                 tl.store(at, rest, whole)
                 tl.store(at + area, of_s, whole)
@@ -160,13 +158,13 @@ def _halve(X, Y, SMALL_X, SMALL_Y, H, W, B: tl.constexpr):
     tl.store(SMALL_Y + plane * area + p, _box(Y, upper, lower, left, right, inside), inside)
 
 
-def _strips(images: Tensor) -> tuple[int, int]:
-    """The rows and columns of a program. Ten more rows are read, so tall strips waste least."""
+def _strips(images: Tensor, margin: int) -> tuple[tuple[int, int, int], int]:
+    """The grid of programs, and the rows of each. Ten more are read, so tall strips waste least."""
     count, _, height, width = images.shape
-    rows, columns = 64, 64 if width <= 64 else 128
-    while rows > 8 and 3 * count * -(-height // rows) * -(-width // columns) < ENOUGH_PROGRAMS:
+    rows, across = 64, -(-width // COLUMNS)
+    while rows > 8 and 3 * count * across * -(-height // rows) < ENOUGH_PROGRAMS:
         rows //= 2
-    return rows, columns
+    return (3 * count, -(-(height - margin) // rows), across), rows
 
 
 class _Terms(NamedTuple):
@@ -179,27 +177,25 @@ class _Terms(NamedTuple):
     def forward(self, x: Tensor, y: Tensor, kept: list[Tensor] | None = None) -> Tensor:
         """`kept` collects both images and the slopes, at each scale."""
         (low, span, reach), planes = self.scale, 3 * x.shape[0]
-        pairs, grids = [(x, y)], []
+        pairs = [(x, y)]
         for _ in range(self.scales - 1):
             pairs.append(_halved(*pairs[-1]))
-        for x, _ in pairs:
-            (height, width), (rows, columns) = x.shape[2:], _strips(x)
-            grids.append((planes, -(-(height - 10) // rows), -(-width // columns), rows, columns))
-        tiles = max(grid[1] * grid[2] for grid in grids)
+        strips = [_strips(x, margin=10) for x, _ in pairs]
+        tiles = max(grid[1] * grid[2] for grid, _ in strips)
         shape = self.scales, planes // self.group, self.group * tiles
         sums = (torch.zeros if self.scales > 1 else torch.empty)(
             shape, dtype=torch.float32, device=x.device
         )
-        for level, ((x, y), (*grid, rows, columns)) in enumerate(zip(pairs, grids, strict=True)):
+        for level, ((x, y), (grid, rows)) in enumerate(zip(pairs, strips, strict=True)):
             height, width = x.shape[2:]
             slopes = None
             if kept is not None:
                 slopes = sums.new_empty(planes, 3, height, width)
                 kept += x, y, slopes
-            _forward[tuple(grid)](
+            _forward[grid](
                 x, y, sums, slopes, level * planes, tiles, height, width, rows, self._share(x),
                 low, span, reach, 2 * C1 * span**2, 2 * C2 * span**2,
-                columns, level == self.scales - 1, num_warps=columns // 32,
+                float(level == self.scales - 1), COLUMNS, num_warps=COLUMNS // 32,
             )  # fmt: skip
         return sums.sum(dim=2)
 
@@ -208,12 +204,12 @@ class _Terms(NamedTuple):
         coarser, up = None, up.contiguous()
         for level in reversed(range(self.scales)):
             x, y, slopes = kept[3 * level : 3 * level + 3]
-            (count, _, height, width), (rows, columns) = x.shape, _strips(x)
+            (height, width), (grid, rows) = x.shape[2:], _strips(x, margin=0)
             out = slopes.new_empty(x.shape)
-            _backward[3 * count, -(-height // rows), -(-width // columns)](
+            _backward[grid](
                 x, y, up, slopes, coarser, out, level * up.shape[1], self.group, height, width,
                 rows, self._share(x), 2 * self.scale.low + self.scale.span,
-                columns, num_warps=columns // 32,
+                COLUMNS, num_warps=COLUMNS // 32,
             )  # fmt: skip
             coarser = out
         return coarser
@@ -241,7 +237,7 @@ def _halved(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     count, _, height, width = x.shape
     shape = count, 3, (height + 1) // 2, (width + 1) // 2
     small = x.new_empty(shape, dtype=torch.float32), x.new_empty(shape, dtype=torch.float32)
-    _halve[3 * count, -(-shape[2] * shape[3] // 1024)](x, y, *small, height, width, 1024)
+    _halve[3 * count, -(-shape[2] * shape[3] // 512)](x, y, *small, height, width, 512)
     return small
 
 

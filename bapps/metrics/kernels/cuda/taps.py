@@ -5,8 +5,7 @@ reference. `KIND` says what is kept of each pair, in `width` columns for all tap
 
 | Kind | Columns | Rows |
 |---|---|---|
-| `shares` | a tap each | the LPIPS distance |
-| `local` | a position each | the LPIPS distance |
+| `lpips` | a tap each, or a position each if `is_local` is 1 | the distance |
 | `moments` | a channel each | the mean squared difference, and its variance under dropout |
 | `powers` | a channel each | the means of a, b, a², b² and (a − b)², in float64, for DISTS |
 
@@ -22,7 +21,7 @@ from bapps.metrics import lpips
 from bapps.metrics.kernels.cuda.layers import hann, raise_flag, read, write
 
 EPSILON = tl.constexpr(lpips.EPSILON)
-ROWS = {"shares": 1, "local": 1, "moments": 2, "powers": 5}
+ROWS = {"lpips": 1, "moments": 2, "powers": 5}
 
 
 @triton.jit
@@ -45,12 +44,14 @@ def keep(at, values, mask, FLAG):
     tl.store(at, values, mask)
 
 
-@triton.jit(do_not_specialize=["area", "references", "parts", "column", "width", "first_weight"])
+@triton.jit(
+    do_not_specialize=["area", "references", "parts", "column", "width", "first_weight", "is_local"]
+)
 def summarise(
-    X, WEIGHTS, OUT, FLAG, area, references, parts, column, width, first_weight,
+    X, WEIGHTS, OUT, FLAG, area, references, parts, column, width, first_weight, is_local,
     C: tl.constexpr, BC: tl.constexpr, BP: tl.constexpr, KIND: tl.constexpr, SPLIT: tl.constexpr,
 ):  # fmt: skip
-    """Fill a tap's columns of pairs×parts×rows×width sums. `local` has no parts in its result."""
+    """Fill a tap's columns of pairs×parts×rows×width sums. Local distances have no parts."""
     pair, part, c = tl.program_id(0) // parts, tl.program_id(0) % parts, tl.arange(0, BC)
     weights = weights_of(WEIGHTS, first_weight, c, C)
     zeros = tl.zeros((BP, BC), OUT.dtype.element_ty)
@@ -67,18 +68,19 @@ def summarise(
             gap = a * inverse_length(a) - b * inverse_length(b)
         square = gap * gap
         squares, fourths = squares + square, fourths + square * square
-        if KIND == "local":
-            keep(OUT + pair * width + column + p, tl.sum(weights * square, 1), p < area, FLAG)
+        if KIND == "lpips":  # noqa: SIM102 (one condition is settled when Triton compiles)
+            if is_local != 0:
+                keep(OUT + pair * width + column + p, tl.sum(weights * square, 1), p < area, FLAG)
     program = tl.program_id(0).to(tl.int64)
-    if KIND == "shares":
+    if KIND == "lpips":
         share = tl.sum(tl.sum(weights * squares, 0), 0, keep_dims=True) / area
         only = tl.arange(0, 1)
-        keep(OUT + program * width + column + only, share, only == 0, FLAG)
+        keep(OUT + program * width + column + only, share, only == is_local, FLAG)
     elif KIND == "moments":
         at = OUT + program * 2 * width + column + c
         keep(at, tl.sum(squares, 0) / area, c < C, FLAG)
         tl.store(at + width, tl.sum(fourths, 0) / area / area, c < C)
-    elif KIND == "powers":
+    else:
         at = OUT + program * 5 * width + column + c
         tl.store(at, tl.sum(sum_a, 0) / area, c < C)
         tl.store(at + width, tl.sum(sum_b, 0) / area, c < C)
@@ -89,8 +91,9 @@ def summarise(
 
 @triton.jit
 def tap_slope(
-    own, partner, UP, weights, side, p, c, area, width, C: tl.constexpr, KIND: tl.constexpr
-):
+    own, partner, UP, weights, side, p, c, area, width, is_local,
+    C: tl.constexpr, KIND: tl.constexpr,
+):  # fmt: skip
     """The gradient of one pair's summary by the features of its `side`: 0 for the reference."""
     if KIND == "powers":
         of_mean = tl.load(UP + side * width + c, c < C, 0.0).to(tl.float32)[None, :]
@@ -105,10 +108,9 @@ def tap_slope(
             of_mean = (tl.load(UP + c, c < C, 0.0) / area)[None, :]
             of_variance = (tl.load(UP + width + c, c < C, 0.0) / area / area)[None, :]
             of_square = of_mean + 2 * of_variance * gap * gap
-        elif KIND == "shares":
-            of_square = weights * (tl.load(UP) / area)
         else:
-            of_square = weights * tl.load(UP + p, p < area, 0.0)[:, None]
+            share = tl.where(is_local != 0, 1.0, 1.0 / area)
+            of_square = weights * (share * tl.load(UP + is_local * p, p < area, 0.0))[:, None]
         slope = 2 * of_square * gap
         slope = (slope - unit * tl.sum(unit * slope, 1)[:, None]) * inverse
     return slope
@@ -117,12 +119,12 @@ def tap_slope(
 @triton.jit(
     do_not_specialize=[
         *("UP", "H", "W", "OUT_H", "OUT_W", "first", "count", "pairs"),
-        *("column", "width", "stride", "first_weight"),
+        *("column", "width", "stride", "first_weight", "is_local"),
     ]
 )
 def gather_slopes(
     X, UP, WEIGHTS, GIVEN, KEPT, OUT, H, W, OUT_H, OUT_W, first, count, pairs,
-    column, width, stride, first_weight,
+    column, width, stride, first_weight, is_local,
     C: tl.constexpr, BC: tl.constexpr, BP: tl.constexpr, KIND: tl.constexpr,
     POOL: tl.constexpr, R: tl.constexpr, STRIDE: tl.constexpr, PAD: tl.constexpr,
 ):  # fmt: skip
@@ -163,5 +165,7 @@ def gather_slopes(
             other = tl.where(side == 0, count + pair, pair % count)
             partner = read(X, other * area + p, c, inside, C, False)
             up = UP + pair * stride + column
-            slope += tap_slope(own, partner, up, weights, side, p, c, area, width, C, KIND)
+            slope += tap_slope(
+                own, partner, up, weights, side, p, c, area, width, is_local, C, KIND
+            )
     write(OUT, index * area + p, c, inside, tl.where(own <= 0, 0.0, slope), C, False)

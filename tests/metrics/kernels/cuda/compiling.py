@@ -13,7 +13,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import bapps
-from bapps.metrics import Trunk, kernels
+from bapps.metrics import Trunk, kernels, lpips
 from bapps.metrics.backbones import untrained
 from tests.metrics.kernels.cuda.on_the_cpu import cuda_rows
 
@@ -28,12 +28,11 @@ def calls(side):
     x, y = torch.rand(2, side % 3 + 1, 3, side, side)
     given = x.clone().requires_grad_()
     squeeze.with_taps([1])(x, y)
-    alex.with_taps([1]).map(given, y).sum().backward()
-    alex.with_taps([0])(given, y).sum().backward()
+    alex.with_taps([1])(given, y).sum().backward()
     alex.with_taps([0]).requires_grad_().moments(x.byte(), y.byte()).sum().backward()
     with mock.patch("bapps.metrics.kernels.cuda.features.TAPS", [1]):
         dists.weights.data = dists.weights.data[:, :131]
-        dists(given, y).sum().backward()
+        dists(given[..., :40], y[..., :40]).sum().backward()
     ms_ssim(given, y).sum().backward()
     for metric in (ssim, gmsd, l2):
         metric(x, y)
@@ -59,10 +58,11 @@ def compiled_for(capability, sides):
     with mock.patch.object(triton.JITFunction, "run", compile_only):
         for side in sides:
             by_side.append([])
-            calls(side)
+            with mock.patch.object(lpips, "LARGEST_PART", 280**2):  # so that one size is cut up
+                calls(side)
     return by_side
 
 
 if __name__ == "__main__":
     kernels.TABLE = cuda_rows(tolerance=None)
-    print(json.dumps(compiled_for(int(sys.argv[1]), (33, 64))))
+    print(json.dumps(compiled_for(int(sys.argv[1]), (33, 289))))

@@ -27,7 +27,7 @@ def python(*arguments, **environment):
 
 
 def test_every_kernel_agrees_with_float64():
-    pytest.importorskip("triton", "3.8", "older interpreters fail on current NumPy")
+    pytest.importorskip("triton", "3.8", "older interpreters fail on the newest NumPy")
     printed = python("pytest", "-q", "tests/metrics/test_cuda.py", TRITON_INTERPRET="1")
     assert int(re.search(r"(\d+) passed", printed)[1]) > 30
 
