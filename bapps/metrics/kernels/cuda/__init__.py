@@ -1,6 +1,7 @@
 """Kernels for NVIDIA GPUs, in Triton and cuDNN. Only this file and `plain` load without Triton.
 
 With `TRITON_INTERPRET=1` they also run on CPU tensors, which is how they are tested without a GPU.
+Every launch states `enable_fp_fusion`, because its default differs between versions of Triton.
 """
 
 import functools

@@ -254,7 +254,7 @@ class _Pass:
             run.flag.send_early()
         rows = x.new_empty(2 * plan.size, dtype=torch.half)
         grid = -(-plan.widest // 8), plan.jobs.shape[0]
-        layers.arrange[grid](plan.jobs, rows, plan.size, 8, 512, num_warps=8)
+        layers.arrange[grid](plan.jobs, rows, plan.size, 8, 512, num_warps=8, enable_fp_fusion=True)
         sums, parts = self._room_for_sums(x)
         if kept is not None:
             kept += rows, x if trains else None, None
@@ -325,6 +325,7 @@ class _Pass:
             layers.normalise[-(-pixels // block),](
                 batch, scaling, x, self.run.flag.value, first, pixels, height, width,
                 *batch.stride(), (low + high) / 2, reach * (high - low), block,
+                enable_fp_fusion=True,
             )  # fmt: skip
             first += pixels
         return x
@@ -357,6 +358,7 @@ class _Pass:
             x, rows, out, self.plan.size, *places, pixels, *self.sizes[depth - 1],
             *self.sizes[depth], step.inputs, step.outputs, step.side, step.stride, step.padding,
             self.run.is_exact, 128, tile, 32, num_warps=warps, num_stages=3 if depth > 1 else 2,
+            enable_fp_fusion=True,
         )  # fmt: skip
         return out
 
@@ -370,6 +372,7 @@ class _Pass:
         layers.pool[-(-pixels // blocks[2]),](
             x, out, winners, pixels, *self.sizes[depth - 1], *self.sizes[depth], *blocks,
             step.kind, step.side, step.stride, step.padding, self.run.is_exact, num_warps=8,
+            enable_fp_fusion=True,
         )  # fmt: skip
         return out, winners
 
@@ -408,7 +411,8 @@ def _convolve_in_half(step: Step, x: Tensor, rows: Tensor) -> Tensor:
 
 def _apart(stage: Any, of_filters: Tensor, of_bias: Tensor) -> list[Tensor]:
     """Cut the gradients of a joined, padded convolution into those of its layers."""
-    gradients, first = [], 0
+    gradients: list[Tensor] = []
+    first = 0
     for layer in stage:
         count, channels, side, _ = layer.weight.shape
         own, margin = slice(first, first + count), (of_filters.shape[2] - side) // 2

@@ -82,7 +82,7 @@ def l2(metric: Metric, batches: Images) -> Tensor:
     with torch.cuda.device_of(ref):
         for other, out in zip(others, sums, strict=True):
             numbers = length, blocks, 1 / (length * span**2), low + span / 2, reach, BLOCK
-            _squared_errors[count * blocks,](ref, other, out, *numbers)
+            _squared_errors[count * blocks,](ref, other, out, *numbers, enable_fp_fusion=True)
     return vouched(metric, batches, scale, (torch.cat(sums) if sums[1:] else sums[0]).sum(dim=2))
 
 
@@ -145,7 +145,7 @@ def gmsd(metric: Metric, batches: Images) -> Tensor:
     with torch.cuda.device_of(lumas):
         for index, batch in enumerate(images):
             numbers = index * pixels, pixels, height, width, *scale, block
-            _half_luma[-(-pixels // block),](batch, lumas, *numbers)
+            _half_luma[-(-pixels // block),](batch, lumas, *numbers, enable_fp_fusion=True)
         _unlike_slopes[-(-unlike.numel() // block),](
             lumas, unlike, pixels, unlike.numel(), *shape[1:], float(deviation.CONSTANT), block,
             enable_fp_fusion=False,  # so that equal images are exactly 0 apart

@@ -196,6 +196,7 @@ class _Terms(NamedTuple):
                 x, y, sums, slopes, level * planes, tiles, height, width, rows, self._share(x),
                 low, span, reach, 2 * C1 * span**2, 2 * C2 * span**2,
                 float(level == self.scales - 1), COLUMNS, num_warps=COLUMNS // 32,
+                enable_fp_fusion=True,
             )  # fmt: skip
         return sums.sum(dim=2)
 
@@ -209,7 +210,7 @@ class _Terms(NamedTuple):
             _backward[grid](
                 x, y, up, slopes, coarser, out, level * up.shape[1], self.group, height, width,
                 rows, self._share(x), 2 * self.scale.low + self.scale.span,
-                COLUMNS, num_warps=COLUMNS // 32,
+                COLUMNS, num_warps=COLUMNS // 32, enable_fp_fusion=True,
             )  # fmt: skip
             coarser = out
         return coarser
@@ -237,7 +238,8 @@ def _halved(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     count, _, height, width = x.shape
     shape = count, 3, (height + 1) // 2, (width + 1) // 2
     small = x.new_empty(shape, dtype=torch.float32), x.new_empty(shape, dtype=torch.float32)
-    _halve[3 * count, -(-shape[2] * shape[3] // 512)](x, y, *small, height, width, 512)
+    grid = 3 * count, -(-shape[2] * shape[3] // 512)
+    _halve[grid](x, y, *small, height, width, 512, enable_fp_fusion=True)
     return small
 
 
