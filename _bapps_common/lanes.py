@@ -27,7 +27,7 @@ Floats = NDArray[np.float32]
 Pointer = Any
 """An address in an array, as `at` gives it. `pointer[n]` is the nth item from there."""
 
-TRIPLE, _, _features = cpu_target.target_context.codegen().magic_tuple()
+_, _, _features = cpu_target.target_context.codegen().magic_tuple()
 FEATURES = frozenset(name[1:] for name in _features.split(",") if name.startswith("+"))
 """LLVM's names of the instructions that may be used, such as `avx2`."""
 # ROWS vectors of LANES sums, and the operands beside them, fit the CPU's vector registers.

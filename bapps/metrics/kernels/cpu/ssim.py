@@ -202,8 +202,7 @@ def _filter_down(
         means[at], squares[at] = mean, square
 
 
-@intrinsic
-def _across(_: Any, pointer: Any, window: Any) -> Any:
+def _emit_across(_: Any, pointer: Any, window: Any) -> Any:
     """Replace a vector of values by the weighted means of the windows that start at them.
 
     A plain loop loads the values anew for each weight, and those loads straddle cache lines, which
@@ -239,6 +238,9 @@ def _across(_: Any, pointer: Any, window: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(pointer, window), lower
+
+
+_across: Any = intrinsic(_emit_across)
 
 
 @loop
