@@ -79,7 +79,8 @@ def test_labelling_again_fills_in_new_rows_and_keeps_the_old(root):
     fewer = Labels(first.names[:5], np.full(5, 0.25), first.votes[:5], first.source)
     Store(root).write_labels(label_set, "2afc/val/a", fewer)
     label(root, bapps.metric("l2"))
-    expected = [0.25] * 5 + [*first.values[5:]]
+    # On a GPU, the last bits of a distance depend on the size of its batch.
+    expected = pytest.approx([0.25] * 5 + [*first.values[5:]], abs=1e-5)
     assert read_labels(root, label_set, "2afc/val/a").values.tolist() == expected
 
 
