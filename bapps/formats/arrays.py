@@ -25,7 +25,7 @@ from bapps.formats.sharding import ShardStream
 from bapps.store.index import Shape, Subset
 from bapps.store.labels import HUMAN, MODEL_PREFIX, Labels, is_by_model, read_labels
 from bapps.store.rows import Rows
-from bapps.store.served import ModelLabels, ServedRow, trace
+from bapps.store.served import ServedRow, last_label_set, trace
 from bapps.store.subsets import Kind, check_name, kind_of, row_name
 from bapps.store.views import NATIVE
 
@@ -113,7 +113,7 @@ class _Collector:
         self._views.add(loaded.rows.index.subsets[loaded.subset].view if loaded else NATIVE)
         self._stream.add(name, patches, provenance)
         labelled = labelled or loaded
-        self._labels.add(name, row, patches, labelled, is_intact and labelled == loaded)
+        self._labels.add(name, row, labelled, is_intact and labelled == loaded)
 
     def incoming(self) -> Incoming:
         if not self._numbers:
@@ -161,7 +161,7 @@ class _LabelSets:
 
     def __init__(self, catalog: Catalog, subset: str, asked: str | None) -> None:
         self._catalog, self._subset, self._asked = catalog, subset, asked
-        self._key, self._models = kind_of(subset).label, ModelLabels()
+        self._key = kind_of(subset).label
         self._copied_from: dict[str, set[tuple[Rows, str] | None]] = defaultdict(set)
         """By label set: the loaded subsets that it has exact copies from; None for other labels."""
         self._are_as_the_model_said: set[bool] = set()
@@ -171,7 +171,6 @@ class _LabelSets:
         self,
         name: str,
         row: Mapping[str, Any],
-        patches: list[np.ndarray],
         loaded: ServedRow | None,
         has_its_pixels: bool,
     ) -> None:
@@ -189,9 +188,8 @@ class _LabelSets:
                 origin = (loaded.rows, loaded.subset) if has_its_pixels else None
             if is_by_model(theirs) and not is_by_model(label_set):
                 self._are_as_the_model_said.add(bool(is_copy))
-        if label_set is None and not is_by_model(theirs):
-            row_id = "" if loaded else str(row.get("id"))  # A trace knows better than an id.
-            theirs = self._models.behind(row_id, patches, value)
+        if not loaded:
+            theirs = last_label_set(str(row.get("id")))
         if label_set is None and is_by_model(theirs):
             raise BappsError(
                 f"its label may be a copy or a change of one that was loaded from {theirs!r}: "

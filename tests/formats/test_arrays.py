@@ -145,24 +145,10 @@ def test_a_models_labels_never_pass_for_peoples(store, tmp_path):
     ]
 
 
-@pytest.mark.parametrize(
-    ("value", "change"),
-    [(1, torch.clone), (0.12345, lambda patch: patch.flip(-1))],
-    ids=["same pixels", "unusual value"],
-)
-def test_a_models_label_is_noticed_on_a_copy_without_an_id(tmp_path, value, change):
-    pixels = np.random.default_rng().integers(0, 256, (2, 8, 8, 3), np.uint8)
-    pair = dict(zip(("p0", "p1"), pixels, strict=True))
-    judged = bapps.write(tmp_path / "a", JND, [pair | {"same": value}], labels="model:mine")
-
-    def copies():
-        for row in bapps.load(judged, labels="model:mine"):
-            yield {"p0": change(row["p0"]), "p1": change(row["p1"]), "same": float(row["same"])}
-
-    with pytest.raises(BappsError, match="labels='model:mine' or labels='human'"):
-        bapps.write(tmp_path / "b", JND, copies())
-    by_people = [pair | {"same": 0.4}, pair | {"p0": pixels[1], "same": 1}]
-    assert label_sets(bapps.write(tmp_path / "b", JND, by_people).root, JND) == ["human"]
+def test_peoples_labels_are_stored_though_a_loaded_model_gave_the_same(tmp_path):
+    rows = [row | {"judge": 2 / 3} for row in ROWS]
+    bapps.load(bapps.write(tmp_path / "a", VAL, rows, labels="model:mine"), labels="model:mine")
+    assert label_sets(bapps.write(tmp_path / "b", VAL, rows).root, VAL) == ["human"]
 
 
 def test_loaded_rows_outlive_their_dataset(tmp_path, capsys):
