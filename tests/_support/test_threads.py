@@ -2,6 +2,7 @@ import itertools
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -30,11 +31,14 @@ def test_an_error_in_another_thread_reaches_the_caller():
 
 def test_as_many_jobs_run_at_once_as_there_are_workers():
     together, running, counts = threading.Barrier(3, timeout=60), set(), []
+    begun = itertools.count()
 
     def work(job):
         running.add(job)
         counts.append(len(running))
-        together.wait()
+        if next(begun) < 3:  # Later jobs begin in any order, so three may never meet.
+            together.wait()
+        time.sleep(0.002)
         running.remove(job)
 
     list(in_threads(work, range(30), 3))

@@ -128,11 +128,11 @@ def test_wrong_or_missing_keys_are_an_error(state, tmp_path, key, value):
     [
         b"",
         b"<html>Not found</html>",
-        as_pth([1]),
+        as_pth(1),
         as_pth({})[:-30],
         as_pth({"a": torch.ones(9)}, zipped=False)[:-8],
     ],
-    ids=["empty", "a web page", "a list", "cut", "old and cut"],
+    ids=["empty", "a web page", "a number", "cut", "old and cut"],
 )
 def test_a_damaged_file_is_named(tmp_path, suffix, body):
     (tmp_path / "BAPPS_WEIGHTS" / f"{NAME}{suffix}").write_bytes(body)
