@@ -32,6 +32,11 @@ def needed(path):
     return Path(path)
 
 
+def sockets_of(process, kind="inet"):
+    """psutil renamed this method in version 6."""
+    return (getattr(process, "net_connections", None) or process.connections)(kind)
+
+
 @pytest.fixture(autouse=True)
 def own_modules(monkeypatch):
     """Loading a user's file makes its folder importable. The next test must not find it."""

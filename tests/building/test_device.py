@@ -11,6 +11,7 @@ import generators
 from bapps.building import executors
 from generators.modules import placement, vae
 from tests.building.conftest import contents
+from tests.conftest import sockets_of
 from tests.generators.modules.conftest import tiny_vae  # noqa: F401  (a fixture)
 
 
@@ -70,9 +71,9 @@ def test_no_worker_loads_torch_and_nothing_listens(photos, tmp_path, monkeypatch
     def look(_):
         for worker in workers():
             libraries.update(part.path for part in worker.memory_maps())
-        addresses.update(each.laddr for each in psutil.Process().net_connections("all"))
+        addresses.update(each.laddr for each in sockets_of(psutil.Process(), "all"))
 
-    before = {each.laddr for each in psutil.Process().net_connections("all")}
+    before = {each.laddr for each in sockets_of(psutil.Process(), "all")}
     libraries, addresses = set(), set()
     monkeypatch.setattr(Watched, "on_patch", look)
     build(photos, tmp_path / "out", workers=1)

@@ -133,11 +133,11 @@ def test_a_function_that_wraps_the_metric_is_recognised(root, trained, tmp_path)
 @pytest.mark.filterwarnings("ignore")
 def test_a_graph_of_the_metric_is_recognised(root, trained, tmp_path):
     inner, pair = bapps.metric(trained, value_range=(0, 1)), tuple(torch.rand(2, 1, 3, 64, 64))
-    torch.jit.trace(inner, pair).save(tmp_path / "traced.pt")
-    for graph in (
-        torch.jit.load(tmp_path / "traced.pt"),
-        torch.export.export(inner, pair).module(),
-    ):
+    graphs = [torch.export.export(inner, pair).module()]
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has no TorchScript.
+        torch.jit.trace(inner, pair).save(tmp_path / "traced.pt")
+        graphs.append(torch.jit.load(tmp_path / "traced.pt"))
+    for graph in graphs:
 
         def pair_by_pair(x, y, graph=graph):
             return graph(x[:1], y[:1])

@@ -51,6 +51,8 @@ class Hooked(Mine):
 class Scripted(Mine):
     def __init__(self):
         super().__init__()
+        if not hasattr(torch.jit, "script"):
+            pytest.skip("this torch has no TorchScript")
         self.second = torch.jit.script(self.second)
         self.count = nn.Parameter(torch.tensor(2), requires_grad=False)
 

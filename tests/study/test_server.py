@@ -14,6 +14,7 @@ from bapps.study import serving
 from bapps.study.collecting import collect
 from bapps.study.database import open_database
 from bapps.study.routes import RateLimit
+from tests.conftest import sockets_of
 from tests.study.scripted import TRIPLETS, careful, expected, patches_of, server, shown_rows, site
 
 
@@ -38,7 +39,7 @@ def test_the_link_is_on_loopback_and_leads_to_a_study(running):
     assert running.link.startswith("http://127.0.0.1:")
     process = psutil.Process(running.pid)
     # psutil 6 renamed this method.
-    sockets = (getattr(process, "net_connections", None) or process.connections)()
+    sockets = sockets_of(process)
     assert [s.laddr.ip for s in sockets if s.status == "LISTEN"] == ["127.0.0.1"]
     assert "I agree" in running.http.get(running.link).text
     for query, kind, practice in [("", "2afc", 4), ("?study=jnd", "jnd", 10)]:
