@@ -17,7 +17,7 @@ from bapps.store.folder import Store
 from bapps.store.index import Shape, Subset
 from bapps.store.labels import HUMAN, Labels, label_sets, origin_of, read_labels
 from bapps.store.rows import Rows
-from bapps.store.scenes import scenes_of
+from bapps.store.scenes import Origin, origins_of, scenes_of
 from bapps.store.subsets import Kind, split_of
 from bapps.store.views import NATIVE, PATCH_SIZE, PUBLISHED
 
@@ -68,16 +68,18 @@ class Summary:
 def summarise(store: Store, *, strength: bool = True) -> Summary:
     """Count all rows, and look at a sample. Measuring the `strength` loads torch."""
     subsets = {subset: store.unlabelled(subset) for subset in store.index.subsets}
-    photos = {subset: _photos_of(rows) for subset, rows in subsets.items()}
+    origins = {subset: origins_of(rows) for subset, rows in subsets.items()}
+    photos = {s: Counter(each.photo for each in origins[s] if each.photo) for s in subsets}
     ends = np.cumsum([len(rows) for rows in subsets.values()])
-    scenes = dict(zip(subsets, np.split(scenes_of(*subsets.values()), ends[:-1]), strict=True))
+    numbers = scenes_of(*subsets.values(), origins=origins.values())
+    scenes = dict(zip(subsets, np.split(numbers, ends[:-1]), strict=True))
     labels = {
         (name, subset): held
         for subset in subsets
         for name in label_sets(store.root, subset)
         if (held := read_labels(store.root, name, subset))
     }
-    noun = _scene_noun(subsets, photos)
+    noun = _scene_noun(origins)
     facts = {"Photos": _photos(photos, scenes, noun), "Labels": _labels(store, labels)}
     comparable = [subset for subset in subsets if _is_comparable(store, subset)]
     strengths = _strengths(store, comparable) if strength and comparable else {}
@@ -130,19 +132,12 @@ def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def _photos_of(rows: Rows) -> Counter[str]:
-    named = (told.get("photo_sha256") or told.get("photo") for told in rows.each_provenance())
-    return Counter(str(photo) for photo in named if photo)
-
-
-def _scene_noun(subsets: Mapping[str, Rows], photos: Mapping[str, Counter[str]]) -> str:
-    """What `scenes_of` tells apart in these rows, as a reader would call it."""
-    if all(photos[subset].total() == len(rows) for subset, rows in subsets.items()):
+def _scene_noun(origins: Mapping[str, list[Origin]]) -> str:
+    """What `scenes_of` tells apart in these subsets' rows, as a reader would call it."""
+    distinct = set().union(*origins.values())
+    if all(origin.photo for origin in distinct):
         return "photo"
-    if any(photos.values()) or Kind.JND.among(subsets):
-        return "scene"
-    provenance = (told for rows in subsets.values() for told in rows.each_provenance())
-    return "scene" if any("scene" in told for told in provenance) else "reference"
+    return "scene" if any(map(any, distinct)) or Kind.JND.among(origins) else "reference"
 
 
 def _photos(photos: Mapping[str, Counter[str]], scenes: Mapping[str, np.ndarray], noun: str) -> str:

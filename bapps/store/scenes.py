@@ -1,9 +1,10 @@
 """Which rows show the same scene. Such rows are not independent, and belong in one split."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -18,7 +19,30 @@ _AFTER_NAMES = 2**63
 scene is numbered by its least key, and so by its name wherever it has one."""
 
 
-def scenes_of(*parts: Rows) -> np.ndarray:
+class Origin(NamedTuple):
+    """The photo and the scene that a row's provenance names. Either may be empty."""
+
+    photo: str
+    scene: str
+
+
+def origins_of(rows: Rows) -> list[Origin]:
+    """Each row's origin. This reads all provenance, which is slow for a large dataset."""
+
+    @functools.cache
+    def origin(photo: str, scene: str) -> Origin:  # Many rows share one object.
+        return Origin(photo, scene)
+
+    def text(value: object) -> str:
+        return "" if value is None else str(value)
+
+    return [
+        origin(text(told.get("photo_sha256") or told.get("photo")), text(told.get("scene")))
+        for told in rows.each_provenance()
+    ]
+
+
+def scenes_of(*parts: Rows, origins: Iterable[list[Origin]] | None = None) -> np.ndarray:
     """An `int64` for each row of these parts in turn, equal for the rows of one scene.
 
     The rows of a photo, its copies, crops and burst neighbours share a scene, and so do those of a
@@ -26,17 +50,18 @@ def scenes_of(*parts: Rows) -> np.ndarray:
 
     The numbers come from content, so they hold for a dataset's copies, exports and selections.
     Datasets with partly the same photos may number a scene differently: pass them together.
+    A caller who has each part's `origins` saves reading them again.
     """
     scenes = Groups()
-    keys: list[int] = []
     records = {rows.root: rows.index.record for rows in parts if rows.index.record}
     for sha256, scene in _named_photos(list(records.values())):
         scenes.join(_AFTER_NAMES + _key(sha256), _key(scene))
-    for rows in parts:
-        for linked in _keys_of(rows):
-            scenes.join(*linked)
-            keys.append(linked[0])
-    return np.array([scenes.least(key) % _AFTER_NAMES for key in keys], np.int64)
+    each_parts = zip(parts, origins or map(origins_of, parts), strict=True)
+    links = [keys for rows, named in each_parts for keys in _keys_of(rows, named)]
+    for keys in set(links):
+        scenes.join(*keys)
+    numbers = {keys: scenes.least(keys[0]) % _AFTER_NAMES for keys in set(links)}
+    return np.array([numbers[keys] for keys in links], np.int64)
 
 
 def _named_photos(records: list[Record]) -> Iterator[tuple[str, str]]:
@@ -86,20 +111,20 @@ def _ties(source: Source) -> Iterator[tuple[str, str]]:
         yield "folder of frames", str(PurePosixPath(source.name).parent)
 
 
-def _keys_of(rows: Rows) -> Iterator[list[int]]:
+def _keys_of(rows: Rows, origins: list[Origin]) -> Iterator[tuple[int, ...]]:
     """For each row, the keys that link it to others: those of its photo, or else of its patches."""
-    named = [list(_named_keys(provenance)) for provenance in rows.each_provenance()]
-    unnamed = rows.take(np.array([not keys for keys in named], bool))
+    named = {origin: tuple(_named_keys(origin)) for origin in set(origins)}
+    unnamed = rows.take(np.array([not named[origin] for origin in origins], bool))
     patches = zip(*(unnamed.hashes([column]) for column in rows.kind.originals), strict=True)
-    return (keys or [_AFTER_NAMES + _key(patch) for patch in next(patches)] for keys in named)
+    for origin in origins:
+        yield named[origin] or tuple(_AFTER_NAMES + _key(patch) for patch in next(patches))
 
 
-def _named_keys(provenance: dict[str, Any]) -> Iterator[int]:
-    """The keys of the photo and the scene that a row's provenance names."""
-    if (photo := provenance.get("photo_sha256") or provenance.get("photo")) not in (None, ""):
-        yield _AFTER_NAMES + _key(str(photo))
-    if (scene := provenance.get("scene")) not in (None, ""):
-        yield _key(str(scene))
+def _named_keys(origin: Origin) -> Iterator[int]:
+    if origin.photo:
+        yield _AFTER_NAMES + _key(origin.photo)
+    if origin.scene:
+        yield _key(origin.scene)
 
 
 def _key(text: str) -> int:

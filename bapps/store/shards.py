@@ -94,8 +94,10 @@ def mapped(shard: OpenShard) -> memoryview:
 
 def read_provenance(path: Path, positions: np.ndarray) -> np.ndarray:
     rising, order = np.unique(positions, return_inverse=True)  # As h5py wants them.
+    is_one_run = rising[-1] - rising[0] < len(rising)  # which h5py reads faster as a slice
     with open_hdf5(path) as file:
-        return file["provenance"].asstr()[rising][order]
+        chosen = slice(rising[0], rising[-1] + 1) if is_one_run else rising
+        return file["provenance"].asstr()[chosen][order]
 
 
 def digest_of(subset: str, names: Iterable[bytes], columns: Sequence[Iterable[Any]]) -> int:
